@@ -1,0 +1,1 @@
+"""StructXL: pretrain XLNet, StructBERT and their combination in JAX."""

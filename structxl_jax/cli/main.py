@@ -1,0 +1,98 @@
+"""Chooses the command, and turns its result or failure into output and an exit code.
+
+A command is a module with `add_arguments(parser)` and `run(arguments) -> dict`. Only the chosen one is
+imported, so that `--help` does not wait for JAX.
+"""
+
+import argparse
+import importlib
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from structxl_jax.errors import InputError, StructXLError
+
+COMMANDS = {
+    "demo": "prepare, pretrain and evaluate a tiny model, with no download",
+    "prepare": "turn documents into a token store",
+    "inspect": "print a training example with its targets and labels",
+    "pretrain": "pretrain a model, or resume a run",
+    "evaluate": "score a model on held-out text",
+    "export": "write a folder that transformers loads",
+    "plan": "compile the training step for a TPU slice, and say whether it fits",
+}
+INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+class _StandardError(logging.Handler):
+    """Looks standard error up for each message, since a progress bar replaces it while it is drawn."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="structxl", description="Pretrain and evaluate XLNet, StructBERT and StructXL.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in words[:1]:
+            module = importlib.import_module(f"structxl_jax.cli.{name}")
+            module.add_arguments(command)
+            command.add_argument("--json", action="store_true", help="print the result as one JSON object")
+            command.set_defaults(run=module.run)
+    words, overrides = _split_overrides(words)
+    arguments = parser.parse_args(words)
+    if overrides and "overrides" not in arguments:
+        raise InputError(f"`structxl {arguments.command}` takes no config. Drop --config.{min(overrides)}.")
+    arguments.overrides = overrides
+    return arguments
+
+
+def _split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes `--config.KEY=VALUE` and `--config.KEY VALUE` out of the command line."""
+    others, overrides, pending = [], {}, list(words)
+    while pending:
+        word = pending.pop(0)
+        if not word.startswith("--config."):
+            others.append(word)
+            continue
+        key, equals, value = word.removeprefix("--config.").partition("=")
+        if not equals:
+            if not pending or pending[0].startswith("--"):
+                raise InputError(f"{word} has no value. Write {word}=VALUE.")
+            value = pending.pop(0)
+        overrides[key] = value
+    return others, overrides
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit code."""
+    logger = logging.getLogger("structxl_jax")
+    handler = _StandardError()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        arguments = _parse(sys.argv[1:] if words is None else words)
+        result = arguments.run(arguments)
+    except StructXLError as error:
+        print(f"{'stopped' if error.exit_code == 42 else 'error'}: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+    if arguments.json:
+        print(json.dumps(result))
+    return 0

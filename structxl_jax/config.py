@@ -1,0 +1,307 @@
+"""A run's settings as frozen dataclasses, validated once when they are built.
+
+docs/configs.md describes each key. The defaults are BERT-Base's; the files in configs/ say what differs.
+"""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from structxl_jax.errors import InputError, suggest
+
+Section = TypeVar("Section")
+
+LAYOUT_TOKENS = 3  # two SEP and one CLS
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise InputError(f"config: {message}")
+
+
+def _require_range(section: str, values: object, names: str, low: float, high: float = math.inf) -> None:
+    bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+    for name in names.split():
+        value = getattr(values, name)
+        _require(low <= value <= high, f"{section}{name} is {value}. Give a value that is {bounds}.")
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The encoder's architecture. The vocabulary's size is not here: it comes from the tokenizer."""
+
+    backbone: Literal["absolute", "relative"] = "absolute"
+    layers: int = 12
+    width: int = 768
+    heads: int = 12
+    inner_width: int = 0  # 0: four times the width
+    activation: Literal["gelu", "gelu_tanh", "relu"] = "gelu"
+    dropout: float = 0.1
+    norm_epsilon: float = 1e-12
+    init_deviation: float = 0.02
+    max_positions: int = 512  # absolute only
+    segment_types: int = 2  # absolute only
+    clamp_distance: int = 0  # relative only; 0: no clamp
+
+    def __post_init__(self) -> None:
+        _require_range("model.", self, "layers width heads max_positions segment_types", 1)
+        _require_range("model.", self, "inner_width clamp_distance norm_epsilon init_deviation", 0)
+        _require_range("model.", self, "dropout", 0, 0.9)
+        divisors = [str(heads) for heads in range(1, 33) if self.width % heads == 0]
+        _require(
+            self.width % self.heads == 0,
+            f"model.width ({self.width}) is not a multiple of model.heads ({self.heads}). "
+            f"Set model.heads to one of {', '.join(divisors)}.",
+        )
+        _require(
+            self.backbone == "absolute" or self.width % 2 == 0,
+            f"model.width is {self.width}, but sines and cosines each fill half of it. Give an even width.",
+        )
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def feed_forward_width(self) -> int:
+        return self.inner_width or 4 * self.width
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """How a row is cut from the text."""
+
+    length: int = 512
+    reuse_length: int = 0
+    memory_length: int = 0
+    reversed_rows: bool = False
+    run_windows: int = 32
+    elsewhere_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        _require_range("data.", self, "length", 8)
+        _require_range("data.", self, "reuse_length memory_length", 0)
+        _require_range("data.", self, "run_windows", 1)
+        _require_range("data.", self, "elsewhere_share", 0, 1)
+        _require(
+            self.pair_length >= 2,
+            f"data.reuse_length ({self.reuse_length}) leaves no room for A SEP B SEP CLS in data.length "
+            f"({self.length}). Set data.reuse_length to {self.length // 2 - 1} or less, or raise data.length.",
+        )
+        _require(
+            self.reuse_length > 0 or self.memory_length == 0,
+            "data.memory_length is set, but the memory is made of reused tokens and data.reuse_length is 0. "
+            f"Set data.reuse_length={self.length // 2} or data.memory_length=0.",
+        )
+
+    @property
+    def pair_length(self) -> int:
+        """The tokens of text that A and B share."""
+        return self.length - self.reuse_length - LAYOUT_TOKENS
+
+
+@dataclass(frozen=True)
+class ObjectiveConfig:
+    """What pretraining predicts."""
+
+    tokens: Literal["masked", "permutation"] = "masked"
+    mask_rate: float = 0.15
+    whole_words: bool = False
+    tokens_per_target: int = 6
+    spans: bool = True
+    max_span_words: int = 5
+    word_order: bool = False
+    shuffle_rate: float = 0.05
+    shuffle_length: int = 3
+    sentence: Literal["none", "next", "order"] = "next"
+    pair_share: float = 1.0
+    token_weight: float = 1.0
+    word_order_weight: float = 1.0
+    sentence_weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require_range("objective.", self, "mask_rate shuffle_rate", 0.001, 1)
+        _require_range("objective.", self, "pair_share", 0, 1)
+        _require_range("objective.", self, "tokens_per_target max_span_words", 1)
+        _require_range("objective.", self, "shuffle_length", 2, 8)
+        _require_range("objective.", self, "token_weight word_order_weight sentence_weight", 0)
+
+    @property
+    def sentence_classes(self) -> int:
+        return {"none": 0, "next": 2, "order": 3}[self.sentence]
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    """AdamW with linear warm-up and linear decay."""
+
+    learning_rate: float = 1e-4
+    warmup_share: float = 0.1
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-6
+    weight_decay: float = 0.01
+    clip_norm: float = 1.0  # 0: no clipping
+
+    def __post_init__(self) -> None:
+        _require_range("optimizer.", self, "learning_rate epsilon weight_decay clip_norm", 0)
+        _require_range("optimizer.", self, "warmup_share", 0, 1)
+        _require_range("optimizer.", self, "beta1 beta2", 0, 0.999999)
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """How long a run is, and how often it reports and saves."""
+
+    steps: int = 1_000_000
+    batch_size: int = 256
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    log_every: int = 100
+    eval_every: int = 5000  # 0: only at the start and the end
+    checkpoint_every: int = 10_000  # kept for good; 0: only the last step
+    rolling_minutes: float = 15.0  # 0: none by time
+    rolling_count: int = 2
+    max_skipped_streak: int = 10
+
+    def __post_init__(self) -> None:
+        _require_range("train.", self, "steps eval_every checkpoint_every rolling_minutes", 0)
+        _require_range("train.", self, "batch_size log_every max_skipped_streak", 1)
+        _require_range("train.", self, "rolling_count", 2)
+
+
+@dataclass(frozen=True)
+class HeldoutConfig:
+    """Which held-out text is scored."""
+
+    runs: int = 256  # at most, for each store; 0: all
+    run_windows: int = 8
+    batch_size: int = 0  # 0: the training's. It only groups the runs.
+
+    def __post_init__(self) -> None:
+        _require_range("heldout.", self, "runs batch_size", 0)
+        _require_range("heldout.", self, "run_windows", 1)
+
+
+@dataclass(frozen=True)
+class ExecutionConfig:
+    """How the step is run. These keys change speed and memory, and the result only by rounding."""
+
+    strategy: Literal["mesh", "pmap"] = "mesh"
+    devices: int = 0  # 0: all
+    fsdp: int = 1
+    accumulation: int = 1
+    remat: Literal["none", "attention", "layer"] = "none"
+    scan_layers: Literal["auto", "on", "off"] = "auto"
+    data_workers: int = 0  # 0: one background thread; otherwise that many processes
+    profile_start: int = 10
+    profile_steps: int = 0
+
+    def __post_init__(self) -> None:
+        _require_range("execution.", self, "devices data_workers profile_start profile_steps", 0)
+        _require_range("execution.", self, "fsdp accumulation", 1)
+
+
+@dataclass(frozen=True)
+class PretrainConfig:
+    seed: int = 0
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    heldout: HeldoutConfig = field(default_factory=HeldoutConfig)
+    execution: ExecutionConfig = field(default_factory=ExecutionConfig)
+
+    def __post_init__(self) -> None:
+        _require_range("", self, "seed", 0, 2**32 - 1)
+        _require(
+            self.objective.tokens == "masked" or self.objective.tokens_per_target <= self.data.length,
+            f"objective.tokens_per_target ({self.objective.tokens_per_target}) exceeds data.length "
+            f"({self.data.length}), so a row would have no target. Lower it.",
+        )
+        if self.model.backbone == "absolute":
+            self._require_absolute_fits()
+
+    def _require_absolute_fits(self) -> None:
+        for key, is_set, cure in [
+            ("objective.tokens=permutation", self.objective.tokens == "permutation", "masked"),
+            (f"data.reuse_length={self.data.reuse_length}", self.data.reuse_length > 0, "0"),
+            ("data.reversed_rows=true", self.data.reversed_rows, "false"),
+        ]:
+            _require(
+                not is_set,
+                f"{key} needs the relative backbone. Set it to {cure}, or start from xlnet or structxl.",
+            )
+        _require(
+            self.data.length <= self.model.max_positions,
+            f"data.length ({self.data.length}) exceeds model.max_positions ({self.model.max_positions}). "
+            "Lower the first or raise the second.",
+        )
+        _require(self.model.segment_types >= 2, "A and B need two segments. Set model.segment_types=2.")
+
+
+@dataclass(frozen=True)
+class EvaluationConfig:
+    """Settings of `evaluate --config heldout`. The model and its objectives come from the run."""
+
+    heldout: HeldoutConfig = field(default_factory=HeldoutConfig)
+    execution: ExecutionConfig = field(default_factory=ExecutionConfig)
+
+
+def may_change_on_resume(key: str) -> bool:
+    """Whether a dotted key leaves the parameters that a run reaches unchanged."""
+    section, _, name = key.partition(".")
+    if section == "train":
+        return name not in ("steps", "batch_size", "dtype")
+    return section == "execution" or key == "heldout.batch_size"
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as one mapping with dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+    return flat
+
+
+def key_types(kind: type, prefix: str = "") -> dict[str, Any]:
+    """Each dotted key of a config class, with its type."""
+    types: dict[str, Any] = {}
+    for name, hint in typing.get_type_hints(kind).items():
+        is_section = isinstance(hint, type) and dataclasses.is_dataclass(hint)
+        types |= key_types(hint, f"{prefix}{name}.") if is_section else {prefix + name: hint}
+    return types
+
+
+def build(kind: type[Section], values: Mapping[str, Any]) -> Section:
+    """A validated config from nested or dotted values. Absent keys keep their defaults."""
+    types, flat = key_types(kind), flatten(values)
+    for key in flat:
+        _require(key in types, f"unknown key {key}. {suggest(key, types)}")
+    return _assemble(kind, {key: _checked(key, value, types[key]) for key, value in flat.items()}, "")
+
+
+def _assemble(kind: type[Section], flat: Mapping[str, Any], prefix: str) -> Section:
+    fields = {}
+    for name, hint in typing.get_type_hints(kind).items():
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            fields[name] = _assemble(hint, flat, f"{prefix}{name}.")
+        elif prefix + name in flat:
+            fields[name] = flat[prefix + name]
+    return kind(**fields)
+
+
+def _checked(key: str, value: Any, hint: Any) -> Any:
+    if choices := typing.get_args(hint):
+        _require(value in choices, f"{key} is {value!r}. Choose from: {', '.join(choices)}.")
+        return value
+    if hint is bool:
+        _require(isinstance(value, bool), f"{key} is {value!r}. Give true or false.")
+        return value
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    wanted = "a whole number" if hint is int else "a number"
+    _require(is_number and (hint is float or value == int(value)), f"{key} is {value!r}. Give {wanted}.")
+    return hint(value)

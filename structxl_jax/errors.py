@@ -1,0 +1,29 @@
+"""The failures that a command reports in one message, each with an exit code of its own."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StructXLError(Exception):
+    """A failure whose message says all that the user needs: no traceback is shown."""
+
+    exit_code = 1
+
+
+class InputError(StructXLError, ValueError):
+    """The user's input is wrong. The message names the place, the cause and the cure."""
+
+    exit_code = 2
+
+
+class StoppedBySignal(StructXLError):
+    """A signal stopped the run after a checkpoint was written: the same command continues it."""
+
+    exit_code = 42
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known name, or all of them when none is near."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(wrong, names, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""The step, the loop, devices, checkpoints and logs. Nothing here names a model or a task."""

@@ -1,0 +1,44 @@
+"""The contract between the training loop and what it trains."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import jax
+
+Params = Any  # a plain nested dict of float32 arrays
+Batch = Any  # a tree of arrays, rows on the first axis
+Carry = Any  # a tree of arrays that rows keep between steps, rows on the first axis; may have no leaves
+
+
+class Term(NamedTuple):
+    """A mean that is not divided yet, so that micro-batches and devices can be added up exactly."""
+
+    total: jax.Array
+    weight: jax.Array
+
+
+class Noise(NamedTuple):
+    """All that dropout may depend on, so that it is the same however the batch is divided."""
+
+    step_seed: jax.Array  # a uint32 scalar, drawn from the run's seed and the step
+    rows_B: jax.Array  # each row's index in the global batch
+
+
+class Task(Protocol):
+    @property
+    def loss_coefficients(self) -> Mapping[str, float]:
+        """The loss is the sum of these terms' means, each times its coefficient."""
+
+    def init_params(self, key: jax.Array) -> Params:
+        """Fresh parameters. Leaves whose names end in `kernel` or `embedding` get weight decay."""
+
+    def init_carry(self, rows: int) -> Carry:
+        """The carry of rows that remember nothing: all zeros."""
+
+    def loss_weights(self, batch: Batch) -> Mapping[str, jax.Array]:
+        """The weight that `measure` will give each loss term, known before the model runs."""
+
+    def measure(
+        self, params: Params, carry: Carry, batch: Batch, noise: Noise | None
+    ) -> tuple[dict[str, Term], Carry]:
+        """The loss terms and any other means worth reporting. Without noise, dropout is off."""

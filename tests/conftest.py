@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Set before JAX loads: eight CPU devices, and no probe of a cloud metadata server.
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    JAX_NUM_CPU_DEVICES="8",
+    TPU_SKIP_MDS_QUERY="1",
+    NO_GCE_CHECK="true",
+    CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("STRUCTXL_DATA")
+    if not folder:
+        pytest.skip("STRUCTXL_DATA is not set")
+    return Path(folder)
