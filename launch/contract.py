@@ -1,0 +1,93 @@
+"""What every launcher shares: the trainer's exit codes, the restart rule, and the command line's form."""
+
+from __future__ import annotations
+
+import argparse
+import enum
+import sys
+from collections.abc import Callable, Collection, Sequence
+from typing import NoReturn
+
+DONE = 0
+FAILED = 1
+WRONG_INPUT = 2
+STOPPED = 42
+INTERRUPTED = 130
+
+
+class LaunchError(Exception):
+    """A failure whose message says all that the user needs: no traceback is shown."""
+
+    def __init__(self, message: str, exit_code: int = FAILED) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class Outcome(enum.IntEnum):
+    """How one attempt ended on all its workers together, valued as the launcher's own exit code."""
+
+    DONE = DONE
+    FAILED = FAILED
+    WRONG_INPUT = WRONG_INPUT
+    STOPPED = STOPPED
+
+
+def outcome_of(exit_codes: Collection[int]) -> Outcome:
+    # Wrong input comes first: one worker's refusal makes its peers fail, and no restart would cure it.
+    if WRONG_INPUT in exit_codes:
+        return Outcome.WRONG_INPUT
+    if any(code not in (DONE, STOPPED) for code in exit_codes):
+        return Outcome.FAILED
+    return Outcome.STOPPED if STOPPED in exit_codes else Outcome.DONE
+
+
+def say(message: str) -> None:
+    # One write, so that the line is not torn by a worker that shares the stream.
+    try:
+        sys.stderr.write(f"launch: {message}\n")
+        sys.stderr.flush()
+    except OSError:
+        pass  # A closed terminal must not keep a supervisor from seeing its workers out.
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    """An argparse type for whole numbers."""
+
+    def whole_number(text: str) -> int:
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"must be {minimum} or more, not {text}")
+        return int(text)
+
+    return whole_number
+
+
+def seconds(text: str) -> float:
+    """An argparse type for durations."""
+    if not 0 <= float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"must be a number of seconds, not {text}")
+    return float(text)
+
+
+def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
+    """Parses what stands before the first `--`, and keeps what follows, untouched, as `command`."""
+    cut = words.index("--") if "--" in words else len(words)
+    arguments, unknown = parser.parse_known_args(words[:cut])
+    if unknown:
+        parser.error(f"unknown arguments: {' '.join(unknown)}. The command to run goes after `--`.")
+    arguments.command = list(words[cut + 1 :])
+    if arguments.takes_command and not arguments.command:
+        parser.error("no command to run. Give it after `--`, as in `-- structxl pretrain --config ...`.")
+    if arguments.command and not arguments.takes_command:
+        parser.error("this action runs no command. Drop what follows `--`.")
+    return arguments
+
+
+def run_main(main: Callable[[Sequence[str]], int]) -> NoReturn:
+    try:
+        sys.exit(int(main(sys.argv[1:])))
+    except LaunchError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        say("interrupted")
+        sys.exit(INTERRUPTED)
