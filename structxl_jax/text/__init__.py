@@ -1,0 +1,1 @@
+"""Reading documents, splitting sentences and tokenizing. No JAX."""

@@ -1,0 +1,33 @@
+"""Finds the tokenizer that a user's path names."""
+
+from etils import epath
+
+from structxl_jax.errors import InputError
+from structxl_jax.text.sentence_piece import SentencePieceTokenizer
+from structxl_jax.text.tokenizer import SETTINGS_FILE, Tokenizer, load_tokenizer
+from structxl_jax.text.word_piece import WordPieceTokenizer
+
+_CHOICES = "Pass a SentencePiece .model file, a vocab.txt, a token store or a run directory."
+_MAX_FILE_BYTES = 1 << 27
+
+
+def find_tokenizer(name: epath.PathLike) -> Tokenizer:
+    """The tokenizer of a SentencePiece model file, a vocab.txt, a token store or a run directory."""
+    path = epath.Path(name)
+    if not path.exists():
+        raise InputError(f"{path}: no such tokenizer. {_CHOICES}")
+    if path.is_dir():
+        for folder in (path / "tokenizer", path):
+            if (folder / SETTINGS_FILE).exists():
+                return load_tokenizer(folder)
+        raise InputError(f"{path}: the folder holds no saved tokenizer. {_CHOICES}")
+    try:
+        if path.stat().length > _MAX_FILE_BYTES:
+            raise InputError("too large to be a vocabulary")
+        content = path.read_bytes()
+        # A model stores a score of 0.0 for its unknown piece; a list of pieces holds no NUL.
+        if b"\0" in content:
+            return SentencePieceTokenizer(content)
+        return WordPieceTokenizer.from_vocabulary(content)
+    except (InputError, OSError) as error:
+        raise InputError(f"{path}: {error}. {_CHOICES}") from error

@@ -1,0 +1,81 @@
+"""WordPiece vocabularies, as BERT and StructBERT were released with."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import tokenizers
+
+from structxl_jax.errors import InputError
+from structxl_jax.text.tokenizer import SpecialIds, Tokenizer
+from structxl_jax.text.words import Piece
+
+CONTINUATION = "##"
+_NEEDED = {"unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "pad": "[PAD]", "mask": "[MASK]"}
+# Text is cut at brackets before it is looked up, so it can never reach such a piece.
+_RESERVED = re.compile(r"\[\w+\]|</?\w+>")
+
+
+@dataclasses.dataclass(frozen=True)
+class BertNormalizer:
+    lowercase: bool = False
+    strip_accents: bool = False
+    split_chinese_characters: bool = True
+
+
+class WordPieceTokenizer(Tokenizer):
+    kind = "wordpiece"
+    vocabulary_file = "vocab.txt"
+    normalizer: BertNormalizer
+
+    def __init__(self, pieces: Sequence[str], normalizer: BertNormalizer | None = None) -> None:
+        """Without a normalizer, a vocabulary that has no capital letters is taken to be uncased."""
+        self.vocabulary = list(pieces)
+        ids = {piece: index for index, piece in enumerate(pieces)}
+        if missing := [name for name in _NEEDED.values() if name not in ids]:
+            raise InputError(f"not a WordPiece vocabulary: it lacks {' '.join(missing)}")
+        needed = {role: ids[name] for role, name in _NEEDED.items()}
+        self.special = SpecialIds(**needed, eod=ids.get("[EOD]", needed["sep"]))
+        if normalizer is None:
+            uncased = all(piece == piece.lower() or _RESERVED.fullmatch(piece) for piece in pieces)
+            normalizer = BertNormalizer(lowercase=uncased, strip_accents=uncased)
+        self.normalizer = normalizer
+        self._backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token=_NEEDED["unk"]))
+        self._backend.normalizer = tokenizers.normalizers.BertNormalizer(
+            handle_chinese_chars=normalizer.split_chinese_characters,
+            strip_accents=normalizer.strip_accents,
+            lowercase=normalizer.lowercase,
+        )
+        self._backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+
+    @classmethod
+    def from_vocabulary(cls, vocabulary: bytes, normalizer: BertNormalizer | None = None) -> Self:
+        """Takes a `vocab.txt` file's content."""
+        try:
+            text = vocabulary.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError("not a WordPiece vocabulary in UTF-8") from error
+        # Not splitlines: U+2028 is a piece of the Chinese vocabulary.
+        return cls(text.replace("\r\n", "\n").removesuffix("\n").split("\n"), normalizer)
+
+    @classmethod
+    def restore(cls, vocabulary: bytes, normalizer: dict[str, Any]) -> Self:
+        return cls.from_vocabulary(vocabulary, BertNormalizer(**normalizer))
+
+    def vocabulary_bytes(self) -> bytes:
+        return "".join(piece + "\n" for piece in self.vocabulary).encode()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [each.ids for each in self._backend.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return " ".join(self.pieces(ids)).replace(" " + CONTINUATION, "")
+
+    def _describe_pieces(self) -> list[Piece]:
+        return [
+            Piece(special=True)
+            if not piece or _RESERVED.fullmatch(piece)
+            else Piece(piece.removeprefix(CONTINUATION) or piece, not piece.startswith(CONTINUATION))
+            for piece in self.vocabulary
+        ]
