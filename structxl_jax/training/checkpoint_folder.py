@@ -1,0 +1,93 @@
+"""The folder of checkpoints: which are whole, what each says of itself, and which may go."""
+
+import json
+import zlib
+from typing import Any
+
+from etils import epath
+
+from structxl_jax.errors import InputError
+from structxl_jax.training.storage import first_line, is_remote, names_in
+
+RECORD, CARRY = "record", "carry"
+DAMAGED, DISCARDED = ".damaged", ".discarded"
+UNFINISHED = ".orbax-checkpoint-tmp"
+COMMITTED = "commit_success.txt"  # a bucket cannot rename, so there orbax writes this file last
+
+
+class DamagedCheckpoint(Exception):
+    """What is stored is not what was saved."""
+
+
+def sealed(record: dict[str, Any]) -> dict[str, Any]:
+    return {"crc32": zlib.crc32(json.dumps(record, sort_keys=True).encode()), "record": record}
+
+
+class CheckpointFolder:
+    def __init__(self, path: epath.Path) -> None:
+        self.path = path
+
+    def at(self, step: int) -> epath.Path:
+        return self.path / str(step)
+
+    def names(self) -> list[str]:
+        try:
+            return names_in(self.path)
+        except OSError as error:
+            raise InputError(
+                f"{self.path} cannot be read: {first_line(error)}. Restore access to it."
+            ) from error
+
+    def steps(self) -> list[int]:
+        """The steps whose saving was finished, ascending."""
+        return sorted(int(name) for name in self.names() if name.isdecimal() and self._is_committed(name))
+
+    def set_aside_names(self) -> list[str]:
+        return [name for name in self.names() if DAMAGED in name]
+
+    def record(self, step: int) -> dict[str, Any]:
+        try:
+            stored = json.loads((self.at(step) / RECORD / "metadata").read_bytes())
+            intact = sealed(stored["record"]) == stored and stored["record"]["step"] == step
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+            raise DamagedCheckpoint(f"its record cannot be read ({first_line(error)})") from error
+        if not intact:
+            raise DamagedCheckpoint("its record does not match its checksum")
+        return stored["record"]
+
+    def set_aside(self, step: int) -> str:
+        """Keeps a damaged checkpoint under a name that no resume reads."""
+        taken, name = self.names(), f"{step}{DAMAGED}"
+        while name in taken:
+            name += "-again"
+        self.at(step).rename(self.path / name)
+        return str(self.path / name)
+
+    def remove_leftovers(self) -> None:
+        """Removes what a killed process was writing or deleting."""
+        for name in self.names():
+            uncommitted = name.isdecimal() and not self._is_committed(name)
+            if uncommitted or name.endswith(DISCARDED) or UNFINISHED in name:
+                (self.path / name).rmtree()
+
+    def prune(self, rolling_count: int) -> None:
+        """The newest few stay whole. Older ones stay, without their carry, only if saved to be kept."""
+        for step in self.steps()[:-rolling_count]:
+            try:
+                kept = self.record(step)["kept"]
+            except DamagedCheckpoint:
+                continue  # it may be one that was to be kept
+            doomed = self.at(step) / CARRY if kept else self.at(step)
+            if doomed.exists():
+                self._discard(doomed)
+
+    def _discard(self, folder: epath.Path) -> None:
+        # First make it stop counting, so that a kill midway leaves no half that looks damaged.
+        if is_remote(folder):
+            (folder / COMMITTED).unlink(missing_ok=True)
+        else:
+            folder = folder.rename(self.path / f"{folder.name}{DISCARDED}")
+        folder.rmtree()
+
+    def _is_committed(self, name: str) -> bool:
+        return not is_remote(self.path) or COMMITTED in names_in(self.path / name)

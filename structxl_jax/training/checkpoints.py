@@ -1,0 +1,239 @@
+"""Saving a state in the background, and restoring only what matches its checksums."""
+
+import contextlib
+import logging
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.training import checksums, hosts
+from structxl_jax.training.checkpoint_folder import CARRY, RECORD, CheckpointFolder, DamagedCheckpoint, sealed
+from structxl_jax.training.step import TrainState
+from structxl_jax.training.storage import first_line, flush_tree, names_in, write_failure, writing
+from structxl_jax.training.task import Params
+
+logger = logging.getLogger(__name__)
+
+SAVE_TIMEOUT_SECONDS = 1800
+# How tensorstore words failures that say nothing against the files themselves.
+NOT_DAMAGE = (
+    "PERMISSION_DENIED",
+    "UNAUTHENTICATED",
+    "UNAVAILABLE",
+    "DEADLINE_EXCEEDED",
+    "RESOURCE_EXHAUSTED",
+)
+
+
+class Restored(NamedTuple):
+    step: int
+    state: TrainState
+    notes: dict[str, Any]
+    exact: bool
+
+
+class Saver(contextlib.AbstractContextManager["Saver"]):
+    """Every host must call it alike. Leaving the context waits for the save in progress."""
+
+    def __init__(self, folder: CheckpointFolder, rolling_count: int) -> None:
+        self._folder, self._rolling_count = folder, rolling_count
+        options = ocp.options.AsyncOptions(SAVE_TIMEOUT_SECONDS, create_directories_asynchronously=False)
+        self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(), async_options=options)
+        self._finisher = ThreadPoolExecutor(1, "checkpoint")
+        self._pending: Future[None] | None = None
+
+    def save(self, step: int, state: TrainState, notes: dict[str, Any], kept: bool) -> None:
+        """Returns once the state is copied off the devices. `notes` come back on a resume."""
+        self.wait()
+        items = {name: tree for name, tree in state._asdict().items() if jax.tree.leaves(tree)}
+        record = {"step": step, "kept": kept, "notes": notes, "arrays": checksums.describe(items)}
+        arrays = {name: ocp.args.PyTreeSave(_storable(name, tree)) for name, tree in items.items()}
+        arguments = ocp.args.Composite(**arrays, **{RECORD: ocp.args.JsonSave(sealed(record))})
+        with writing(self._folder.at(step)):
+            self._orbax.save(self._folder.at(step), args=arguments)
+        self._pending = self._finisher.submit(self._finish, step)
+
+    def check(self) -> None:
+        """Raises if the save in the background has failed."""
+        if self._pending is not None and self._pending.done():
+            self.wait()
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            pending.result()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After a failure on one host of many, the others may never finish their part.
+        if kind is None or jax.process_count() == 1:
+            self.wait()
+        self._finisher.shutdown(wait=False)
+
+    def _finish(self, step: int) -> None:
+        try:
+            self._orbax.wait_until_finished()
+            if hosts.is_first_host():
+                flush_tree(self._folder.at(step))
+                self._folder.prune(self._rolling_count)
+        except Exception as error:  # tensorstore reports a full disk as a ValueError
+            raise write_failure(self._folder.at(step), error) from error
+
+
+def restore_newest(folder: CheckpointFolder, like: TrainState) -> Restored | None:
+    """The newest intact checkpoint, sharded as `like` says, or None if none was ever saved."""
+    damaged: dict[int, str] = {}
+    for step in reversed(hosts.on_first_host(folder.steps)):
+        try:
+            restored = _restore(folder, step, like)
+        except DamagedCheckpoint as damage:
+            damaged[step] = str(damage)
+            continue
+        # Only now: had all been moved aside, the next start would find none and begin again.
+        hosts.on_first_host(lambda: _set_aside(folder, damaged, restored.step))  # noqa: B023
+        return restored
+    if damaged or hosts.on_first_host(folder.set_aside_names):
+        raise _none_intact(folder, damaged)
+    return None
+
+
+def read_params(folder: CheckpointFolder, step: int | None = None) -> tuple[int, Params]:
+    """A step's parameters as NumPy arrays; by default the newest intact ones. It changes nothing."""
+    steps = folder.steps()
+    if not steps:
+        raise InputError(
+            f"{folder.path} holds no checkpoint yet. Let the run reach one, or name another run."
+        )
+    if step is not None and step not in steps:
+        raise InputError(f"{folder.path} has no step {step}. Choose from: {', '.join(map(str, steps))}.")
+    damaged: dict[int, str] = {}
+    for candidate in reversed(steps) if step is None else [step]:
+        try:
+            params = _read_params(folder, candidate)
+        except DamagedCheckpoint as damage:
+            damaged[candidate] = str(damage)
+            continue
+        for newer, cause in damaged.items():
+            logger.warning("%s is DAMAGED: %s. Using step %d instead.", folder.at(newer), cause, candidate)
+        return candidate, params
+    raise _none_intact(folder, damaged)
+
+
+def _storable(item: str, tree: Any) -> Any:
+    """Parameters are stored as their own tree. The rest goes by path, free of any library's classes."""
+    return (
+        tree if item == "params" else {name.replace("/", "."): x for name, x in _by_path(item, tree).items()}
+    )
+
+
+def _by_path(item: str, tree: Any) -> dict[str, Any]:
+    return checksums.named_leaves({item: tree})
+
+
+def _read_params(folder: CheckpointFolder, step: int) -> Params:
+    with _reading(folder.at(step)):
+        described = {k: v for k, v in folder.record(step)["arrays"].items() if k.startswith("params/")}
+        like: dict[str, Any] = {}
+        for path, description in described.items():
+            *parents, name = path.split("/")
+            branch = like
+            for parent in parents:
+                branch = branch.setdefault(parent, {})
+            branch[name] = np.empty((), description["dtype"])
+        arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like["params"])
+        params = _read_item(folder.at(step) / "params", like["params"], arguments)
+    _verify({"params": params}, described)
+    return params
+
+
+def _restore(folder: CheckpointFolder, step: int, like: TrainState) -> Restored:
+    items: dict[str, Any] = {}
+    problem = None
+    try:
+        with _reading(folder.at(step)):
+            record, present = folder.record(step), names_in(folder.at(step))
+            for name, tree in like._asdict().items():
+                if jax.tree.leaves(tree) and (name != CARRY or CARRY in present):
+                    items[name] = _restore_item(folder.at(step), name, tree, record["arrays"])
+    except DamagedCheckpoint as damage:
+        problem = str(damage)
+    # A host reads only its own shards, so the others may have seen nothing wrong.
+    if problems := [found for found in hosts.gather(problem) if found]:
+        raise DamagedCheckpoint(problems[0])
+    _verify(items, record["arrays"])
+    exact = CARRY in items or not jax.tree.leaves(like.carry)
+    if CARRY not in items:
+        items[CARRY] = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like.carry)
+    state = jax.tree.map(lambda leaf, wanted: leaf.astype(wanted.dtype), TrainState(**items), like)
+    return Restored(step, state, record["notes"], exact)
+
+
+def _restore_item(checkpoint: epath.Path, item: str, like: Any, described: dict[str, Any]) -> Any:
+    wanted = _by_path(item, like)
+    stored = {path: tuple(v["shape"]) for path, v in described.items() if path.split("/")[0] == item}
+    if differing := set(stored.items()) ^ {(path, leaf.shape) for path, leaf in wanted.items()}:
+        raise InputError(
+            f"{checkpoint} holds other arrays than this model has, such as {min(differing)[0]}. "
+            "Resume it with the version of StructXL that wrote it."
+        )
+    # Read in the stored dtype, which the checksum needs: train.dtype=auto differs between devices.
+    as_stored = jax.tree.unflatten(
+        jax.tree.structure(like),
+        [leaf.update(dtype=jnp.dtype(described[path]["dtype"])) for path, leaf in wanted.items()],
+    )
+    target = _storable(item, as_stored)
+    tree = _read_item(checkpoint / item, target, ocp.checkpoint_utils.construct_restore_args(target))
+    leaves = jax.tree.leaves(tree) if item == "params" else [tree[name] for name in target]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def _read_item(path: epath.Path, like: Any, restore_args: Any) -> Any:
+    # The handler, unlike a Checkpointer, waits at no barrier that a host with a damaged file would miss.
+    return ocp.PyTreeCheckpointHandler().restore(
+        path, args=ocp.args.PyTreeRestore(like, restore_args=restore_args)
+    )
+
+
+@contextlib.contextmanager
+def _reading(checkpoint: epath.Path) -> Any:
+    try:
+        yield
+    except (DamagedCheckpoint, InputError, MemoryError):
+        raise
+    except Exception as error:  # a torn file surfaces as almost any type
+        causes = [error, error.__cause__ or error]
+        denied = isinstance(error, OSError) and not isinstance(error, FileNotFoundError | NotADirectoryError)
+        if denied or any(word in str(cause) for cause in causes for word in NOT_DAMAGE):
+            raise StructXLError(
+                f"{checkpoint} cannot be read: {first_line(causes[1])}. Restore access to it and run again."
+            ) from error
+        raise DamagedCheckpoint(f"it cannot be decoded ({first_line(causes[1])})") from error
+
+
+def _verify(items: dict[str, Any], described: dict[str, Any]) -> None:
+    for path, description in checksums.describe(items).items():
+        if description != described[path]:
+            raise DamagedCheckpoint(f"{path} does not match its checksum")
+
+
+def _set_aside(folder: CheckpointFolder, damaged: dict[int, str], used: int) -> None:
+    for step, cause in damaged.items():
+        with writing(folder.path):
+            moved = folder.set_aside(step)
+        logger.warning(
+            "the checkpoint of step %d is DAMAGED: %s. It was moved to %s, and the run goes back to step %d.",
+            *(step, cause, moved, used),
+        )
+
+
+def _none_intact(folder: CheckpointFolder, damaged: dict[int, str]) -> InputError:
+    causes = "; ".join(f"step {step}: {cause}" for step, cause in damaged.items()) or "all were moved aside"
+    return InputError(
+        f"{folder.path} has no intact checkpoint to use: damaged ({causes}). Nothing was changed. "
+        "Put back a copy of one, or start again in another run directory."
+    )

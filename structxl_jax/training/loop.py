@@ -1,0 +1,243 @@
+"""The training loop: resume or start, then step, log, evaluate and save until the run ends."""
+
+import contextlib
+import datetime
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+from etils import epath
+
+from structxl_jax.errors import StoppedBySignal, StructXLError
+from structxl_jax.training import hosts
+from structxl_jax.training.checkpoints import Restored, Saver, restore_newest
+from structxl_jax.training.logs import Logs
+from structxl_jax.training.observer import Observer
+from structxl_jax.training.prefetch import Batches, Prefetcher
+from structxl_jax.training.run import Claim, RunSpec, changed_keys, claim_run
+from structxl_jax.training.signals import StopSignal
+from structxl_jax.training.step import Requests, StepMetrics
+from structxl_jax.training.storage import finite_or_none
+from structxl_jax.training.tally import Speedometer, Tally
+from structxl_jax.training.task import Params
+from structxl_jax.training.trainer import Trainer
+from structxl_jax.training.utilization import peak_flops
+
+logger = logging.getLogger(__name__)
+
+
+class Job(NamedTuple):
+    """All that the loop needs to know of what it trains."""
+
+    trainer: Trainer
+    batches: Batches
+    evaluate: Callable[[Params], Mapping[str, Any]]  # numbers; its `loss` stands as step 0's
+    tokens_per_step: int
+    flops_per_step: float | None = None
+    initial_params: Callable[[], Params] | None = None  # called only when no checkpoint exists
+
+
+def train(
+    workdir: epath.PathLike, spec: RunSpec, job: Job, observer: Observer | None = None
+) -> dict[str, Any]:
+    """Runs to the last step, from wherever the directory stands. Returns `step` and the last evaluation."""
+    trainer = job.trainer
+    with StopSignal() as stop, claim_run(workdir, spec) as claim, contextlib.ExitStack() as stack:
+        restored = restore_newest(claim.run.checkpoints, trainer.abstract_state)
+        if restored and restored.step == trainer.train.steps:
+            logger.info("%s has already finished its %d steps.", workdir, restored.step)
+            return {"step": restored.step, **restored.notes["evaluation"]}
+        loop = _Loop(job, claim, stop, (observer if hosts.is_first_host() else None) or Observer(), stack)
+        loop.begin(restored)
+        del restored  # under pmap it is a second copy of the state
+        return loop.finish()
+
+
+class _Loop:
+    def __init__(
+        self, job: Job, claim: Claim, stop: StopSignal, observer: Observer, stack: contextlib.ExitStack
+    ) -> None:
+        self.job, self.claim, self.stop, self.observer, self.stack = job, claim, stop, observer, stack
+        self.trainer, self.config = job.trainer, job.trainer.train
+        self.saver = stack.enter_context(Saver(claim.run.checkpoints, self.config.rolling_count))
+        self.logs: Logs | None = None
+        self.step = 0  # the steps whose metrics have been read
+        self.tally, self.speed = Tally(), Speedometer()
+        self.evaluation: dict[str, Any] = {}
+        self.agreed = Requests()
+        self.saved_at = time.monotonic()
+        self.profile = stack.enter_context(contextlib.ExitStack())
+
+    def begin(self, restored: Restored | None) -> None:
+        self.step = self.first_step = restored.step if restored else 0
+        steps, workers = range(self.step, self.config.steps), self.trainer.placement.execution.data_workers
+        self.batches = self.stack.enter_context(
+            Prefetcher(self.job.batches, steps, self.trainer.local_rows, workers)
+        )
+        if restored:
+            self.state = self.trainer.from_global(restored.state)
+            self.tally = Tally.from_json(restored.notes["tally"])
+            logger.info("Resuming %s from step %d.", self.claim.run.path, self.step)
+            if not restored.exact:
+                logger.warning(
+                    "this checkpoint has no memory, so the resume is not exact: rows start afresh."
+                )
+        else:
+            self.state = self.trainer.init_state(
+                self.job.initial_params() if self.job.initial_params else None
+            )
+        if hosts.is_first_host():
+            first_new_line = self.step + 1 if restored else 0
+            self.logs = self.stack.enter_context(
+                Logs(self.claim.run.path, first_new_line, self._start(restored))
+            )
+        self.observer.started(self.step, self.config.steps, self.job.tokens_per_step)
+        if not restored:
+            heldout = self._evaluate()
+            self._log({"step": 0, "loss": self.evaluation.get("loss"), "tokens": 0, **heldout})
+
+    def finish(self) -> dict[str, Any]:
+        """Metrics are read a step late, so that the devices have work while the host reads them."""
+        unread: StepMetrics | None = None
+        batches = iter(self.batches)
+        for step in range(self.step, self.config.steps):
+            asked = time.perf_counter()
+            batch = next(batches)
+            self.speed.waited += time.perf_counter() - asked
+            self._switch_profiler(step)
+            self.state, metrics = self.trainer.step(self.state, batch, step, self._requests())
+            if step == self.first_step:
+                self.speed.restart()  # that call compiled the step
+            if unread is not None:
+                self._read(unread)
+            unread = metrics
+            if any(self.agreed) or self._evaluates(step + 1) or self._keeps(step + 1):
+                self._read(metrics)
+                unread = None
+                self._save_or_stop()
+        if self.config.steps == 0:
+            self._save()
+        self.saver.wait()
+        return {"step": self.step, **self.evaluation}
+
+    def _evaluates(self, step: int) -> bool:
+        return step == self.config.steps or _is_multiple(step, self.config.eval_every)
+
+    def _keeps(self, step: int) -> bool:
+        return step == self.config.steps or _is_multiple(step, self.config.checkpoint_every)
+
+    def _requests(self) -> Requests:
+        minutes = (time.monotonic() - self.saved_at) / 60
+        # During a streak of skipped steps, a rolling checkpoint would only push out one from before it.
+        due = 0 < self.config.rolling_minutes <= minutes and not self.tally.skipped_streak
+        return Requests(save=due, stop=self.stop.received)
+
+    def _read(self, unread: StepMetrics) -> None:
+        metrics = self.trainer.fetch(unread)
+        self.step += 1
+        self.speed.steps += 1
+        self.tally.add(metrics)
+        self.agreed = Requests(*(bool(a or b) for a, b in zip(self.agreed, metrics.requests, strict=True)))
+        self.saver.check()
+        self.claim.check()
+        coefficients = self.trainer.task.loss_coefficients
+        means = self.tally.means(coefficients)
+        losses = {name: means.get(name) for name in coefficients}
+        self.observer.stepped(self.step, losses, self.speed.read()[0] * self.job.tokens_per_step)
+        diverged = self.tally.skipped_streak >= self.config.max_skipped_streak
+        if not metrics.finite:
+            logger.warning("step %d was skipped: its loss or gradient is not finite.", self.step)
+        if diverged or self._evaluates(self.step) or _is_multiple(self.step, self.config.log_every):
+            self._log_interval(means, evaluate=self._evaluates(self.step) and not diverged)
+        if diverged:
+            self.saver.wait()
+            raise StructXLError(
+                f"{self.tally.skipped_streak} steps in a row, up to step {self.step}, had a loss or gradient "
+                "that is not finite. The checkpoints are intact. Start a run with a lower "
+                "optimizer.learning_rate, or raise train.max_skipped_streak to go on."
+            )
+
+    def _log_interval(self, means: Mapping[str, float | None], evaluate: bool) -> None:
+        steps_per_second, wait_share = self.speed.read()
+        line = {
+            "step": self.step,
+            **means,
+            "learning_rate": self.trainer.rate(self.step - 1),
+            "gradient_norm": self.tally.gradient_norm.mean,
+            "tokens": self.step * self.job.tokens_per_step,
+            "tokens_per_second": steps_per_second * self.job.tokens_per_step,
+            "skipped_steps": self.tally.skipped_steps,
+            "batch_wait_share": wait_share,
+        }
+        placement = self.trainer.placement
+        if self.job.flops_per_step and (peak := peak_flops(placement.device_kind)):
+            line["utilization"] = steps_per_second * self.job.flops_per_step / (peak * placement.device_count)
+        self._log(line | self._evaluate() if evaluate else line)
+        self.tally.start_interval()
+        self.speed.restart()
+
+    def _evaluate(self) -> dict[str, Any]:
+        params = self.trainer.to_global(self.state).params
+        self.evaluation = finite_or_none({k: _plain(v) for k, v in self.job.evaluate(params).items()})
+        return {f"heldout_{name}": value for name, value in self.evaluation.items()}
+
+    def _log(self, line: dict[str, Any]) -> None:
+        if self.logs:
+            self.logs.write(line)
+        self.observer.logged(line)
+
+    def _save_or_stop(self) -> None:
+        agreed, self.agreed = self.agreed, Requests()
+        if any(agreed) or self._keeps(self.step):
+            self._save()
+        if agreed.stop and self.step < self.config.steps:
+            self.saver.wait()
+            raise StoppedBySignal(
+                f"a signal arrived, and step {self.step} was saved. The same command resumes the run."
+            )
+
+    def _save(self) -> None:
+        if self.logs:
+            self.logs.flush()  # a resume from here will not write these lines again
+        state = self.trainer.to_global(self.state)
+        notes: dict[str, Any] = {"tally": self.tally.to_json()}
+        if self.step == self.config.steps:
+            state, notes = state._replace(carry=()), notes | {"evaluation": self.evaluation}
+        self.saver.save(self.step, state, notes, kept=self._keeps(self.step))
+        self.saved_at = time.monotonic()
+
+    def _switch_profiler(self, step: int) -> None:
+        execution = self.trainer.placement.execution
+        if not execution.profile_steps or not hosts.is_first_host():
+            return
+        if step == self.first_step + execution.profile_start:
+            jax.block_until_ready(self.state)
+            self.profile.enter_context(jax.profiler.trace(str(self.claim.run.path / "tensorboard")))
+        elif step == self.first_step + execution.profile_start + execution.profile_steps:
+            jax.block_until_ready(self.state)
+            self.profile.close()
+
+    def _start(self, restored: Restored | None) -> dict[str, Any]:
+        placement = self.trainer.placement
+        return {
+            "step": self.step,
+            "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "exact": restored is None or restored.exact,
+            "processes": jax.process_count(),
+            "devices": placement.device_count,
+            "device_kind": placement.device_kind,
+            "jax": jax.__version__,
+            "changed": {
+                key: now for key, (_, now) in changed_keys(self.claim.run, self.claim.config).items()
+            },
+        }
+
+
+def _is_multiple(step: int, interval: int) -> bool:
+    return interval > 0 and step % interval == 0
+
+
+def _plain(number: Any) -> Any:
+    return number.item() if hasattr(number, "item") else number

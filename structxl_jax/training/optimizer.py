@@ -1,0 +1,28 @@
+"""AdamW with a clipped gradient, and its learning rate at each step."""
+
+import jax
+import optax
+
+from structxl_jax.config import OptimizerConfig
+from structxl_jax.training.task import Params
+
+
+def decays(params: Params) -> Params:
+    """Which leaves get weight decay. It goes by name: stacked layers give even a bias two axes."""
+    return jax.tree.map_with_path(lambda path, _: path[-1].key.endswith(("kernel", "embedding")), params)
+
+
+def adamw_direction(config: OptimizerConfig) -> optax.GradientTransformation:
+    """The update before the learning rate and its sign, which the step applies."""
+    return optax.named_chain(
+        ("clip", optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()),
+        ("adam", optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)),
+        ("decay", optax.add_decayed_weights(config.weight_decay, mask=decays)),
+    )
+
+
+def learning_rate(config: OptimizerConfig, steps: int, step: int) -> float:
+    """The rate after `step` finished steps. Neither the first step nor the last is wasted at zero."""
+    warmup = round(config.warmup_share * steps)
+    share = (step + 1) / warmup if step < warmup else (steps - step) / max(steps - warmup, 1)
+    return config.learning_rate * share

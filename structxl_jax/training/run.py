@@ -1,0 +1,188 @@
+"""A run directory: what it says of itself, who may continue it, and how to read it (docs/run-format.md)."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from etils import epath
+
+from structxl_jax import config as configs
+from structxl_jax.errors import InputError
+from structxl_jax.training import hosts, lock
+from structxl_jax.training.checkpoint_folder import CheckpointFolder
+from structxl_jax.training.storage import PARTIAL, first_line, flush_tree, names_in, write_whole, writing
+from structxl_jax.training.task import Params
+
+Config = TypeVar("Config")
+
+FORMAT_VERSION = 1
+DESCRIPTION, TOKENIZER, CHECKPOINTS = "run.json", "tokenizer", "checkpoints"
+# What a folder may hold and still count as empty: a start that was killed, or the system's own files.
+IGNORED = {lock.LOCK, lock.LOCK + PARTIAL, DESCRIPTION + PARTIAL, "lost+found", ".DS_Store"}
+
+
+class Source(NamedTuple):
+    """One of the run's data sets. The path is for people: the data may move."""
+
+    fingerprint: str
+    weight: float
+    path: str
+
+
+class RunSpec(NamedTuple):
+    """What a run is. Another config or other sources make it another run."""
+
+    kind: str  # the command that trains it
+    config: Any  # a frozen dataclass that config.build can make
+    sources: Sequence[Source]
+    tokenizer: Any  # has save(folder)
+    facts: Mapping[str, Any]  # anything in JSON, written once
+
+
+def is_run(path: epath.PathLike) -> bool:
+    return (epath.Path(path) / DESCRIPTION).exists()
+
+
+class Run:
+    """An existing run, opened to be read. It takes no lock and changes nothing."""
+
+    def __init__(self, path: epath.PathLike) -> None:
+        self.path = epath.Path(path)
+        self.checkpoints = CheckpointFolder(self.path / CHECKPOINTS)
+        file = self.path / DESCRIPTION
+        try:
+            description = json.loads(file.read_bytes())
+            if (version := description["format_version"]) != FORMAT_VERSION:
+                raise InputError(
+                    f"{self.path} has run format {version}, and this StructXL reads format {FORMAT_VERSION}. "
+                    "Upgrade structxl-jax."
+                )
+            self.kind: str = description["kind"]
+            self.config_values: dict[str, Any] = dict(description["config"])
+            self.sources = [Source(**source) for source in description["data"]]
+            self.facts: dict[str, Any] = description["facts"]
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{self.path} is not a run directory: it has no {DESCRIPTION}. Give a run's --workdir."
+            ) from None
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{file} cannot be read ({type(error).__name__}: {first_line(error)}). "
+                "Restore it, or use another run directory."
+            ) from error
+
+    def config(self, kind: type[Config]) -> Config:
+        """The config that the run began with. Keys that it does not name have their defaults."""
+        return configs.build(kind, self.config_values)
+
+    def tokenizer(self) -> Any:
+        from structxl_jax.text.tokenizer import load_tokenizer
+
+        return load_tokenizer(self.path / TOKENIZER)
+
+    def params(self, step: int | None = None) -> tuple[int, Params]:
+        """A step (by default the newest intact one) and its verified parameters, as NumPy arrays."""
+        from structxl_jax.training.checkpoints import read_params  # orbax is slow to import
+
+        return read_params(self.checkpoints, step)
+
+
+class Claim(NamedTuple):
+    """A run that this job alone may write to."""
+
+    run: Run
+    config: Any  # as it is now, which may differ from the stored one in keys of execution
+    check: Callable[[], None]  # raises if another trainer has taken the directory over
+
+
+@contextlib.contextmanager
+def claim_run(path: epath.PathLike, spec: RunSpec) -> Iterator[Claim]:
+    """Creates the run, or checks that it is this one. Every host must enter. A refusal changes nothing."""
+    folder = epath.Path(path)
+    checks: list[Callable[[], None]] = [lambda: None]
+    with contextlib.ExitStack() as stack:
+
+        def claim() -> None:
+            _is_this_run(folder, spec)
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(
+                    f"{folder} cannot be created: {first_line(error)}. Give another --workdir."
+                ) from error
+            with writing(folder):
+                checks.append(stack.enter_context(lock.held(folder)))
+                _prepare(folder, spec)
+
+        hosts.on_first_host(claim)
+        if not all(hosts.gather(is_run(folder))):
+            raise InputError(f"not every host sees {folder}. Give a --workdir on gs:// or a shared disk.")
+        yield Claim(Run(folder), spec.config, checks[-1])
+
+
+def _prepare(folder: epath.Path, spec: RunSpec) -> None:
+    if not _is_this_run(folder, spec):  # asked again under the lock: another trainer may have been quicker
+        description = {
+            "format_version": FORMAT_VERSION,
+            "kind": spec.kind,
+            "config": dataclasses.asdict(spec.config),
+            "data": [source._asdict() for source in spec.sources],
+            "facts": dict(spec.facts),
+        }
+        write_whole(folder / DESCRIPTION, json.dumps(description, indent=2) + "\n")
+    # The folder of checkpoints is made last, so where it is missing the tokenizer may be half written.
+    checkpoints = CheckpointFolder(folder / CHECKPOINTS)
+    if not checkpoints.names() or not names_in(folder / TOKENIZER):
+        (folder / TOKENIZER).mkdir(exist_ok=True)
+        spec.tokenizer.save(folder / TOKENIZER)
+        flush_tree(folder / TOKENIZER)
+        checkpoints.path.mkdir(exist_ok=True)
+    checkpoints.remove_leftovers()
+
+
+def _is_this_run(folder: epath.Path, spec: RunSpec) -> bool:
+    """False for a folder that is empty or not there. Anything else that is not this run is refused."""
+    try:
+        names = [name for name in names_in(folder) if name not in IGNORED]
+    except OSError as error:
+        raise InputError(f"{folder} cannot be used: {first_line(error)}. Give another --workdir.") from error
+    if not names:
+        return False
+    if DESCRIPTION not in names:
+        raise InputError(
+            f"{folder} is not empty (it holds {names[0]}) and is not a run directory (it has no "
+            f"{DESCRIPTION}). Give a new or empty --workdir."
+        )
+    run = Run(folder)
+    if run.kind != spec.kind:
+        raise InputError(
+            f"{folder} holds a run of `{run.kind}`, not of `{spec.kind}`. Give another --workdir."
+        )
+    differences = [
+        f"{key} is {stored!r} there and {given!r} here"
+        for key, (stored, given) in changed_keys(run, spec.config).items()
+        if not configs.may_change_on_resume(key)
+    ]
+    if [source[:2] for source in run.sources] != [source[:2] for source in spec.sources]:
+        differences.append(f"the data is {_listed(run.sources)} there and {_listed(spec.sources)} here")
+    if differences:
+        raise InputError(
+            f"{folder} holds another run: {'; '.join(differences)}. "
+            "Give the same settings to resume it, or another --workdir for a new run."
+        )
+    return True
+
+
+def changed_keys(run: Run, config: Any) -> dict[str, tuple[Any, Any]]:
+    """The dotted keys that differ, each with its stored value and its value in `config`."""
+    stored = configs.flatten(dataclasses.asdict(run.config(type(config))))
+    given = configs.flatten(dataclasses.asdict(config))
+    return {key: (stored[key], value) for key, value in given.items() if stored[key] != value}
+
+
+def _listed(sources: Sequence[Source]) -> str:
+    return ", ".join(f"{s.path} (fingerprint {s.fingerprint[:12]}, weight {s.weight:g})" for s in sources)

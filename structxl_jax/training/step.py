@@ -1,0 +1,120 @@
+"""The training step as pure functions: one device's share of the gradient, then the update."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+
+from structxl_jax.training.task import Batch, Carry, Noise, Params, Task, Term
+
+Axes = str | tuple[str, ...]
+
+
+class TrainState(NamedTuple):
+    params: Params
+    optimizer: Any
+    carry: Carry
+
+
+class Dials(NamedTuple):
+    """What a step depends on besides its batch. As arguments, they stay out of the compiled program."""
+
+    seed: Any  # uint32
+    rate: Any  # float32
+
+
+class Requests(NamedTuple):
+    """What a host wants done. The step adds these up, so that all hosts act at the same step."""
+
+    save: Any = False
+    stop: Any = False
+
+
+class StepMetrics(NamedTuple):
+    terms: dict[str, Term]
+    gradient_norm: jax.Array
+    finite: jax.Array
+    requests: Requests
+
+
+class Gradient(NamedTuple):
+    grads: Params
+    terms: dict[str, Term]
+    requests: Requests
+
+
+def global_gradient(
+    task: Task,
+    accumulation: int,
+    axes: Axes,
+    params: Params,
+    carry: Carry,
+    batch: Batch,
+    seed: jax.Array,
+    requests: Requests,
+) -> tuple[Gradient, Carry]:
+    """Runs on each device with its own rows. All get the gradient of the whole batch's loss."""
+    rows = jax.tree.leaves(batch)[0].shape[0]
+    rows_B = lax.axis_index(axes) * rows + jnp.arange(rows)
+    weights = lax.psum(dict(task.loss_weights(batch)), axes)
+    scales = {
+        name: coefficient / jnp.where(weights[name] > 0, weights[name], 1)
+        for name, coefficient in task.loss_coefficients.items()
+    }
+
+    def micro_gradient(carry: Carry, batch: Batch, rows_B: jax.Array) -> tuple[Any, Carry]:
+        def loss_share(params: Params) -> tuple[jax.Array, tuple[dict[str, Term], Carry]]:
+            terms, next_carry = task.measure(params, carry, batch, Noise(seed, rows_B))
+            return _weighted_total(terms, scales), (terms, next_carry)
+
+        grads, (terms, next_carry) = jax.grad(loss_share, has_aux=True)(params)
+        return (grads, terms), next_carry
+
+    if accumulation == 1:
+        (grads, terms), carry = micro_gradient(carry, batch, rows_B)
+    else:
+        (grads, terms), carry = _accumulate(micro_gradient, accumulation, carry, batch, rows_B)
+    return lax.psum(Gradient(grads, terms, requests), axes), carry
+
+
+def _weighted_total(terms: Mapping[str, Term], scales: Mapping[str, jax.Array]) -> jax.Array:
+    return sum((terms[name].total * scale for name, scale in scales.items()), jnp.float32(0))
+
+
+def _accumulate(
+    micro_gradient: Any, count: int, carry: Carry, batch: Batch, rows_B: jax.Array
+) -> tuple[Any, Carry]:
+    """Adds up `count` micro-batches. The carry can be most of a device's memory, so it changes in place."""
+    size = len(rows_B) // count
+    micro_gradient = jax.jit(micro_gradient)  # traced once for its shapes and the loop
+
+    def rows_from(start: Any, carry: Carry) -> Any:
+        return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), (carry, batch, rows_B))
+
+    def add_one(index: jax.Array, running: tuple[Any, Carry]) -> tuple[Any, Carry]:
+        sums, carry = running
+        start = index * size
+        addends, part = micro_gradient(*rows_from(start, carry))
+        carry = jax.tree.map(lambda x, new: lax.dynamic_update_slice_in_dim(x, new, start, 0), carry, part)
+        return jax.tree.map(jnp.add, sums, addends), carry
+
+    shapes, _ = jax.eval_shape(micro_gradient, *rows_from(0, carry))
+    return lax.fori_loop(0, count, add_one, (jax.tree.map(jnp.zeros_like, shapes), carry))
+
+
+def apply_gradient(
+    direction: optax.GradientTransformation, state: TrainState, gradient: Gradient, rate: jax.Array
+) -> tuple[TrainState, StepMetrics]:
+    """One update. If anything is not finite, nothing is learned and the rows forget their carry."""
+    norm = optax.tree.norm(gradient.grads)
+    totals = [term.total for term in gradient.terms.values()]
+    finite = jnp.isfinite(jnp.stack([norm, *totals])).all()
+
+    updates, optimizer = direction.update(gradient.grads, state.optimizer, state.params)
+    params = jax.tree.map(lambda param, update: param - rate * update, state.params, updates)
+    params, optimizer = optax.tree.where(finite, (params, optimizer), (state.params, state.optimizer))
+    carry = jax.tree.map(lambda x: jnp.where(finite, x, jnp.zeros_like(x)), state.carry)
+    return TrainState(params, optimizer, carry), StepMetrics(gradient.terms, norm, finite, gradient.requests)
