@@ -176,12 +176,12 @@ class TrainConfig:
 class HeldoutConfig:
     """Which held-out text is scored."""
 
-    runs: int = 256  # at most, for each store; 0: all
+    windows: int = 2048  # at most, for each store; 0: all
     run_windows: int = 8
     batch_size: int = 0  # 0: the training's. It only groups the runs.
 
     def __post_init__(self) -> None:
-        _require_range("heldout.", self, "runs batch_size", 0)
+        _require_range("heldout.", self, "windows batch_size", 0)
         _require_range("heldout.", self, "run_windows", 1)
 
 

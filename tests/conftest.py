@@ -12,6 +12,8 @@ os.environ.update(
     NO_GCE_CHECK="true",
     CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
 )
+# Not the user's own cache. The commands that tests start share this one.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")

@@ -1,0 +1,89 @@
+"""`structxl inspect`"""
+
+import argparse
+import itertools
+import textwrap
+from typing import Any
+
+from structxl_jax.cli import flags
+from structxl_jax.errors import InputError
+
+_WIDTH = 100
+_LABELS = {
+    "next": "next: B follows A, in the row's reading direction",
+    "previous": "previous: B precedes A, in the row's reading direction",
+    "random": "random: B is from another document",
+    None: "none",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_config(parser)
+    flags.add_stores(parser)
+    parser.add_argument("--step", type=int, default=0, metavar="N", help="the batch, from 0 (default: 0)")
+    parser.add_argument("--row", type=int, default=0, metavar="N", help="its row, from 0 (default: 0)")
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    from structxl_jax.config_files import load_pretrain_config
+    from structxl_jax.experiment.sources import open_sources, training_batches
+    from structxl_jax.objectives.description import describe_row
+
+    config = load_pretrain_config(arguments.config, arguments.overrides)
+    if arguments.step < 0:
+        raise InputError(f"--step is {arguments.step}. Give 0 or more.")
+    if not 0 <= arguments.row < config.train.batch_size:
+        raise InputError(f"--row is {arguments.row}. Give one from 0 to {config.train.batch_size - 1}.")
+    example = describe_row(
+        training_batches(config, open_sources(arguments.data)), arguments.step, arguments.row
+    )
+    if not arguments.json:
+        print(_render(example, ordered=config.objective.tokens == "permutation"))
+    return example
+
+
+def _render(example: dict[str, Any], ordered: bool) -> str:
+    pieces = [_printable(piece) for piece in example["pieces"]]
+    marked, targets, shuffled = list(pieces), [], []
+    for number, target in enumerate(example["targets"], 1):
+        position = target["position"]
+        marked[position] = f"⟦{number}:{pieces[position]}⟧"
+        targets.append(f"{number}:{_printable(target['answer'])}")
+    for run in example["shuffled"]:
+        first, stop = run["position"], run["position"] + len(run["answer"])
+        marked[first], marked[stop - 1] = "⟪" + marked[first], marked[stop - 1] + "⟫"
+        shuffled.append(f"⟪{' '.join(pieces[first:stop])}⟫ was {' '.join(map(_printable, run['answer']))}")
+
+    direction = "reversed" if example["reversed"] else "forwards"
+    lines = [
+        f"Step {example['step']}, row {example['row']}: read {direction}, with {example['memory_tokens']} tokens "
+        f"of memory and {example['padding']} of padding.",
+        "Marks: ⟦N:target⟧ ⟪shuffled⟫",
+    ]
+    parts = [
+        (position < example["reused_tokens"], segment) for position, segment in enumerate(example["segments"])
+    ]
+    for (is_reused, segment), cells in itertools.groupby(
+        zip(parts, marked, strict=True), key=lambda cell: cell[0]
+    ):
+        lines += _section(
+            f"{'Reused part, s' if is_reused else 'S'}egment {segment}", " ".join(cell[1] for cell in cells)
+        )
+    lines += _section(
+        "Targets, in the order of prediction" if ordered else "Masked targets", "  ".join(targets)
+    )
+    lines += _section("Shuffled", *(shuffled or ["none"]))
+    lines += _section("Sentence label", _LABELS[example["sentence_label"]])
+    return "\n".join(lines)
+
+
+def _section(title: str, *paragraphs: str) -> list[str]:
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+    )
+    return ["", title, *map(wrapper.fill, paragraphs)]
+
+
+def _printable(piece: str) -> str:
+    """A corpus may hold escape codes, which a terminal would obey."""
+    return piece if piece.isprintable() else ascii(piece)[1:-1]

@@ -1,0 +1,35 @@
+"""`structxl pretrain`"""
+
+import argparse
+from typing import Any
+
+from structxl_jax.cli import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_config(parser)
+    flags.add_stores(parser)
+    parser.add_argument(
+        "--workdir", required=True, metavar="DIR", help="a new run directory, or one to resume"
+    )
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    from structxl_jax.config_files import load_pretrain_config
+    from structxl_jax.experiment.sources import open_sources
+
+    # Wrong input is refused before JAX is loaded.
+    config = load_pretrain_config(arguments.config, arguments.overrides)
+    sources = open_sources(arguments.data)
+
+    from structxl_jax.cli.progress import training_progress
+    from structxl_jax.cli.scores import print_scores
+    from structxl_jax.experiment.pretraining import pretrain
+    from structxl_jax.training import hosts
+
+    hosts.start_jax()
+    with training_progress() as observer:
+        scores = pretrain(config, sources, arguments.workdir, observer)
+    if hosts.is_first_host():
+        print_scores(scores)
+    return scores

@@ -1,0 +1,102 @@
+"""From a config's name or path, and the command line's overrides, to a validated config.
+
+ml-collections goes no further than this.
+"""
+
+import inspect
+import runpy
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from structxl_jax.config import PretrainConfig, build, flatten, key_types
+from structxl_jax.errors import InputError, suggest
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+
+
+def shipped_config(name: str) -> ConfigDict:
+    """A shipped pretraining config, such as `xlnet:base`, for a config file to build on."""
+    return _run_file(*_find("pretrain", name))
+
+
+def load_pretrain_config(name: str, overrides: Mapping[str, Any]) -> PretrainConfig:
+    return build(PretrainConfig, load_values(PretrainConfig, "pretrain", name, overrides))
+
+
+def load_values(kind: type, group: str, name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys for `build`. `name` is a path or a name in configs/`group`/, with an optional `:argument`."""
+    values = _run_file(*_find(group, name))
+    types = key_types(kind)
+    parsed = {key: _parse(value, types.get(key)) for key, value in overrides.items()}
+    known = flatten(values.to_dict())
+    with values.ignore_type():
+        # Set on the ConfigDict too, so that keys which the file derives from these follow them.
+        values.update_from_flattened_dict(
+            {key: value for key, value in parsed.items() if type(value) is type(known.get(key))}
+        )
+    return flatten(values.to_dict()) | parsed
+
+
+def _shipped(group: str) -> dict[str, Path]:
+    package = Path(__file__).parent
+    # A wheel holds the configs inside the package, and a checkout beside it.
+    root = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in (root / group).glob("*.py")}
+
+
+def _find(group: str, name: str) -> tuple[Path, str | None]:
+    if Path(name).is_file():
+        return Path(name), None
+    stem, argument = name.rsplit(":", 1) if ":" in name else (name, None)
+    shipped = _shipped(group)
+    if stem in shipped:
+        return shipped[stem], argument
+    if Path(stem).is_file():
+        return Path(stem), argument
+    raise InputError(
+        f"--config {name}: no such file, and no shipped config of that name. {suggest(stem, shipped)}"
+    )
+
+
+def _run_file(path: Path, argument: str | None) -> ConfigDict:
+    arguments = [] if argument is None else [argument]
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        if not callable(get_config):
+            raise InputError(f"{path}: no function get_config. Define one that returns a ConfigDict.")
+        if arguments and not inspect.signature(get_config).parameters:
+            raise InputError(f"{path}: get_config takes no argument. Drop :{argument} from --config.")
+        values = get_config(*arguments)
+    except InputError:
+        raise
+    except Exception as error:  # the file is the user's program, so any failure in it is their input's
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        cause = " ".join(str(error).split())
+        raise InputError(
+            f"{place}: {type(error).__name__}: {cause}. Correct the Python config file."
+        ) from error
+    if not isinstance(values, ConfigDict | dict):
+        raise InputError(f"{path}: get_config returned {type(values).__name__}. Return a ConfigDict.")
+    return ConfigDict(values) if isinstance(values, dict) else values
+
+
+def _parse(value: Any, hint: Any) -> Any:
+    """The value that a flag's text stands for. Text that does not parse is left for `build` to refuse."""
+    if not isinstance(value, str):
+        return value
+    if hint is bool:
+        return _BOOLEANS.get(value.lower(), value)
+    if hint not in (int, float):
+        return value
+    try:
+        number = float(value)
+    except ValueError:
+        return value
+    return int(number) if hint is int and number.is_integer() else number

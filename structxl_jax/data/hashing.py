@@ -1,0 +1,44 @@
+"""Random numbers as pure functions of keys.
+
+The data's order is part of the run format, so it cannot rest on NumPy's generators, whose streams may change
+between releases. A hash also draws for all rows at once, each row from a key of its own.
+"""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _scramble(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def derive(*parts: ArrayLike | str) -> np.ndarray:
+    """64 bits for each element of the parts, which are names or whole numbers and are broadcast together."""
+    key = np.zeros(1, np.uint64)
+    for part in parts:
+        number = np.atleast_1d(zlib.crc32(part.encode()) if isinstance(part, str) else part)
+        key = _scramble(key + (number.astype(np.uint64) + np.uint64(1)) * _GOLDEN_RATIO)
+    return key
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Each row's own random numbers. Purposes with different names are independent."""
+
+    key_B: np.ndarray
+
+    def within(self, purpose: str) -> "Draws":
+        return Draws(derive(self.key_B, purpose))
+
+    def uniform(self, purpose: str, count: int) -> np.ndarray:
+        """Numbers in [0, 1), as [B, count]."""
+        bits = derive(derive(self.key_B, purpose)[:, None], np.arange(count))
+        return (bits >> np.uint64(11)).view(np.int64) * 2.0**-53

@@ -1,0 +1,1 @@
+"""The only wiring: from a config to data, task, optimizer and devices."""

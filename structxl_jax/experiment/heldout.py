@@ -1,0 +1,77 @@
+"""A pretraining model's scores on held-out text."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from structxl_jax.data.lanes import HeldoutLanes, Source, log_frequencies
+from structxl_jax.objectives.batches import Batches, PretrainingBatch
+from structxl_jax.tasks.pretraining import PretrainingTask
+from structxl_jax.training.evaluation import Evaluator, Group, Total
+from structxl_jax.training.placement import Placement
+from structxl_jax.training.task import Params
+
+_MOST_ROWS_A_DEVICE = 32  # a pod's batch would not fit on the one machine that evaluates its checkpoint
+_COUNTS = {"token_loss": "targets", "word_order_loss": "shuffled_tokens", "sentence_loss": "pairs"}
+
+
+@dataclass(frozen=True)
+class _FromRun:
+    """The batches of one group of runs."""
+
+    batches: Callable[[int, np.ndarray], PretrainingBatch]
+    first_run: int
+
+    def __call__(self, step: int, rows: np.ndarray) -> PretrainingBatch:
+        return self.batches(step, self.first_run + rows)
+
+
+class HeldoutScorer:
+    """`scorer(params)` gives each term's mean. A mixture's stores are weighted, and also listed one by one."""
+
+    def __init__(self, task: PretrainingTask, sources: Sequence[Source], placement: Placement) -> None:
+        config = task.config
+        self._task, self._sources, self._evaluator = task, sources, Evaluator(task, placement)
+        lanes = [HeldoutLanes(source.store, config.data, config.heldout) for source in sources]
+        micro_batch = config.train.batch_size // config.execution.accumulation
+        wanted = config.heldout.batch_size or min(micro_batch, _MOST_ROWS_A_DEVICE * placement.device_count)
+        self._rows = placement.whole_rows(max(1, min(wanted, max(own.run_count for own in lanes))))
+        self._groups = []
+        for source, own in zip(sources, lanes, strict=True):
+            batches = Batches(own, config, source.store.tokenizer, log_frequencies([source]))
+            firsts = range(0, own.run_count, self._rows)
+            self._groups.append([Group(own.run_windows, _FromRun(batches, first)) for first in firsts])
+
+    def __call__(self, params: Params) -> dict[str, Any]:
+        by_store = [self._evaluator(params, self._rows, groups) for groups in self._groups]
+        means = {name: self._mixed([totals[name] for totals in by_store]) for name in by_store[0]}
+        coefficients = self._task.loss_coefficients
+        scores: dict[str, Any] = {
+            "loss": math.fsum(w * (means[name] or 0) for name, w in coefficients.items())
+        }
+        scores |= {name: means[name] for name in sorted(means, key=_reading_order)}
+        scores |= {
+            _COUNTS[name]: round(sum(totals[name].weight for totals in by_store)) for name in coefficients
+        }
+        if len(by_store) > 1:
+            for number, totals in enumerate(by_store, 1):
+                scores |= {
+                    f"store_{number}_{name}": totals[name].mean for name in [*coefficients, "unigram_loss"]
+                }
+        return scores
+
+    def _mixed(self, totals: Sequence[Total]) -> float | None:
+        mixed = Total()
+        for source, total in zip(self._sources, totals, strict=True):
+            if total.mean is not None:
+                mixed = mixed.plus((source.weight * total.mean, source.weight))
+        return mixed.mean
+
+
+def _reading_order(name: str) -> tuple[int, bool, str]:
+    """Objective by objective, each loss first. JAX hands a dict back sorted by key."""
+    objectives = {"token": 0, "unigram": 0, "word": 1}
+    return objectives.get(name.partition("_")[0], 2), not name.endswith("loss"), name

@@ -1,0 +1,34 @@
+"""Arithmetic that layers and heads share. Products run in the input's dtype, and the rest in float32."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def dense(inputs: Array, kernel: Array, bias: Array | None = None) -> Array:
+    outputs = inputs @ kernel.astype(inputs.dtype)
+    return outputs if bias is None else outputs + bias.astype(inputs.dtype)
+
+
+def layer_norm(inputs: Array, scale: Array, bias: Array, epsilon: float) -> Array:
+    wide = inputs.astype(jnp.float32)
+    centred = wide - wide.mean(-1, keepdims=True)
+    normed = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + epsilon)
+    return (normed * scale + bias).astype(inputs.dtype)
+
+
+def activate(inputs: Array, name: str) -> Array:
+    if name == "relu":
+        return jax.nn.relu(inputs)
+    wide = inputs.astype(jnp.float32)
+    if name == "gelu_tanh":
+        return jax.nn.gelu(wide, approximate=True).astype(inputs.dtype)
+    # jax.nn.gelu goes through erfc, which costs several times as much as erf.
+    return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(inputs.dtype)
+
+
+def take_positions(values_BL: Array, position_BR: Array) -> Array:
+    """Each row's values at its own positions. Axes after the second are kept."""
+    return jax.vmap(lambda row, positions: row.at[positions].get(mode="clip"))(values_BL, position_BR)

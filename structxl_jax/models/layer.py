@@ -1,0 +1,118 @@
+"""One post-norm transformer layer, as a function of its weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from structxl_jax.config import ModelConfig
+from structxl_jax.models.attention import RelativeTerms, attend
+from structxl_jax.models.dropout import Dropout
+from structxl_jax.models.functional import activate, dense, layer_norm
+from structxl_jax.models.positions import project_distances
+from structxl_jax.models.streams import Block
+
+Weights = Mapping[str, Array]
+
+
+class _Site(IntEnum):
+    ATTENDED = 0
+    INNER = 1
+    OUTER = 2
+    FIRST_BLOCK = 3
+
+
+def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
+    """One layer's weights. They are stored with all layers stacked on a leading axis."""
+    width, inner, by_head = config.width, config.feed_forward_width, (config.heads, config.head_width)
+    projections = ("query", "key", "value", "output")
+    shapes: dict[str, tuple[int, ...]] = {f"{name}_kernel": (width, width) for name in projections}
+    shapes |= {"inner_kernel": (width, inner), "inner_bias": (inner,)}
+    shapes |= {"outer_kernel": (inner, width), "outer_bias": (width,)}
+    shapes |= {
+        f"{name}_norm_{part}": (width,) for name in ("attention", "outer") for part in ("scale", "bias")
+    }
+    if config.backbone == "absolute":
+        return shapes | {f"{name}_bias": (width,) for name in projections}
+    shapes |= {"position_kernel": (width, width), "segment_embedding": (2, *by_head)}
+    return shapes | {f"{term}_bias": by_head for term in ("content", "position", "segment")}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What all layers of one pass share."""
+
+    config: ModelConfig
+    sinusoid_TD: Array | None
+    backward_B: Array | None
+    remat_attention: bool
+
+    def __call__(
+        self,
+        weights: Weights,
+        hidden_BQD: Array,
+        blocks: Sequence[Block],
+        content_BLD: Array,
+        memory_BMD: Array | None,
+        dropout: Dropout,
+    ) -> Array:
+        """The next states of the queries in `hidden_BQD`, which the blocks cover in order."""
+        attended = self._attention(weights, hidden_BQD, blocks, content_BLD, memory_BMD, dropout)
+        hidden_BQD = self._norm(weights, "attention", hidden_BQD + dropout.at(_Site.ATTENDED)(attended))
+        inner = activate(_project(weights, "inner", hidden_BQD), self.config.activation)
+        if self.config.backbone == "relative":
+            inner = dropout.at(_Site.INNER)(inner)
+        outer = dropout.at(_Site.OUTER)(_project(weights, "outer", inner))
+        return self._norm(weights, "outer", hidden_BQD + outer)
+
+    def _attention(
+        self,
+        weights: Weights,
+        hidden_BQD: Array,
+        blocks: Sequence[Block],
+        content_BLD: Array,
+        memory_BMD: Array | None,
+        dropout: Dropout,
+    ) -> Array:
+        def by_head(name: str, *sources: Array | None) -> Array:
+            # Projected apart, so that no gradient is computed for the memory.
+            parts = [_project(weights, name, source) for source in sources if source is not None]
+            joined = jnp.concatenate(parts, axis=1)
+            return joined.reshape(*joined.shape[:2], self.config.heads, -1).swapaxes(1, 2)
+
+        query_BHQE = by_head("query", hidden_BQD)
+        key_BHKE = by_head("key", memory_BMD, content_BLD)
+        value_BHKE = by_head("value", memory_BMD, content_BLD)
+        relative = self._relative_terms(weights)
+        attend_block = jax.checkpoint(attend) if self.remat_attention else attend
+        queries = jax.lax.split(query_BHQE, [block.visible_BQK.shape[1] for block in blocks], axis=2)
+        mixed = [
+            attend_block(query, key_BHKE, value_BHKE, block, relative, dropout.at(site))
+            for site, (query, block) in enumerate(zip(queries, blocks, strict=True), _Site.FIRST_BLOCK)
+        ]
+        joined_BQD = jnp.concatenate(mixed, axis=2).swapaxes(1, 2).reshape(hidden_BQD.shape)
+        return _project(weights, "output", joined_BQD)
+
+    def _relative_terms(self, weights: Weights) -> RelativeTerms | None:
+        if self.sinusoid_TD is None:
+            return None
+        return RelativeTerms(
+            project_distances(
+                self.sinusoid_TD, weights["position_kernel"], self.backward_B, self.config.heads
+            ),
+            weights["segment_embedding"],
+            weights["content_bias"],
+            weights["position_bias"],
+            weights["segment_bias"],
+        )
+
+    def _norm(self, weights: Weights, name: str, inputs: Array) -> Array:
+        scale, bias = weights[f"{name}_norm_scale"], weights[f"{name}_norm_bias"]
+        return layer_norm(inputs, scale, bias, self.config.norm_epsilon)
+
+
+def _project(weights: Weights, name: str, inputs: Array) -> Array:
+    return dense(inputs, weights[f"{name}_kernel"], weights.get(f"{name}_bias"))

@@ -1,0 +1,72 @@
+"""Relative positions: one table of distances a batch, and the shift that lines it up with the keys.
+
+The table runs from the longest distance back (the row's last token to the memory's first) to the longest
+ahead. So the query at position i finds its keys, in order, from entry L - 1 - i on.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from structxl_jax.models.functional import dense
+
+
+def distance_sinusoids(length: int, memory_length: int, width: int, clamp: int) -> Array:
+    """All sines, then all cosines, as [T, D]. Always float32: bfloat16 cannot count past 256."""
+    distance_T = jnp.arange(memory_length + length - 1, -length, -1, dtype=jnp.float32)
+    if clamp:
+        distance_T = jnp.clip(distance_T, -clamp, clamp)
+    frequencies = 10_000.0 ** (-jnp.arange(0, width, 2, dtype=jnp.float32) / width)
+    angles = distance_T[:, None] * frequencies
+    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
+
+
+def project_distances(sinusoid_TD: Array, kernel: Array, backward_B: Array | None, heads: int) -> Array:
+    """The position keys, as [B, H, T, E], with B = 1 when no row is reversed."""
+
+    def by_head(table_TD: Array) -> Array:
+        return table_TD.reshape(len(table_TD), heads, -1).swapaxes(0, 1)[None]
+
+    if backward_B is None:
+        return by_head(dense(sinusoid_TD, kernel))
+    # Negating a distance negates its sines alone, so both directions cost one projection.
+    half = kernel.shape[0] // 2
+    sines = by_head(dense(sinusoid_TD[:, :half], kernel[:half]))
+    cosines = by_head(dense(sinusoid_TD[:, half:], kernel[half:]))
+    return cosines + jnp.where(backward_B[:, None, None, None], -sines, sines)
+
+
+def shift_consecutive(score_BHQT: Array) -> Array:
+    """From consecutive queries' scores on a band of Q + K distances to their scores on K keys."""
+    *leading, queries, band = score_BHQT.shape
+    # Read with a stride one shorter than the band, each query starts one entry before the last one did.
+    flat = score_BHQT.reshape(*leading, queries * band)[..., queries - 1 : -1]
+    return flat.reshape(*leading, queries, band - 1)[..., : band - queries]
+
+
+def _slices(values_BHQT: Array, start_BQ: Array, size: int) -> Array:
+    def one_query(values_T: Array, start: Array) -> Array:
+        return jax.lax.dynamic_slice_in_dim(values_T, start, size, allow_negative_indices=False)
+
+    return jax.vmap(jax.vmap(jax.vmap(one_query), in_axes=(0, None)))(values_BHQT, start_BQ)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def shift_scattered(score_BHQT: Array, position_BQ: Array, length: int) -> Array:
+    """From the scores of queries at any positions on the whole table to their scores on the keys."""
+    return _slices(score_BHQT, length - 1 - position_BQ, score_BHQT.shape[-1] - length + 1)
+
+
+def _shift_forward(score_BHQT: Array, position_BQ: Array, length: int) -> tuple[Array, Array]:
+    return shift_scattered(score_BHQT, position_BQ, length), position_BQ
+
+
+def _shift_backward(length: int, position_BQ: Array, gradient_BHQK: Array) -> tuple[Array, None]:
+    # The opposite shift. Autodiff would emit a scatter, which is serial on CPUs and TPUs.
+    padded = jnp.pad(gradient_BHQK, [(0, 0)] * 3 + [(length - 1, length - 1)])
+    return _slices(padded, position_BQ, gradient_BHQK.shape[-1] + length - 1), None
+
+
+shift_scattered.defvjp(_shift_forward, _shift_backward)

@@ -1,0 +1,1 @@
+"""What pretraining predicts, and the batches that hold it. NumPy only."""

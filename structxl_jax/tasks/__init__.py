@@ -1,0 +1,1 @@
+"""What the loop trains: a model with its losses and metrics."""

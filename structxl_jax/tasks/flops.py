@@ -1,0 +1,31 @@
+"""The matrix products that a pretraining step needs, counted from the config.
+
+A multiplication and an addition are two operations. A product counts three times, once forward and twice
+backward, or twice where one operand needs no gradient. Work that only an implementation causes is left out:
+rematerialization, the unused ends of the distance table, and the last layer where no head reads it.
+"""
+
+from structxl_jax.config import PretrainConfig
+from structxl_jax.objectives.batches import slot_counts
+
+
+def flops_per_step(config: PretrainConfig, vocab_size: int) -> int:
+    model, data = config.model, config.data
+    width, length, memory, reused = model.width, data.length, data.memory_length, data.reuse_length
+    relative, keys = model.backbone == "relative", memory + length
+    targets, shuffled = slot_counts(config)
+    query_stream = targets if config.objective.tokens == "permutation" else 0
+    read = targets + shuffled + (config.objective.sentence_classes > 0)
+
+    per_query = 2 * width * width + 2 * width * model.feed_forward_width
+    per_score = width * (3 if relative else 2)  # content, position, and the mixing of values
+    scores = reused * (memory + reused) + (length - reused + query_stream) * keys
+    usual_layer = (length + query_stream) * per_query + scores * per_score
+    last_layer = read * (per_query + keys * per_score)
+    keys_and_values = model.layers * 2 * width * width
+    head = (targets + shuffled) * width * (vocab_size + (0 if relative else width))
+
+    per_row = 3 * ((model.layers - 1) * usual_layer + last_layer + length * keys_and_values + head)
+    per_row += 2 * memory * keys_and_values
+    distances = 2 * model.layers * (keys + length - 1) * width * width if relative else 0
+    return 2 * (config.train.batch_size * per_row + distances)
