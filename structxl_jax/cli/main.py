@@ -49,7 +49,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print the result as one JSON object")
             command.set_defaults(run=module.run)
-    words, overrides = _split_overrides(words)
+    words, overrides = split_overrides(words)
     arguments = parser.parse_args(words)
     if overrides and "overrides" not in arguments:
         raise InputError(f"`structxl {arguments.command}` takes no config. Drop --config.{min(overrides)}.")
@@ -57,7 +57,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Takes `--config.KEY=VALUE` and `--config.KEY VALUE` out of the command line."""
     others, overrides, pending = [], {}, list(words)
     while pending:
