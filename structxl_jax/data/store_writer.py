@@ -5,13 +5,15 @@ import itertools
 import json
 import os
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from structxl_jax.data import store
+from structxl_jax.errors import InputError
 from structxl_jax.text.tokenizer import Tokenizer
 
 _BLOCK_TOKENS = 1 << 20
@@ -31,20 +33,17 @@ class Encoded(NamedTuple):
     lengths_D: np.ndarray
 
     @classmethod
-    def pack(cls, documents: Iterable[Sentences], tokenizer: Tokenizer) -> Self:
-        """Packs documents given as sentences of ids. One without tokens gets length 0 and no eod."""
-        tokens: list[int] = []
-        sentence_starts, ends = [], [0]
-        for sentences in documents:
-            for sentence in filter(len, sentences):
-                sentence_starts.append(len(tokens))
-                tokens.extend(sentence)
-            if len(tokens) > ends[-1]:
-                tokens.append(tokenizer.special.eod)
-            ends.append(len(tokens))
-        starts_sentence_T = np.zeros(len(tokens), bool)
-        starts_sentence_T[sentence_starts] = True
-        return cls(np.array(tokens, token_dtype(tokenizer)), starts_sentence_T, np.diff(ends))
+    def join(cls, ids: np.ndarray, sentence_lengths: ArrayLike, document_ends: ArrayLike, eod: int) -> Self:
+        """`document_ends` counts sentences. A document without tokens gets length 0 and no eod."""
+        bounds = np.concatenate([[0], np.cumsum(sentence_lengths, dtype=np.int64)])
+        starts_sentence = np.zeros(len(ids), bool)
+        starts_sentence[bounds[bounds < len(ids)]] = True
+        ends_D = bounds[np.asarray(document_ends, np.int64)]
+        lengths_D = np.diff(ends_D, prepend=0)
+        eods = ends_D[lengths_D > 0]
+        return cls(
+            np.insert(ids, eods, eod), np.insert(starts_sentence, eods, False), lengths_D + (lengths_D > 0)
+        )
 
     def select(self, keep_D: np.ndarray) -> "Encoded":
         keep_T = np.repeat(keep_D, self.lengths_D)
@@ -60,6 +59,12 @@ class SplitWriter:
         self._files = {}
         for suffix, size in store.file_sizes(tokens, documents, dtype).items():
             self._files[suffix] = Path(f"{stem}.{suffix}").open("a+b")  # noqa: SIM115
+            if documents and self._files[suffix].tell() < size:
+                raise InputError(
+                    f"{stem}.{suffix}: shorter than when the job was interrupted. "
+                    "Delete the store and start again."
+                )
+            self._files[suffix].truncate(size if documents else 0)
             self._files[suffix].truncate(size)  # In a new file, this writes the first document's start: 0.
         self._files["sentences"].seek(tokens // 8)
         self._loose_bits = np.unpackbits(np.frombuffer(self._files["sentences"].read(), np.uint8))
@@ -129,7 +134,8 @@ class ShardWriter:
                             counts_V += np.bincount(np.frombuffer(block, dtype), minlength=len(counts_V))
                         elif suffix == "sentences":
                             sentences += int.from_bytes(block).bit_count()
-            entry[name] |= {"sentences": sentences, "unknown": int(counts_V[self._tokenizer.special.unk])}
+            unknown, spelled = counts_V[self._tokenizer.special.unk], counts_V[self._tokenizer.is_byte].sum()
+            entry[name] |= {"sentences": sentences, "unknown": int(unknown), "bytes": int(spelled)}
             if name == "train":
                 np.save(self._folder / store.TOKEN_COUNTS, counts_V)
         return entry | {"sha256": digest.hexdigest()}
@@ -189,7 +195,10 @@ def write_store(
         with ShardWriter(path / shard_folder(index), tokenizer) as shard:
             for split, documents in ((shard.train, train), (shard.heldout, heldout)):
                 low, high = (len(documents) * edge // shards for edge in (index, index + 1))
-                split.append(Encoded.pack(itertools.islice(documents, low, high), tokenizer))
+                sentences = [sentence for document in documents[low:high] for sentence in document]
+                ids = np.fromiter(itertools.chain.from_iterable(sentences), token_dtype(tokenizer))
+                ends = np.cumsum([len(document) for document in documents[low:high]])
+                split.append(Encoded.join(ids, list(map(len, sentences)), ends, tokenizer.special.eod))
             entries.append(shard.finish())
     write_manifest(path, tokenizer, entries)
     return store.TokenStore.open(path)

@@ -72,6 +72,11 @@ class Tokenizer(abc.ABC):
         """For each id, whether it is a control, reserved or unknown piece."""
         return np.array([piece.special for piece in self._describe_pieces()])
 
+    @functools.cached_property
+    def is_byte(self) -> np.ndarray:
+        """For each id, whether it spells one byte of a character that has no piece."""
+        return np.array([piece.byte is not None for piece in self._describe_pieces()])
+
     def word_starts(self, ids_L: np.ndarray) -> np.ndarray:
         """Which tokens start a word, along the last axis of ids in text order.
 

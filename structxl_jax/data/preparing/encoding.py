@@ -1,0 +1,128 @@
+"""Turns batches of documents into tokens, in order, on as many processes as are wanted."""
+
+import collections
+import dataclasses
+import hashlib
+import itertools
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import threading
+import unicodedata
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import NamedTuple
+
+import numpy as np
+
+from structxl_jax.data.preparing.reading import Batch
+from structxl_jax.data.store_writer import Encoded, token_dtype
+from structxl_jax.errors import StructXLError
+from structxl_jax.text.documents import Document, Lines
+from structxl_jax.text.sentences import MAX_SENTENCE_CHARACTERS, split_sentences
+from structxl_jax.text.tokenizer import Tokenizer
+
+DIGEST_DTYPE = np.dtype("S16")
+# Starting processes costs more than they save on a corpus this small.
+MAX_BATCHES_WITHOUT_WORKERS = 8
+_SENTENCES_AT_ONCE = 512
+
+
+class EncodedBatch(NamedTuple):
+    encoded: Encoded
+    digests_D: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    tokenizer: Tokenizer
+    language: str
+    share: tuple[int, int] = (0, 1)
+    """Only documents whose digest leaves the first number on division by the second are encoded."""
+
+    def __call__(self, documents: Sequence[Document]) -> EncodedBatch:
+        sentences: list[str] = []
+        document_ends, digests = [], []
+        for document in documents:
+            paragraphs = document.paragraphs()
+            # Line ends, spacing and composed accents do not make it another document.
+            digest = hashlib.sha256(unicodedata.normalize("NFC", " ".join(paragraphs)).encode()).digest()[:16]
+            if int.from_bytes(digest[8:]) % self.share[1] != self.share[0]:
+                continue
+            for paragraph in paragraphs:
+                if document.lines is Lines.SENTENCES and len(paragraph) <= MAX_SENTENCE_CHARACTERS:
+                    sentences.append(paragraph)
+                else:
+                    sentences += split_sentences(paragraph, self.language)
+            document_ends.append(len(sentences))
+            digests.append(digest)
+        return EncodedBatch(self._encode(sentences, document_ends), np.array(digests, DIGEST_DTYPE))
+
+    def _encode(self, sentences: list[str], document_ends: list[int]) -> Encoded:
+        dtype = token_dtype(self.tokenizer)
+        parts, lengths = [np.empty(0, dtype)], []
+        # A few at a time: a list spends 40 bytes on a token, and a document may be a shelf of books.
+        for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
+            ids = self.tokenizer.encode(sentences[start : start + _SENTENCES_AT_ONCE])
+            lengths += map(len, ids)
+            parts.append(np.fromiter(itertools.chain.from_iterable(ids), dtype))
+        return Encoded.join(np.concatenate(parts), lengths, document_ends, self.tokenizer.special.eod)
+
+
+def encode_batches(
+    encoder: Encoder, batches: Iterator[Batch], workers: int
+) -> Generator[tuple[Batch, EncodedBatch], None, None]:
+    """Each batch with its tokens. Only a few batches a worker are in memory at a time."""
+    leading = collections.deque(
+        itertools.islice(batches, MAX_BATCHES_WITHOUT_WORKERS + 1 if workers > 1 else 0)
+    )
+    is_small = len(leading) <= MAX_BATCHES_WITHOUT_WORKERS
+    batches = itertools.chain((leading.popleft() for _ in range(len(leading))), batches)
+    if is_small:
+        yield from ((batch, encoder(batch.documents)) for batch in batches)
+        return
+    # Not fork: the caller may have JAX's threads running.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (encoder,))
+    pending: collections.deque[tuple[Batch, Future[EncodedBatch]]] = collections.deque()
+    try:
+        for batch in batches:
+            pending.append((batch._replace(documents=[]), pool.submit(_encode_in_worker, batch.documents)))
+            if len(pending) > 2 * workers:
+                done, future = pending.popleft()
+                yield done, future.result()
+        yield from ((done, future.result()) for done, future in pending)
+    except BrokenProcessPool as error:
+        raise StructXLError(
+            "a worker process died, perhaps for lack of memory. Run the command again with fewer --workers: "
+            'it continues where it stopped. A script must call prepare under `if __name__ == "__main__":`.'
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_worker_encoder: Encoder
+
+
+def _start_worker(encoder: Encoder) -> None:
+    global _worker_encoder
+    _worker_encoder = encoder
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # There is a process for each core already.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent reports Ctrl-C, once.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """A pool's workers would wait for ever after their parent was killed."""
+    if parent := multiprocessing.parent_process():
+        multiprocessing.connection.wait([parent.sentinel])
+        os._exit(1)
+
+
+def _encode_in_worker(documents: Sequence[Document]) -> EncodedBatch:
+    return _worker_encoder(documents)

@@ -1,0 +1,1 @@
+"""Finds the files of a corpus, decides their formats and reads their documents."""

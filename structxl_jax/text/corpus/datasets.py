@@ -1,0 +1,107 @@
+"""Reads Parquet files and tensorflow-datasets. Both libraries are extras."""
+
+import contextlib
+import importlib
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import IO, Any
+
+import numpy as np
+
+from structxl_jax.errors import suggest
+from structxl_jax.text.corpus.archives import Stream
+from structxl_jax.text.corpus.faults import Faults
+from structxl_jax.text.corpus.fields import match_name
+
+_BATCH_ROWS = 64
+
+
+def _import_extra(module: str, extra: str, faults: Faults) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        cure = f"Install it with `pip install 'structxl-jax[{extra}]'`"
+        raise faults.error(None, f"reading it needs {error.name or module}", cure) from error
+
+
+def parquet_records(file: str | Stream, fields: Sequence[str], faults: Faults) -> Iterator[tuple[int, Any]]:
+    arrow = _import_extra("pyarrow", "parquet", faults)
+    parquet = _import_extra("pyarrow.parquet", "parquet", faults)
+    faults.unit, number = "row", 0
+    with contextlib.ExitStack() as stack:
+        if isinstance(file, str):
+            seekable: IO[bytes] = stack.enter_context(Path(file).open("rb"))
+        else:
+            # The index is at the end, so a stream is copied to where it can be sought.
+            seekable = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(file, seekable)
+        try:
+            reader = parquet.ParquetFile(seekable, buffer_size=1 << 20, pre_buffer=False)
+            names = reader.schema_arrow.names
+            columns = {match_name(field, names) or match_name(field.split(".")[0], names) for field in fields}
+            # With a column missing, all are read: the message names the one that holds most text.
+            wanted = None if None in columns else list(columns)
+            for batch in reader.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
+                for record in batch.to_pylist():
+                    number += 1
+                    yield number, record
+        except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
+            cause = f"not a whole Parquet file ({str(error).strip()})"
+            raise faults.error(number + 1 if number else None, cause, "Download or write it again") from error
+
+
+def tfds_records(name: str, faults: Faults) -> Iterator[tuple[int, Any]]:
+    """`name` is DATASET[/CONFIG][:VERSION][@SPLIT]. A set that is not in TFDS_DATA_DIR is downloaded."""
+    tfds = _import_extra("tensorflow_datasets", "tfds", faults)
+    name, _, split = name.partition("@")
+    faults.unit = "example"
+    visibility = importlib.import_module("tensorflow_datasets.core.visibility")
+    # The index of community sets is in a bucket, which TFDS would ask about any name that it does not know.
+    with visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]):
+        builder = _find_builder(tfds, name, faults)
+    try:
+        if not builder.is_prepared():
+            with contextlib.redirect_stdout(sys.stderr):
+                config = tfds.download.DownloadConfig(try_download_gcs=False)
+                builder.download_and_prepare(download_config=config, file_format="array_record")
+        examples = builder.as_data_source(split=split or "train")
+    except Exception as error:  # Each builder, and each library under it, fails in its own way.
+        cure = (
+            "Name a split that it has, as in tfds:NAME@test"
+            if builder.is_prepared() and builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD
+            else f"Build it with `tfds build {name} --file_format=array_record`, in a new TFDS_DATA_DIR"
+        )
+        raise faults.error(None, f"TFDS cannot open it ({_first_line(error)})", cure) from error
+    for index in range(len(examples)):
+        yield index + 1, _plain(examples[index])
+
+
+def _find_builder(tfds: Any, name: str, faults: Faults) -> Any:
+    dataset = name.split(":")[0].split("/")[0]
+    # Older builders, glue and wikipedia among them, are "not found" until their modules are imported.
+    for package in ("text", "summarization", "question_answering"):
+        with contextlib.suppress(ImportError, ValueError):
+            importlib.import_module(f"tensorflow_datasets.{package}.{dataset}")
+    try:
+        return tfds.builder(name)
+    except tfds.core.registered.DatasetNotFoundError as error:
+        known = tfds.list_builders(with_community_datasets=False)
+        nearest = suggest(dataset, known)
+        cure = nearest.removesuffix("?") if nearest.endswith("?") else "Check the name in the TFDS catalog"
+        raise faults.error(None, "TFDS has no such dataset", cure) from error
+    except (ValueError, AssertionError, ImportError) as error:
+        raise faults.error(None, _first_line(error), "Write tfds:NAME[/CONFIG][:VERSION][@SPLIT]") from error
+
+
+def _first_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value

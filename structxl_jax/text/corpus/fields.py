@@ -1,0 +1,109 @@
+"""Takes the text out of a record that has named fields."""
+
+import json
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from structxl_jax.text.corpus.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults
+from structxl_jax.text.documents import Document
+
+_LISTED = 12
+
+
+class BadRecord(Exception):
+    """Its arguments are the cause and the cure."""
+
+
+def match_name(field: str, names: Iterable[str]) -> str | None:
+    """The name that is this field, allowing for the case and the spaces of a typed header."""
+    names = list(names)
+    loose = (name for name in names if name.strip().casefold() == field.strip().casefold())
+    return field if field in names else next(loose, None)
+
+
+def no_such_field(field: str, example: Mapping[str, Any], word: str = "field") -> BadRecord:
+    """Suggests the field that holds most text."""
+    listed = ", ".join(_quoted(name) for name in list(example)[:_LISTED]) or "none"
+    sizes = {name: len(value) for name, value in _texts_by_path(example) if name.strip()}
+    best = shlex.quote(max(sizes, key=sizes.__getitem__)[:80]) if sizes else "NAME"
+    return BadRecord(f"no {word} {_quoted(field)} (it has {listed})", f"Pass --text-field {best}")
+
+
+def read_records(
+    records: Iterable[tuple[int, Any]], fields: Sequence[str], faults: Faults
+) -> Iterator[Document]:
+    """A document for each numbered record. Several fields, or a list of texts, are its paragraphs."""
+    first_fault, has_good_record = None, False
+    for number, record in records:
+        try:
+            text = record if isinstance(record, str) else _text(record, fields)
+            if len(text) > MAX_RECORD_CHARACTERS:
+                raise BadRecord(TOO_LONG, "Split it")
+        except BadRecord as fault:
+            first_fault = first_fault or faults.error(number, *fault.args)
+            if not has_good_record and not faults.skip:
+                raise first_fault from None  # More likely the wrong field than a bad record.
+            faults.bad_record(number, *fault.args)
+        else:
+            has_good_record = True
+            yield Document(_as_unicode(text.replace("\r\n", "\n") if "\r" in text else text))
+    if first_fault and not has_good_record:
+        raise first_fault
+
+
+def _text(record: Any, fields: Sequence[str]) -> str:
+    if not isinstance(record, Mapping):
+        raise BadRecord("not an object with fields", f'Write it as {{"{fields[0]}": "..."}}')
+    return "\n\n".join([text for field in fields for text in _texts(record, field, field, record)])
+
+
+def _texts(value: Any, path: str, field: str, record: Mapping[str, Any]) -> Iterator[str]:
+    """The texts at a dotted path, through any lists on the way."""
+    if isinstance(value, str) and not path:
+        yield value
+    elif isinstance(value, bytes) and not path:
+        try:
+            yield value.decode()
+        except UnicodeDecodeError:
+            raise BadRecord(f"field {_quoted(field)} is not valid UTF-8", "Convert it") from None
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, path, field, record)
+    elif path and value is not None:
+        head, _, rest = path.partition(".")
+        if isinstance(value, Mapping) and (name := path if path in value else match_name(path, value)):
+            yield from _texts(value[name], "", field, record)
+        elif isinstance(value, Mapping) and head in value:
+            yield from _texts(value[head], rest, field, record)
+        else:
+            raise no_such_field(field, record)
+    elif value is not None:
+        kind = "an object" if isinstance(value, Mapping) else f"the value {str(value)[:40]}"
+        raise BadRecord(
+            f"field {_quoted(field)} holds {kind}, not text", "Name a field of text with --text-field"
+        )
+
+
+def _texts_by_path(value: Any, path: str = "") -> Iterator[tuple[str, str | bytes]]:
+    if isinstance(value, str | bytes):
+        yield path, value
+    elif isinstance(value, list) and value:
+        yield from _texts_by_path(value[0], path)
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _texts_by_path(item, f"{path}.{name}" if path else name)
+
+
+def _as_unicode(text: str) -> str:
+    """Web text that was cut inside an emoji keeps half of it as a JSON escape. That half becomes U+FFFD."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name[:80], ensure_ascii=False)

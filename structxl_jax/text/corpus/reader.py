@@ -1,0 +1,131 @@
+"""Reads the documents of one source after another, and says how it reads them."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from structxl_jax.errors import InputError, suggest
+from structxl_jax.text.corpus import datasets, json_records, plain, tables
+from structxl_jax.text.corpus.archives import READ_ERRORS, Stream, open_bytes
+from structxl_jax.text.corpus.faults import Faults
+from structxl_jax.text.corpus.fields import read_records
+from structxl_jax.text.corpus.formats import FORMATS, detect_format, take_head
+from structxl_jax.text.corpus.lines import Line, choose_encoding, read_lines
+from structxl_jax.text.corpus.sources import TFDS_PREFIX, Source
+from structxl_jax.text.documents import Document, Lines
+
+logger = logging.getLogger(__name__)
+
+_MANY_FILES = 10
+_SMALL_FILE_BYTES = 1 << 16
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """What the user says about the input. A format or an encoding of None is decided for each file."""
+
+    format: str | None = None
+    encoding: str | None = None
+    text_fields: tuple[str, ...] = ("text",)
+    skip_bad_records: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format is not None and self.format not in FORMATS:
+            raise InputError(f"--format {self.format}: no such format. {suggest(self.format, FORMATS)}")
+        if not self.text_fields or not all(map(str.strip, self.text_fields)):
+            raise InputError("--text-field is empty. Pass the name of a field or a column.")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"--encoding {self.encoding}: no such encoding. Pass one such as cp1252 or utf-16-le."
+            ) from None
+
+
+class Reader:
+    """After each document, the attributes describe the source that it came from."""
+
+    def __init__(self, options: ReadOptions, source_count: int) -> None:
+        self._options, self._source_count = options, source_count
+        self._read_before: set[Source] = set()
+        self._announced: set[str] = set()
+        self.faults = Faults("", options.skip_bad_records)
+        self.format = ""
+        self.bytes_read = 0
+
+    def read(self, source: Source) -> Iterator[Document]:
+        quiet = source in self._read_before  # For the vocabulary's sample.
+        self._read_before.add(source)
+        self.faults = faults = Faults(source.name, self._options.skip_bad_records, quiet)
+        self.format, self.bytes_read, fields = "", 0, self._options.text_fields
+        if source.is_dataset:
+            self.format = "tfds"
+            records = datasets.tfds_records(source.path.removeprefix(TFDS_PREFIX), faults)
+            yield from read_records(records, fields, faults)
+            return
+        try:
+            with open_bytes(source, self._count) as (stream, compressions):
+                yield from self._read_stream(source, stream, compressions)
+        except READ_ERRORS as error:
+            if isinstance(error, OSError) and error.strerror:
+                raise faults.error(None, error.strerror, "Fix that, or leave the file out") from error
+            cause = f"the archive is cut short or damaged ({error})"
+            raise faults.error(1, cause, "Download or copy it again") from error
+
+    def _count(self, size: int) -> None:
+        self.bytes_read += size
+
+    def _read_stream(self, source: Source, stream: Stream, compressions: list[str]) -> Iterator[Document]:
+        options, faults = self._options, self.faults
+        is_parquet = stream.head.startswith(b"PAR1") and not stream.head[4:5].isalnum()
+        if options.format == "parquet" or (is_parquet and not options.format):
+            self._announce(source, "parquet", compressions)
+            file = stream if compressions or source.is_pipe else source.path
+            records = datasets.parquet_records(file, options.text_fields, faults)
+            return read_records(records, options.text_fields, faults)
+        encoding = choose_encoding(stream.head, options.encoding, faults)
+        lines = read_lines(stream, encoding, faults)
+        head = take_head(lines)
+        if not head:
+            return iter(())
+        is_article = self._source_count >= _MANY_FILES and (source.size or 0) < _SMALL_FILE_BYTES
+        suffixes = PurePath(source.name.lower()).suffixes
+        chosen = options.format or detect_format(head, suffixes, options.text_fields, is_article)
+        self._announce(source, chosen, [*compressions, encoding.upper()])
+        return self._read_lines(head, itertools.chain(head, lines))
+
+    def _read_lines(self, head: list[Line], lines: Iterator[Line]) -> Iterator[Document]:
+        faults, fields = self.faults, self._options.text_fields
+        match self.format:
+            case "sentences":
+                return plain.read_blocks(lines, Lines.SENTENCES, faults)
+            case "paragraphs":
+                return plain.read_blocks(lines, Lines.PARAGRAPHS, faults)
+            case "documents":
+                return plain.read_each_line(lines)
+            case "prose":
+                return plain.read_whole(lines, Lines.PARAGRAPHS, faults)
+            case "wrapped":
+                return plain.read_whole(lines, Lines.WRAPPED, faults)
+            case "wikiextractor":
+                return plain.read_wikiextractor(lines, faults)
+            case "wikitext":
+                return plain.read_wikitext(lines, faults)
+            case "jsonl":
+                return read_records(json_records.json_lines(lines, faults), fields, faults)
+            case "json":
+                return read_records(json_records.json_file(lines, fields, faults), fields, faults)
+        table = tables.find_table(head, fields, "\t" if self.format == "tsv" else ",;|", expected=True)
+        assert table is not None
+        return tables.read_table(lines, table, fields, faults)
+
+    def _announce(self, source: Source, chosen: str, details: list[str]) -> None:
+        """Once for each kind of file."""
+        self.format = chosen
+        decision = "; ".join([f"{chosen} ({FORMATS[chosen]})", *details])
+        if decision not in self._announced:
+            self._announced.add(decision)
+            hint = "" if self._options.format else " --format overrules this."
+            logger.info("Reading %s as %s.%s", source.name, decision, hint)

@@ -1,0 +1,64 @@
+"""Splits a paragraph into sentences, in any script and in linear time."""
+
+import re
+from collections.abc import Iterator
+
+import sentencex
+
+from structxl_jax.text.words import is_unspaced
+
+MAX_SENTENCE_CHARACTERS = 4096
+# sentencex takes quadratic time on some runs of quotes, so it sees a long paragraph a window at a time.
+_WINDOW = 2 * MAX_SENTENCE_CHARACTERS
+# Ends that sentencex does not know. Tibetan and Khmer have a mark. Thai and Lao have only the space, which
+# also parts the items of a list: hence the length that is asked for before it.
+_OTHER_ENDS = re.compile(r"(?<=[།។]) (?![།។])|(?<=[\u0e01-\u0eff]{20}) (?=[\u0e01-\u0e45\u0e81-\u0ec4])")
+_HAS_OTHER_ENDS = re.compile(r"[\u0e01-\u0eff།។]")
+
+
+def split_sentences(paragraph: str, language: str = "en") -> list[str]:
+    """The sentences of a paragraph with single spaces. `language` chooses the known abbreviations."""
+    sentences: list[str] = []
+    start = 0
+    while start + _WINDOW < len(paragraph):
+        *whole, last = _segment(paragraph[start : start + _WINDOW], language)
+        # The window cut the last sentence short, so the next window begins with it.
+        whole = whole or [last[: _cut_point(last, 0)]]
+        sentences += whole
+        start += sum(map(len, whole))
+    sentences += _segment(paragraph[start:], language)
+    if not paragraph.isascii() and _HAS_OTHER_ENDS.search(paragraph):
+        sentences = [part for sentence in sentences for part in _OTHER_ENDS.split(sentence)]
+    if len(paragraph) > MAX_SENTENCE_CHARACTERS:
+        sentences = [part for sentence in sentences for part in cut_to_length(sentence)]
+    return list(filter(None, map(str.strip, sentences)))
+
+
+def cut_to_length(text: str, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterator[str]:
+    """Parts of at most `limit` characters, cut at spaces where there are any."""
+    start = 0
+    while len(text) - start > limit:
+        stop = _cut_point(text, start, limit)
+        yield text[start:stop]
+        start = stop
+    yield text[start:]
+
+
+def _cut_point(text: str, start: int, limit: int = MAX_SENTENCE_CHARACTERS) -> int:
+    return text.rfind(" ", start + limit // 2, start + limit) + 1 or start + limit
+
+
+def _segment(text: str, language: str) -> list[str]:
+    """Parts that add up to the text."""
+    parts = sentencex.segment(language, text)
+    if sum(map(len, parts)) != len(text):
+        return [text]  # Better one long sentence than lost text.
+    sentences = parts[:1]
+    for part in parts[1:]:
+        last = sentences[-1][-1:]
+        if last == " " or part[:1] == " " or is_unspaced(part[:1] or " ") or last in "。！？」』":
+            sentences.append(part)
+        else:
+            # Inside a word, as in `os.Path`: a cut here would put a space into the tokens.
+            sentences[-1] += part
+    return sentences
