@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import enum
+import signal
 import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import NoReturn
@@ -83,6 +84,10 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
 
 
 def run_main(main: Callable[[Sequence[str]], int]) -> NoReturn:
+    # These end a launcher as Ctrl-C does, so that it still says what is billed. Under nohup, SIGHUP does not.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     try:
         sys.exit(int(main(sys.argv[1:])))
     except LaunchError as error:

@@ -149,7 +149,7 @@ class Supervisor:
             )
         except OSError as error:
             raise LaunchError(
-                f"cannot run {command[0]}: {error.strerror}. Activate its environment, or give its full path.",
+                f"cannot run {command[0]}: {error.strerror}. Activate its environment or give its path.",
                 WRONG_INPUT,
             ) from None
         say(f"worker {index} pid {worker.pid}")
