@@ -42,16 +42,44 @@ def attend(
             + _position_scores(query_BHQE, relative, block, length)
             + _segment_scores(query_BHQE, relative, block)
         )
-    score_BHQK = jnp.where(block.visible_BQK[:, None], score_BHQK, _MASKED)
+    # Added and not selected: the weights of masked keys are 0, so their gradient needs no second mask.
+    mask_BQK = jnp.where(block.visible_BQK, 0, _MASKED)
+    return _softmax_mix(score_BHQK + mask_BQK[:, None], value_BHKE[:, :, :keys], dropout)
+
+
+@jax.custom_vjp
+def _softmax_mix(score_BHQK: Array, value_BHKE: Array, dropout: Dropout) -> Array:
+    """dropout(softmax(scores)) @ values, with as few passes over [Q, K] arrays as can be."""
+    return _mix_forward(score_BHQK, value_BHKE, dropout)[0]
+
+
+def _mix_forward(score_BHQK: Array, value_BHKE: Array, dropout: Dropout) -> tuple[Array, tuple]:
     # With the floor, a query that sees nothing gets zero weights and not uniform ones.
-    peak = jnp.maximum(jax.lax.stop_gradient(score_BHQK).max(-1, keepdims=True), _MASKED / 2)
+    peak = jnp.maximum(score_BHQK.max(-1, keepdims=True), _MASKED / 2)
     weight_BHQK = jnp.exp(score_BHQK - peak)
-    # Dividing after the product touches [Q, E] numbers and not [Q, K]. A sum is 0, or else at least 1.
-    total = weight_BHQK.sum(-1, keepdims=True)
-    divisor = jnp.where(total > 0, total, 1) * (1 - dropout.rate)
+    total = jnp.maximum(weight_BHQK.sum(-1, keepdims=True), 1)  # under 1 only where nothing is seen
     kept_BHQK = dropout.zero(weight_BHQK).astype(value_BHKE.dtype)
-    mixed = jnp.einsum("bhqk,bhke->bhqe", kept_BHQK, value_BHKE[:, :, :keys])
-    return (mixed / divisor).astype(value_BHKE.dtype)
+    mixed_BHQE = _product("bhqk,bhke->bhqe", kept_BHQK, value_BHKE) / (total * (1 - dropout.rate))
+    return mixed_BHQE.astype(value_BHKE.dtype), (weight_BHQK, total, value_BHKE, mixed_BHQE, dropout)
+
+
+def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, Array, None]:
+    weight_BHQK, total, value_BHKE, mixed_BHQE, dropout = saved
+    dtype, rescale = value_BHKE.dtype, 1 / (1 - dropout.rate)
+    kept_BHQK = dropout.zero(weight_BHQK).astype(dtype)
+    for_values_BHKE = _product("bhqk,bhqe->bhke", kept_BHQK, (gradient_BHQE * (rescale / total)).astype(dtype))
+    for_weights_BHQK = dropout.zero(_product("bhqe,bhke->bhqk", gradient_BHQE, value_BHKE)) * rescale
+    expected = (gradient_BHQE * mixed_BHQE).sum(-1, keepdims=True)
+    # The division comes last: XLA will not repeat one, so it stores this result for its three readers. It
+    # would otherwise compute all of it again inside the relative shift, one number at a time.
+    return weight_BHQK * (for_weights_BHQK - expected) / total, for_values_BHKE.astype(dtype), None
+
+
+_softmax_mix.defvjp(_mix_forward, _mix_backward)
+
+
+def _product(subscripts: str, left: Array, right: Array) -> Array:
+    return jnp.einsum(subscripts, left, right, preferred_element_type=jnp.float32)
 
 
 def _scaled(query_BHQE: Array, bias_HE: Array | None) -> Array:
@@ -62,8 +90,8 @@ def _scaled(query_BHQE: Array, bias_HE: Array | None) -> Array:
 def _scores(query_BHQE: Array, bias_HE: Array | None, key_BHKE: Array) -> Array:
     query_BHQE = _scaled(query_BHQE, bias_HE).astype(key_BHKE.dtype)
     if len(key_BHKE) < len(query_BHQE):
-        return jnp.einsum("bhqe,hke->bhqk", query_BHQE, key_BHKE[0], preferred_element_type=jnp.float32)
-    return jnp.einsum("bhqe,bhke->bhqk", query_BHQE, key_BHKE, preferred_element_type=jnp.float32)
+        return _product("bhqe,hke->bhqk", query_BHQE, key_BHKE[0])
+    return _product("bhqe,bhke->bhqk", query_BHQE, key_BHKE)
 
 
 def _position_scores(query_BHQE: Array, relative: RelativeTerms, block: Block, length: int) -> Array:

@@ -35,15 +35,28 @@ def project_distances(sinusoid_TD: Array, kernel: Array, backward_B: Array | Non
     half = kernel.shape[0] // 2
     sines = by_head(dense(sinusoid_TD[:, :half], kernel[:half]))
     cosines = by_head(dense(sinusoid_TD[:, half:], kernel[half:]))
-    return cosines + jnp.where(backward_B[:, None, None, None], -sines, sines)
+    # As a product, since the gradient of a broadcast over rows is a sum that CPUs are slow at.
+    sign_B2 = jnp.where(backward_B[:, None] & jnp.array([True, False]), -1, 1).astype(sines.dtype)
+    return jnp.einsum("bs,shte->bhte", sign_B2, jnp.concatenate([sines, cosines]))
 
 
+@jax.custom_vjp
 def shift_consecutive(score_BHQT: Array) -> Array:
     """From consecutive queries' scores on a band of Q + K distances to their scores on K keys."""
     *leading, queries, band = score_BHQT.shape
     # Read with a stride one shorter than the band, each query starts one entry before the last one did.
     flat = score_BHQT.reshape(*leading, queries * band)[..., queries - 1 : -1]
     return flat.reshape(*leading, queries, band - 1)[..., : band - queries]
+
+
+def _unshift_consecutive(_: None, gradient_BHQK: Array) -> tuple[Array]:
+    # One pad, where autodiff would emit two with a reshape between them, which a CPU cannot vectorize.
+    *leading, queries, keys = gradient_BHQK.shape
+    flat = jnp.pad(gradient_BHQK, [(0, 0), (0, 0), (0, 1), (queries - 1, 0)]).reshape(*leading, -1)
+    return (flat[..., : queries * (queries + keys)].reshape(*leading, queries, -1),)
+
+
+shift_consecutive.defvjp(lambda score_BHQT: (shift_consecutive(score_BHQT), None), _unshift_consecutive)
 
 
 def _slices(values_BHQT: Array, start_BQ: Array, size: int) -> Array:
@@ -65,7 +78,8 @@ def _shift_forward(score_BHQT: Array, position_BQ: Array, length: int) -> tuple[
 
 def _shift_backward(length: int, position_BQ: Array, gradient_BHQK: Array) -> tuple[Array, None]:
     # The opposite shift. Autodiff would emit a scatter, which is serial on CPUs and TPUs.
-    padded = jnp.pad(gradient_BHQK, [(0, 0)] * 3 + [(length - 1, length - 1)])
+    margin = jnp.zeros((*gradient_BHQK.shape[:3], length - 1), gradient_BHQK.dtype)
+    padded = jnp.concatenate([margin, gradient_BHQK, margin], axis=-1)
     return _slices(padded, position_BQ, gradient_BHQK.shape[-1] + length - 1), None
 
 
