@@ -8,11 +8,13 @@ import argparse
 import importlib
 import json
 import logging
+import os
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
-from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.errors import InputError, StoppedBySignal, StructXLError
 
 COMMANDS = {
     "demo": "prepare, pretrain and evaluate a tiny model, with no download",
@@ -24,6 +26,7 @@ COMMANDS = {
     "plan": "compile the training step for a TPU slice, and say whether it fits",
 }
 INTERRUPTED = 130
+LEAVE_SECONDS = 5.0
 
 
 class _Parser(argparse.ArgumentParser):
@@ -74,6 +77,22 @@ def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return others, overrides
 
 
+def _has_other_hosts() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()  # without loading JAX
+
+
+def _is_first_host() -> bool:
+    return not _has_other_hosts() or sys.modules["jax"].process_index() == 0
+
+
+def _leave_soon(exit_code: int) -> None:
+    """JAX's own exit waits minutes for the other hosts, who may be waiting for this one inside a step."""
+    if _has_other_hosts():
+        timer = threading.Timer(LEAVE_SECONDS, os._exit, [exit_code])
+        timer.daemon = True
+        timer.start()
+
+
 def main(words: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit code."""
     logger = logging.getLogger("structxl_jax")
@@ -84,15 +103,24 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         arguments = _parse(sys.argv[1:] if words is None else words)
         result = arguments.run(arguments)
+    except StoppedBySignal as stop:
+        if _is_first_host():
+            print(f"stopped: {stop}", file=sys.stderr)
+        return stop.exit_code
     except StructXLError as error:
-        print(f"{'stopped' if error.exit_code == 42 else 'error'}: {error}", file=sys.stderr)
+        print(f"error: {error}", file=sys.stderr)  # on every host: it may be this one's alone
+        _leave_soon(error.exit_code)
         return error.exit_code
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
+        _leave_soon(INTERRUPTED)
         return INTERRUPTED
+    except Exception:
+        _leave_soon(1)
+        raise
     finally:
         logger.removeHandler(handler)
         logger.propagate = True
-    if arguments.json:
+    if arguments.json and _is_first_host():
         print(json.dumps(result))
     return 0

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 from structxl_jax.config import PretrainConfig
 from structxl_jax.data.lanes import Source, TrainingLanes, log_frequencies
-from structxl_jax.data.store import TokenStore
+from structxl_jax.data.store import MANIFEST, TokenStore
 from structxl_jax.errors import InputError
 from structxl_jax.objectives.batches import Batches
+from structxl_jax.training.buckets import staged
 
 
 def open_sources(names: Sequence[str]) -> list[Source]:
     """Without any weight, stores count by their size. Otherwise a store without one has weight 1."""
     paths, weights = zip(*map(_split_weight, names), strict=True)
-    stores = [TokenStore.open(path) for path in paths]
+    stores = [TokenStore.open(staged(path, MANIFEST)) for path in paths]
     for store in stores[1:]:
         if store.tokenizer.fingerprint != stores[0].tokenizer.fingerprint:
             raise InputError(

@@ -3,8 +3,8 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.training.storage import cache_folder
 
 Result = TypeVar("Result")
 
@@ -62,7 +63,7 @@ def _enable_compilation_cache() -> None:
     if "JAX_COMPILATION_CACHE_DIR" in os.environ or jax.config.jax_compilation_cache_dir:
         return
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "structxl" / "jax"
+        folder = cache_folder() / "jax"
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return  # a read-only home costs only time
@@ -74,6 +75,7 @@ def _join_hosts() -> None:
     coordinator, mode = os.environ.get("STRUCTXL_COORDINATOR"), os.environ.get("STRUCTXL_DISTRIBUTED")
     if not coordinator and not mode:
         return
+    _keep_standard_output_for_python()
     # JAX's service would swallow SIGTERM. The loop agrees on a step to stop at by itself.
     jax.config.update("jax_enable_preemption_service", False)
     if coordinator:
@@ -94,6 +96,14 @@ def _join_hosts() -> None:
         jax.distributed.initialize()
     else:
         raise InputError(f"STRUCTXL_DISTRIBUTED is {mode!r}. Set it to auto, or unset it for one process.")
+
+
+def _keep_standard_output_for_python() -> None:
+    """Gloo, which connects CPU processes, reports each connection there and would spoil a JSON result."""
+    if sys.stdout is sys.__stdout__:
+        sys.stdout.flush()
+        sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+        os.dup2(2, 1)
 
 
 def _whole_number(variable: str) -> int:

@@ -12,11 +12,12 @@ from etils import epath
 
 from structxl_jax.errors import StoppedBySignal, StructXLError
 from structxl_jax.training import hosts
-from structxl_jax.training.checkpoints import Restored, Saver, restore_newest
 from structxl_jax.training.logs import Logs
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.prefetch import Batches, Prefetcher
+from structxl_jax.training.restoring import Restored, restore_newest
 from structxl_jax.training.run import Claim, RunSpec, changed_keys, claim_run
+from structxl_jax.training.saving import Saver
 from structxl_jax.training.signals import StopSignal
 from structxl_jax.training.step import Requests, StepMetrics
 from structxl_jax.training.storage import finite_or_none

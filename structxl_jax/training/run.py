@@ -11,6 +11,7 @@ from etils import epath
 from structxl_jax import config as configs
 from structxl_jax.errors import InputError
 from structxl_jax.training import hosts, lock
+from structxl_jax.training.buckets import open_path
 from structxl_jax.training.checkpoint_folder import CheckpointFolder
 from structxl_jax.training.storage import PARTIAL, first_line, flush_tree, names_in, write_whole, writing
 from structxl_jax.training.task import Params
@@ -42,14 +43,14 @@ class RunSpec(NamedTuple):
 
 
 def is_run(path: epath.PathLike) -> bool:
-    return (epath.Path(path) / DESCRIPTION).exists()
+    return (open_path(path) / DESCRIPTION).exists()
 
 
 class Run:
     """An existing run, opened to be read. It takes no lock and changes nothing."""
 
     def __init__(self, path: epath.PathLike) -> None:
-        self.path = epath.Path(path)
+        self.path = open_path(path)
         self.checkpoints = CheckpointFolder(self.path / CHECKPOINTS)
         file = self.path / DESCRIPTION
         try:
@@ -86,7 +87,7 @@ class Run:
 
     def params(self, step: int | None = None) -> tuple[int, Params]:
         """A step (by default the newest intact one) and its verified parameters, as NumPy arrays."""
-        from structxl_jax.training.checkpoints import read_params  # orbax is slow to import
+        from structxl_jax.training.restoring import read_params  # orbax is slow to import
 
         return read_params(self.checkpoints, step)
 
@@ -102,7 +103,7 @@ class Claim(NamedTuple):
 @contextlib.contextmanager
 def claim_run(path: epath.PathLike, spec: RunSpec) -> Iterator[Claim]:
     """Creates the run, or checks that it is this one. Every host must enter. A refusal changes nothing."""
-    folder = epath.Path(path)
+    folder = open_path(path)
     checks: list[Callable[[], None]] = [lambda: None]
     with contextlib.ExitStack() as stack:
 
@@ -134,7 +135,7 @@ def _prepare(folder: epath.Path, spec: RunSpec) -> None:
             "facts": dict(spec.facts),
         }
         write_whole(folder / DESCRIPTION, json.dumps(description, indent=2) + "\n")
-    # The folder of checkpoints is made last, so where it is missing the tokenizer may be half written.
+    # Until there is a checkpoint, the tokenizer may be one that a killed start left half written.
     checkpoints = CheckpointFolder(folder / CHECKPOINTS)
     if not checkpoints.names() or not names_in(folder / TOKENIZER):
         (folder / TOKENIZER).mkdir(exist_ok=True)

@@ -5,6 +5,7 @@ import json
 import math
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from etils import epath
@@ -16,6 +17,11 @@ PARTIAL = ".partial"
 
 def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
+
+
+def cache_folder() -> Path:
+    """Where this user's files go that can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "structxl"
 
 
 def write_whole(path: epath.Path, text: str) -> None:

@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from structxl_jax.config import OptimizerConfig, TrainConfig
+from structxl_jax.errors import InputError
 from structxl_jax.training.optimizer import adamw_direction, learning_rate
 from structxl_jax.training.placement import AXES, Placement, put_whole
 from structxl_jax.training.step import (
@@ -171,7 +172,7 @@ class PmapTrainer(Trainer):
         return jax.pmap(train_step, "data", in_axes=(0, 0, None, 0), devices=devices, donate_argnums=0)
 
     def lower(self, batch: Batch) -> jax.stages.Lowered:
-        raise NotImplementedError("pmap is lowered only for devices that are present")
+        raise InputError("config: only the mesh can be compiled ahead. Set execution.strategy=mesh.")
 
     def to_global(self, state: TrainState) -> TrainState:
         def joined(like: jax.ShapeDtypeStruct, stacked: jax.Array) -> jax.Array:

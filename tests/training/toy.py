@@ -11,7 +11,7 @@ from structxl_jax import config as configs
 from structxl_jax.training.evaluation import Evaluator, Group
 from structxl_jax.training.loop import Job, train
 from structxl_jax.training.placement import Placement
-from structxl_jax.training.run import RunSpec, Source
+from structxl_jax.training.run import Run, RunSpec, Source
 from structxl_jax.training.task import Term
 from structxl_jax.training.trainer import make_trainer
 from tests.training.toy_data import WIDTH, ToyBatches
@@ -103,3 +103,19 @@ def lines_of(workdir, name="metrics.jsonl"):
 def assert_same_bits(tree, other):
     as_bytes = lambda leaf: np.asarray(leaf).tobytes()  # noqa: E731
     assert jax.tree.map(as_bytes, tree) == jax.tree.map(as_bytes, other)
+
+
+def contents_of(folder):
+    """Every file but the lock, which names the last process that held it."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != "lock"]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def without_timings(lines):
+    timings = ("tokens_per_second", "batch_wait_share")
+    return [{key: value for key, value in line.items() if key not in timings} for line in lines]
+
+
+def assert_same_run(workdir, reference):
+    assert_same_bits(Run(workdir).params(), Run(reference).params())
+    assert without_timings(lines_of(workdir)) == without_timings(lines_of(reference))

@@ -1,8 +1,9 @@
-"""Saving a state in the background, and restoring only what matches its checksums."""
+"""Restores only what matches its checksums, and falls back loudly when a checkpoint does not."""
 
+import asyncio
 import contextlib
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -13,14 +14,14 @@ from etils import epath
 
 from structxl_jax.errors import InputError, StructXLError
 from structxl_jax.training import checksums, hosts
-from structxl_jax.training.checkpoint_folder import CARRY, RECORD, CheckpointFolder, DamagedCheckpoint, sealed
+from structxl_jax.training.checkpoint_folder import CARRY, CheckpointFolder, DamagedCheckpoint
+from structxl_jax.training.saving import by_path, storable
 from structxl_jax.training.step import TrainState
-from structxl_jax.training.storage import first_line, flush_tree, names_in, write_failure, writing
+from structxl_jax.training.storage import first_line, names_in, writing
 from structxl_jax.training.task import Params
 
 logger = logging.getLogger(__name__)
 
-SAVE_TIMEOUT_SECONDS = 1800
 # How tensorstore words failures that say nothing against the files themselves.
 NOT_DAMAGE = (
     "PERMISSION_DENIED",
@@ -36,53 +37,6 @@ class Restored(NamedTuple):
     state: TrainState
     notes: dict[str, Any]
     exact: bool
-
-
-class Saver(contextlib.AbstractContextManager["Saver"]):
-    """Every host must call it alike. Leaving the context waits for the save in progress."""
-
-    def __init__(self, folder: CheckpointFolder, rolling_count: int) -> None:
-        self._folder, self._rolling_count = folder, rolling_count
-        options = ocp.options.AsyncOptions(SAVE_TIMEOUT_SECONDS, create_directories_asynchronously=False)
-        self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(), async_options=options)
-        self._finisher = ThreadPoolExecutor(1, "checkpoint")
-        self._pending: Future[None] | None = None
-
-    def save(self, step: int, state: TrainState, notes: dict[str, Any], kept: bool) -> None:
-        """Returns once the state is copied off the devices. `notes` come back on a resume."""
-        self.wait()
-        items = {name: tree for name, tree in state._asdict().items() if jax.tree.leaves(tree)}
-        record = {"step": step, "kept": kept, "notes": notes, "arrays": checksums.describe(items)}
-        arrays = {name: ocp.args.PyTreeSave(_storable(name, tree)) for name, tree in items.items()}
-        arguments = ocp.args.Composite(**arrays, **{RECORD: ocp.args.JsonSave(sealed(record))})
-        with writing(self._folder.at(step)):
-            self._orbax.save(self._folder.at(step), args=arguments)
-        self._pending = self._finisher.submit(self._finish, step)
-
-    def check(self) -> None:
-        """Raises if the save in the background has failed."""
-        if self._pending is not None and self._pending.done():
-            self.wait()
-
-    def wait(self) -> None:
-        pending, self._pending = self._pending, None
-        if pending is not None:
-            pending.result()
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # After a failure on one host of many, the others may never finish their part.
-        if kind is None or jax.process_count() == 1:
-            self.wait()
-        self._finisher.shutdown(wait=False)
-
-    def _finish(self, step: int) -> None:
-        try:
-            self._orbax.wait_until_finished()
-            if hosts.is_first_host():
-                flush_tree(self._folder.at(step))
-                self._folder.prune(self._rolling_count)
-        except Exception as error:  # tensorstore reports a full disk as a ValueError
-            raise write_failure(self._folder.at(step), error) from error
 
 
 def restore_newest(folder: CheckpointFolder, like: TrainState) -> Restored | None:
@@ -124,17 +78,6 @@ def read_params(folder: CheckpointFolder, step: int | None = None) -> tuple[int,
     raise _none_intact(folder, damaged)
 
 
-def _storable(item: str, tree: Any) -> Any:
-    """Parameters are stored as their own tree. The rest goes by path, free of any library's classes."""
-    return (
-        tree if item == "params" else {name.replace("/", "."): x for name, x in _by_path(item, tree).items()}
-    )
-
-
-def _by_path(item: str, tree: Any) -> dict[str, Any]:
-    return checksums.named_leaves({item: tree})
-
-
 def _read_params(folder: CheckpointFolder, step: int) -> Params:
     with _reading(folder.at(step)):
         described = {k: v for k, v in folder.record(step)["arrays"].items() if k.startswith("params/")}
@@ -174,7 +117,7 @@ def _restore(folder: CheckpointFolder, step: int, like: TrainState) -> Restored:
 
 
 def _restore_item(checkpoint: epath.Path, item: str, like: Any, described: dict[str, Any]) -> Any:
-    wanted = _by_path(item, like)
+    wanted = by_path(item, like)
     stored = {path: tuple(v["shape"]) for path, v in described.items() if path.split("/")[0] == item}
     if differing := set(stored.items()) ^ {(path, leaf.shape) for path, leaf in wanted.items()}:
         raise InputError(
@@ -186,21 +129,45 @@ def _restore_item(checkpoint: epath.Path, item: str, like: Any, described: dict[
         jax.tree.structure(like),
         [leaf.update(dtype=jnp.dtype(described[path]["dtype"])) for path, leaf in wanted.items()],
     )
-    target = _storable(item, as_stored)
+    target = storable(item, as_stored)
     tree = _read_item(checkpoint / item, target, ocp.checkpoint_utils.construct_restore_args(target))
     leaves = jax.tree.leaves(tree) if item == "params" else [tree[name] for name in target]
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
+class _Tidy:
+    """When one read fails, orbax abandons the others, and their tracebacks would bury our warning."""
+
+    async def deserialize(self, *arguments: Any, **options: Any) -> Any:
+        earlier = asyncio.all_tasks()
+        try:
+            return await super().deserialize(*arguments, **options)  # type: ignore[misc]
+        except Exception:
+            while others := asyncio.all_tasks() - earlier:
+                await asyncio.gather(*others, return_exceptions=True)
+            raise
+
+
+class _TidyArrays(_Tidy, ocp.type_handlers.ArrayHandler):
+    pass
+
+
+class _TidyNumpy(_Tidy, ocp.type_handlers.NumpyHandler):
+    pass
+
+
 def _read_item(path: epath.Path, like: Any, restore_args: Any) -> Any:
-    # The handler, unlike a Checkpointer, waits at no barrier that a host with a damaged file would miss.
-    return ocp.PyTreeCheckpointHandler().restore(
-        path, args=ocp.args.PyTreeRestore(like, restore_args=restore_args)
+    readers = ocp.type_handlers.create_type_handler_registry(
+        (jax.Array, _TidyArrays()), (np.ndarray, _TidyNumpy())
     )
+    # The handler, unlike a Checkpointer, waits at no barrier that a host with a damaged file would miss.
+    handler = ocp.PyTreeCheckpointHandler(type_handler_registry=readers)
+    return handler.restore(path, args=ocp.args.PyTreeRestore(like, restore_args=restore_args))
 
 
 @contextlib.contextmanager
-def _reading(checkpoint: epath.Path) -> Any:
+def _reading(checkpoint: epath.Path) -> Iterator[None]:
+    """Tells a damaged file from one that cannot be reached just now."""
     try:
         yield
     except (DamagedCheckpoint, InputError, MemoryError):
@@ -208,7 +175,8 @@ def _reading(checkpoint: epath.Path) -> Any:
     except Exception as error:  # a torn file surfaces as almost any type
         causes = [error, error.__cause__ or error]
         denied = isinstance(error, OSError) and not isinstance(error, FileNotFoundError | NotADirectoryError)
-        if denied or any(word in str(cause) for cause in causes for word in NOT_DAMAGE):
+        from_bucket = type(error).__module__.startswith(("gcsfs", "aiohttp", "google"))
+        if denied or from_bucket or any(word in str(cause) for cause in causes for word in NOT_DAMAGE):
             raise StructXLError(
                 f"{checkpoint} cannot be read: {first_line(causes[1])}. Restore access to it and run again."
             ) from error

@@ -1,0 +1,95 @@
+"""Paths in Google Cloud Storage, and local copies of folders that must be memory-mapped."""
+
+import fcntl
+import hashlib
+import importlib.util
+import logging
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from etils import epath
+
+from structxl_jax.errors import InputError
+from structxl_jax.training.storage import PARTIAL, cache_folder, first_line, is_remote, writing
+
+logger = logging.getLogger(__name__)
+
+DOWNLOADS = 8
+CHUNK_BYTES = 2**25
+
+
+def open_path(path: epath.PathLike) -> epath.Path:
+    """A local path, or one in a bucket that exists and answers."""
+    name = os.fspath(path)
+    if not is_remote(name):
+        return epath.Path(name).expanduser().resolve()  # orbax takes only absolute paths
+    if not name.startswith("gs://"):
+        raise InputError(f"{name}: only gs:// is supported. Give a local path, or mount the storage.")
+    if importlib.util.find_spec("gcsfs") is None:
+        raise InputError(f"{name}: gs:// needs gcsfs. Run `pip install 'structxl-jax[gcs]'`.")
+    import fsspec
+
+    # By default a listing is remembered for ever, and would miss what orbax and other hosts write.
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+    bucket = name.removeprefix("gs://").partition("/")[0]
+    try:
+        epath.Path(f"gs://{bucket}").stat()
+    except Exception as error:
+        raise InputError(
+            f"{name}: the bucket {bucket} does not exist or cannot be read ({first_line(error)}). "
+            "Check its name and this machine's credentials."
+        ) from error
+    return epath.Path(name)
+
+
+def staged(path: str, manifest: str) -> str:
+    """A local path as it is; for a folder in a bucket, a copy on this host's disk, made once.
+
+    `manifest` names a file in the folder that changes whenever its content does. It is copied last, so an
+    unfinished copy never passes for the folder.
+    """
+    if not is_remote(path):
+        return path
+    source = open_path(path)
+    try:
+        described = (source / manifest).read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{path} has no {manifest}. Copy the whole prepared folder to the bucket.") from None
+    root = Path(os.environ.get("STRUCTXL_STAGE_DIR") or cache_folder() / "stores")
+    target = root / hashlib.sha256(described).hexdigest()[:16]
+    with writing(target):
+        target.mkdir(parents=True, exist_ok=True)
+        with target.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # processes on one host share the copy
+            if not (target / manifest).exists():
+                _download_all(source, target, manifest)
+    return str(target)
+
+
+def _download_all(source: epath.Path, target: Path, manifest: str) -> None:
+    names = [
+        (folder / name).relative_to(source) for folder, _, names in source.walk() for name in names if name
+    ]
+    sizes = {str(name): (source / name).stat().length for name in names if not (target / name).exists()}
+    needed, free = sum(sizes.values()), shutil.disk_usage(target).free
+    if needed > free:
+        raise InputError(
+            f"{source} needs {needed / 1e9:.1f} GB in {target.parent}, which has {free / 1e9:.1f} GB free. "
+            "Set STRUCTXL_STAGE_DIR to a larger disk, or mount the bucket and give that path."
+        )
+    logger.info("Copying %s (%.1f GB) to %s.", source, needed / 1e9, target)
+    with ThreadPoolExecutor(DOWNLOADS) as pool:
+        list(pool.map(lambda name: _download(source / name, target / name), sizes.keys() - {manifest}))
+    _download(source / manifest, target / manifest)
+
+
+def _download(source: epath.Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(target.name + PARTIAL)
+    with source.open("rb") as reader, partial.open("wb") as writer:
+        shutil.copyfileobj(reader, writer, CHUNK_BYTES)
+        writer.flush()
+        os.fsync(writer.fileno())
+    partial.replace(target)

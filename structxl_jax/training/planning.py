@@ -1,0 +1,89 @@
+"""Whether a step fits a chip's memory, by compiling it, and what would make it fit."""
+
+import dataclasses
+import logging
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+
+from structxl_jax.config import ExecutionConfig
+from structxl_jax.training.placement import divisors
+from structxl_jax.training.task import Batch
+from structxl_jax.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+Build = Callable[[ExecutionConfig], tuple[Trainer, Batch]]  # the batch shows the shape of a row
+UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+SLACK = 0.9  # memory falls a little less than in proportion to the micro-batch
+
+
+class Fit(NamedTuple):
+    fits: bool
+    hbm_bytes: int
+    state_bytes: int  # parameters, optimizer and carry: what stays on a chip between steps
+
+
+def measure(trainer: Trainer, batch: Batch, limit_bytes: int) -> Fit:
+    execution, leaves = trainer.placement.execution, jax.tree.leaves(trainer.abstract_state)
+    state = sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
+    logger.info(
+        "Compiling for %d chips with accumulation %d, remat %s and fsdp %d.",
+        *(trainer.placement.device_count, execution.accumulation, execution.remat, execution.fsdp),
+    )
+    try:
+        memory = trainer.lower(batch).compile().memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if (needed := _refused_bytes(str(error), state)) is None:
+            raise
+        return Fit(False, needed, state)
+    assert memory is not None
+    # The peak is what the compiler holds against its limit. Arguments plus temporaries count some twice.
+    needed = memory.peak_memory_in_bytes + memory.generated_code_size_in_bytes
+    return Fit(needed <= limit_bytes, needed, state)
+
+
+def _refused_bytes(message: str, state_bytes: int) -> int | None:
+    """The compiler's own figure, from any of the ways in which it says that memory ran out."""
+    if "RESOURCE_EXHAUSTED" not in message:
+        return None
+    if found := re.search(r"(?:Used |temporaries \()([\d.]+)([BKMGT])", message):
+        return int(float(found[1]) * UNITS[found[2]])
+    if found := re.search(r"Allocation \(size=(\d+)\) would exceed", message):
+        return int(found[1]) + state_bytes
+    return None
+
+
+def find_remedy(
+    build: Build, trainer: Trainer, fit: Fit, limit_bytes: int, chips_per_slice: int
+) -> tuple[ExecutionConfig, Fit] | None:
+    """Settings that were compiled and fit, or None if not even the most frugal ones do."""
+    while (execution := _more_frugal(trainer, fit, limit_bytes, chips_per_slice)) is not None:
+        trainer, batch = build(execution)
+        fit = measure(trainer, batch, limit_bytes)
+        if fit.fits:
+            return execution, fit
+    return None
+
+
+def _more_frugal(
+    trainer: Trainer, fit: Fit, limit_bytes: int, chips_per_slice: int
+) -> ExecutionConfig | None:
+    """Accumulation repeats no work, so it comes first. A compile takes minutes, so the steps are large."""
+    execution = trainer.placement.execution
+    rows = trainer.train.batch_size // trainer.placement.device_count
+    can_shard = execution.fsdp < chips_per_slice
+    sharded = dataclasses.replace(execution, fsdp=chips_per_slice)
+    room = limit_bytes - fit.state_bytes
+    if room <= 0:
+        return sharded if can_shard else None
+    wanted = execution.accumulation * (fit.hbm_bytes - fit.state_bytes) / (SLACK * room)
+    finer = [count for count in divisors(rows) if count > execution.accumulation]
+    if finer and (finer[-1] >= wanted or execution.remat == "layer"):
+        return dataclasses.replace(execution, accumulation=next((n for n in finer if n >= wanted), finer[-1]))
+    if execution.remat != "layer":
+        return dataclasses.replace(execution, remat="layer")
+    return sharded if can_shard else None

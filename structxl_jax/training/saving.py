@@ -1,0 +1,73 @@
+"""Saves a state in the background, with a checksum of each array."""
+
+import contextlib
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from structxl_jax.training import checksums, hosts
+from structxl_jax.training.checkpoint_folder import RECORD, CheckpointFolder, sealed
+from structxl_jax.training.step import TrainState
+from structxl_jax.training.storage import flush_tree, write_failure, writing
+
+SAVE_TIMEOUT_SECONDS = 1800
+
+
+class Saver(contextlib.AbstractContextManager["Saver"]):
+    """Every host must call it alike. Leaving the context waits for the save in progress."""
+
+    def __init__(self, folder: CheckpointFolder, rolling_count: int) -> None:
+        self._folder, self._rolling_count = folder, rolling_count
+        options = ocp.options.AsyncOptions(SAVE_TIMEOUT_SECONDS, create_directories_asynchronously=False)
+        self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(), async_options=options)
+        self._finisher = ThreadPoolExecutor(1, "checkpoint")
+        self._pending: Future[None] | None = None
+
+    def save(self, step: int, state: TrainState, notes: dict[str, Any], kept: bool) -> None:
+        """Returns once the state is copied off the devices. `notes` come back on a resume."""
+        self.wait()
+        items = {name: tree for name, tree in state._asdict().items() if jax.tree.leaves(tree)}
+        record = {"step": step, "kept": kept, "notes": notes, "arrays": checksums.describe(items)}
+        arrays = {name: ocp.args.PyTreeSave(storable(name, tree)) for name, tree in items.items()}
+        arguments = ocp.args.Composite(**arrays, **{RECORD: ocp.args.JsonSave(sealed(record))})
+        with writing(self._folder.at(step)):
+            self._orbax.save(self._folder.at(step), args=arguments)
+        self._pending = self._finisher.submit(self._finish, step)
+
+    def check(self) -> None:
+        """Raises if the save in the background has failed."""
+        if self._pending is not None and self._pending.done():
+            self.wait()
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            pending.result()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After a failure on one host of many, the others may never finish their part.
+        if kind is None or jax.process_count() == 1:
+            self.wait()
+        self._finisher.shutdown(wait=False)
+
+    def _finish(self, step: int) -> None:
+        try:
+            self._orbax.wait_until_finished()
+            if hosts.is_first_host():
+                flush_tree(self._folder.at(step))
+                self._folder.prune(self._rolling_count)
+        except Exception as error:  # tensorstore reports a full disk as a ValueError
+            raise write_failure(self._folder.at(step), error) from error
+
+
+def storable(item: str, tree: Any) -> Any:
+    """Parameters are stored as their own tree. The rest goes by path, free of any library's classes."""
+    return (
+        tree if item == "params" else {name.replace("/", "."): x for name, x in by_path(item, tree).items()}
+    )
+
+
+def by_path(item: str, tree: Any) -> dict[str, Any]:
+    return checksums.named_leaves({item: tree})

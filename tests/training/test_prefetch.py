@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.training.prefetch import Prefetcher
+from tests.training.processes import ROOT, wait_until
+from tests.training.toy_data import dying_at_three, failing_at_three, who_built
+
+ROWS = np.array([4, 5])
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_batches_arrive_in_order_for_this_hosts_rows(workers):
+    with Prefetcher(who_built, range(7, 20), ROWS, workers) as prefetcher:
+        batches = list(prefetcher)
+    assert [(batch["step"], list(batch["rows"])) for batch in batches] == [(n, [4, 5]) for n in range(7, 20)]
+    others = [batch for batch in batches if batch["pid"] != os.getpid()]
+    assert len({batch["pid"] for batch in others}) == workers
+    assert not any(batch["has_jax"] for batch in others)
+
+
+@pytest.mark.parametrize(
+    ("batches", "workers", "error", "message"),
+    [
+        (failing_at_three, 0, InputError, "no batch three"),
+        (failing_at_three, 2, InputError, "no batch three"),
+        (dying_at_three, 2, StructXLError, "died"),
+    ],
+)
+def test_a_failure_reaches_the_loop_at_its_step(batches, workers, error, message):
+    seen = []
+    with pytest.raises(error, match=message), Prefetcher(batches, range(9), ROWS, workers) as prefetcher:
+        for batch in prefetcher:
+            seen.append(batch)
+    assert seen == [0, 1, 2]
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_leaving_early_ends_the_workers():
+    with Prefetcher(who_built, range(10**9), ROWS, 1) as prefetcher:
+        pid = next(iter(prefetcher))["pid"]
+        assert is_running(pid)
+    assert not is_running(pid)
+
+
+def test_workers_die_with_a_parent_that_is_killed():
+    script = (
+        "from structxl_jax.training.prefetch import Prefetcher;"
+        "from tests.training.toy_data import who_built;"
+        "print(next(iter(Prefetcher(who_built, range(10**9), None, 1)))['pid'], flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes) as parent:
+        pid = int(parent.stdout.readline())
+        assert is_running(pid)
+        parent.kill()
+    wait_until(lambda: not is_running(pid))
