@@ -79,7 +79,8 @@ def prepare(
                     for number, source in enumerate(sources)
                 ]
                 tokenizer = workspace.shared_tokenizer(
-                    lambda: train_vocabulary(reader, sources, vocab_size, sample_size, progress)
+                    [source.size for source in sources],
+                    lambda: train_vocabulary(reader, sources, vocab_size, sample_size, progress),
                 )
             first, last = (len(sources) * edge // shard_count for edge in (index, index + 1))
             own = sources if by_document else sources[first:last]

@@ -7,11 +7,13 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
+import numpy as np
 import sentencepiece
 from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
 
 from structxl_jax.errors import InputError
+from structxl_jax.text.documents import collapse_spaces
 from structxl_jax.text.tokenizer import SpecialIds, Tokenizer
 from structxl_jax.text.words import Piece
 
@@ -21,6 +23,7 @@ SPACE = "▁"
 _ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
 _Type = _ModelProto.SentencePiece
 _MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _NEEDED = ("cls", "sep", "pad", "mask")
 _XLNET_FIRST_PIECES = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>"]
 
@@ -44,11 +47,11 @@ class Normalizer:
             if self.unicode_form:
                 text = unicodedata.normalize(self.unicode_form, text)
             if self.strip_marks:
-                for mark in filter(unicodedata.combining, set(text)):
+                for mark in filter(unicodedata.combining, set(_NOT_ASCII.findall(text))):
                     text = text.replace(mark, "")
         if self.lowercase:
             text = text.lower()
-        return " ".join(text.split())
+        return collapse_spaces(text)
 
 
 # SentencePiece cannot tell its own space symbol from a space, and cannot learn from NUL.
@@ -90,6 +93,12 @@ class SentencePieceTokenizer(Tokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._processor.encode(list(map(self.normalizer, texts)), num_threads=1) if texts else []
+
+    def encode_flat(self, texts: Sequence[str]) -> tuple[np.ndarray, list[int]]:
+        # Making a Python integer of each id would cost half as much again as finding it.
+        normalized = list(map(self.normalizer, texts))
+        encoded = self._processor.encode(normalized, num_threads=1, out_type="numpy") if texts else []
+        return np.concatenate([np.empty(0, np.int32), *encoded]), list(map(len, encoded))
 
     def decode(self, ids: Iterable[int]) -> str:
         spelled = bytearray()

@@ -10,10 +10,14 @@ from structxl_jax.text.words import is_unspaced
 MAX_SENTENCE_CHARACTERS = 4096
 # sentencex takes quadratic time on some runs of quotes, so it sees a long paragraph a window at a time.
 _WINDOW = 2 * MAX_SENTENCE_CHARACTERS
-# Ends that sentencex does not know. Tibetan and Khmer have a mark. Thai and Lao have only the space, which
-# also parts the items of a list: hence the length that is asked for before it.
-_OTHER_ENDS = re.compile(r"(?<=[།។]) (?![།។])|(?<=[\u0e01-\u0eff]{20}) (?=[\u0e01-\u0e45\u0e81-\u0ec4])")
-_HAS_OTHER_ENDS = re.compile(r"[\u0e01-\u0eff།។]")
+# Ends that sentencex does not know.
+_OTHER_ENDS = re.compile(
+    r"(?<=[。！？])(?=[0-9A-Za-z])"  # Chinese or Japanese that goes on with a year or a name
+    r"|(?<=[།។]) (?![།។])"  # Tibetan and Khmer
+    # Thai and Lao end a sentence with a space, which also parts the short items of a list.
+    r"|(?<=[\u0e01-\u0eff]{20}) (?=[\u0e01-\u0e45\u0e81-\u0ec4])"
+)
+_HAS_OTHER_ENDS = re.compile(r"[。！？།។\u0e01-\u0eff]")
 
 
 def split_sentences(paragraph: str, language: str = "en") -> list[str]:

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
@@ -63,6 +64,11 @@ class Tokenizer(abc.ABC):
     @property
     def size(self) -> int:
         return len(self.vocabulary)
+
+    def encode_flat(self, texts: Sequence[str]) -> tuple[np.ndarray, list[int]]:
+        """The ids of all the texts in one array, and how many each text has."""
+        encoded = self.encode(texts)
+        return np.fromiter(itertools.chain.from_iterable(encoded), np.int32), list(map(len, encoded))
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self.vocabulary[index] for index in ids]

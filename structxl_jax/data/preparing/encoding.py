@@ -62,12 +62,13 @@ class Encoder:
 
     def _encode(self, sentences: list[str], document_ends: list[int]) -> Encoded:
         dtype = token_dtype(self.tokenizer)
-        parts, lengths = [np.empty(0, dtype)], []
-        # A few at a time: a list spends 40 bytes on a token, and a document may be a shelf of books.
+        parts = [np.empty(0, dtype)]
+        lengths: list[int] = []
+        # A few at a time, since a document may be a shelf of books.
         for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
-            ids = self.tokenizer.encode(sentences[start : start + _SENTENCES_AT_ONCE])
-            lengths += map(len, ids)
-            parts.append(np.fromiter(itertools.chain.from_iterable(ids), dtype))
+            ids, counts = self.tokenizer.encode_flat(sentences[start : start + _SENTENCES_AT_ONCE])
+            parts.append(ids.astype(dtype))
+            lengths += counts
         return Encoded.join(np.concatenate(parts), lengths, document_ends, self.tokenizer.special.eod)
 
 

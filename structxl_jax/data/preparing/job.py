@@ -44,20 +44,21 @@ class Job(NamedTuple):
     progress: Callable[[Progress], None]
 
     def run(self) -> JobState:
-        state = self.workspace.load()
-        if state.counts:
+        state, fresh = self.workspace.load(), JobState(self.encoder.tokenizer.fingerprint)
+        if not state.counts:
+            return self._continue(fresh)
+        if state.tokenizer == fresh.tokenizer:
             logger.info("Continuing %s after %d documents.", self.workspace.shard, state.documents)
-        try:
-            return self._continue(state)
-        except InputChanged:
-            self.workspace.forget()
+            with contextlib.suppress(InputChanged):
+                return self._continue(state)
+        self.workspace.forget()
         if any(source.is_pipe for source in self.sources):
             raise InputError(
                 f"{self.workspace.path}: the input is not what the interrupted job had read, so its "
                 "progress is dropped. Run the command again to start afresh."
             )
         logger.warning("The input has changed since the job was interrupted: starting again.")
-        return self._continue(JobState())
+        return self._continue(fresh)
 
     def _continue(self, state: JobState) -> JobState:
         workspace, plan, total = self.workspace, self.workspace.plan, total_bytes(self.sources)

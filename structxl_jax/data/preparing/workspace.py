@@ -47,6 +47,8 @@ class Plan:
 
 @dataclasses.dataclass
 class JobState:
+    tokenizer: str = ""
+    """The fingerprint of the one that the shard is written with."""
     cursor: Cursor = dataclasses.field(default_factory=Cursor)
     counts: dict[str, Any] | None = None
     """Of the shard's files, when the cursor was taken."""
@@ -106,9 +108,11 @@ class Workspace:
         if others := sorted(name for name in names if not name.startswith(".") and name != "lost+found"):
             raise InputError(f"{self.path}: is not empty (it holds {others[0]}). Choose another --out.")
 
-    def shared_tokenizer(self, train: Callable[[], Tokenizer]) -> Tokenizer:
+    def shared_tokenizer(self, input_sizes: list[int | None], train: Callable[[], Tokenizer]) -> Tokenizer:
         """The vocabulary of whichever job trained one first."""
-        key = hashlib.sha256(json.dumps(dataclasses.asdict(self.plan)).encode()).hexdigest()[:16]
+        key = hashlib.sha256(json.dumps([dataclasses.asdict(self.plan), input_sizes]).encode()).hexdigest()[
+            :16
+        ]
         folder = self._unfinished / f"tokenizer-{key}"
         if not folder.exists():
             scratch = scratch_name(folder)
@@ -139,9 +143,9 @@ class Workspace:
             entries = [each.entry for each in states if each.entry]
             if len(entries) < self.plan.shard:
                 return None
-            if jobs_read_all and len({each.cursor.text_checksum for each in states}) > 1:
+            if len({(each.tokenizer, jobs_read_all and each.cursor.text_checksum) for each in states}) > 1:
                 raise InputError(
-                    f"{self.path}: its jobs read different text, and each kept only its share of that. "
+                    f"{self.path}: its jobs were given different text, and each kept only its share of that. "
                     "Delete the folder, and give every job the whole input."
                 )
             if not any(each.documents for each in states):

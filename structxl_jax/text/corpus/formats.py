@@ -11,6 +11,7 @@ from structxl_jax.text.documents import collapse_spaces, ends_sentence, looks_wr
 from structxl_jax.text.sentences import split_sentences
 
 FORMATS = {
+    "text": "whichever of the next five the lines look like",
     "sentences": "a sentence a line, blank lines between documents",
     "paragraphs": "a paragraph a line, blank lines between documents",
     "documents": "a document a line",
@@ -48,17 +49,10 @@ def take_head(lines: Iterator[Line]) -> list[Line]:
     return head
 
 
-def detect_format(
-    head: Sequence[Line], suffixes: Sequence[str], fields: Sequence[str], is_article: bool
-) -> str:
-    """Content decides. A suffix only tips a file that is too short or too broken to speak for itself.
-
-    `is_article` says that the file is one of many small ones, which are taken to be a document each.
-    """
-    lines = [collapse_spaces(line[:_JUDGED_CHARACTERS]) for _, line in head]
+def detect_format(head: Sequence[Line], suffixes: Sequence[str], fields: Sequence[str]) -> str:
+    """Content decides. A suffix only tips a file that is too short or too broken to speak for itself."""
+    lines = _judged_lines(head)
     filled = [line for line in lines if line]
-    if not filled:
-        return "documents"
     first, objects = filled[0], sum(bool(_JSON_OBJECT.match(line)) for line in filled)
     if DOC_TAG.fullmatch(first):
         return "wikiextractor"
@@ -74,10 +68,16 @@ def detect_format(
         return "jsonl"
     if table := find_table(head, fields, DELIMITERS, expected=bool({".csv", ".tsv"} & set(suffixes))):
         return "tsv" if table.delimiter == "\t" else "csv"
-    return _plain_format(lines, is_article)
+    return "text"
 
 
-def _plain_format(lines: Sequence[str], is_article: bool) -> str:
+def _judged_lines(head: Sequence[Line]) -> list[str]:
+    return [collapse_spaces(line.strip()[:_JUDGED_CHARACTERS]) for _, line in head]
+
+
+def detect_plain_format(head: Sequence[Line], is_article: bool) -> str:
+    """`is_article` says that the file is one of many small ones, which tend to be a document each."""
+    lines = _judged_lines(head)
     if looks_wrapped(lines):
         return "wrapped"
     blocks = [list(block) for is_filled, block in itertools.groupby(lines, bool) if is_filled]

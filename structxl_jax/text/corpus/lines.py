@@ -33,7 +33,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 # No decoder gives a lone surrogate, so one can stand for bytes that failed until their line is known.
 _UNDECODED = "\udfff"
-codecs.register_error("structxl_mark", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error("structxl_mark", lambda error: (_UNDECODED, error.end))
 
 
 def choose_encoding(head: bytes, named: str | None, faults: Faults) -> str:

@@ -11,7 +11,7 @@ from structxl_jax.text.corpus import datasets, json_records, plain, tables
 from structxl_jax.text.corpus.archives import READ_ERRORS, Stream, open_bytes
 from structxl_jax.text.corpus.faults import Faults
 from structxl_jax.text.corpus.fields import read_records
-from structxl_jax.text.corpus.formats import FORMATS, detect_format, take_head
+from structxl_jax.text.corpus.formats import FORMATS, detect_format, detect_plain_format, take_head
 from structxl_jax.text.corpus.lines import Line, choose_encoding, read_lines
 from structxl_jax.text.corpus.sources import TFDS_PREFIX, Source
 from structxl_jax.text.documents import Document, Lines
@@ -92,7 +92,9 @@ class Reader:
             return iter(())
         is_article = self._source_count >= _MANY_FILES and (source.size or 0) < _SMALL_FILE_BYTES
         suffixes = PurePath(source.name.lower()).suffixes
-        chosen = options.format or detect_format(head, suffixes, options.text_fields, is_article)
+        chosen = options.format or detect_format(head, suffixes, options.text_fields)
+        if chosen == "text":
+            chosen = detect_plain_format(head, is_article)
         self._announce(source, chosen, [*compressions, encoding.upper()])
         return self._read_lines(head, itertools.chain(head, lines))
 

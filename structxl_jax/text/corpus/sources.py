@@ -47,7 +47,7 @@ def find_sources(
     """Inputs keep their order, and a folder or glob is read in order of names. No file comes twice."""
     sources: dict[object, Source] = {}
     passed_over: list[Path] = []
-    for name in map(os.fspath, inputs):
+    for name in [os.fspath(each) for each in inputs]:
         if name == STANDARD_INPUT or name.startswith(TFDS_PREFIX):
             sources[name] = Source("standard input" if name == STANDARD_INPUT else name, name)
             continue
@@ -59,6 +59,8 @@ def find_sources(
                 sources.setdefault(os.path.realpath(file), Source(str(file), str(file.absolute()), *stamp))
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}. Fix it, or leave it out.") from error
+        if not files and is_output(Path(name)):
+            raise InputError(f"{name}: is a token store, or --out itself. Pass text, and a new --out.")
         if not files:
             raise InputError(f"{name}: holds no files to read. Pass files of text, or a folder of them.")
     if passed_over:

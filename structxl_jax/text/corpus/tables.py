@@ -87,7 +87,7 @@ def _column(field: str, header: list[str] | None, example: list[str]) -> int:
         return header.index(name)
     if field.isdecimal() and 1 <= int(field) <= len(example):
         return int(field) - 1
-    cure = "if it is not a table, pass --format documents"
+    cure = "if it is not a table, pass --format text"
     if header:
         cause, suggestion = no_such_field(field, dict(zip(header, example, strict=False)), "column").args
         raise BadRecord(cause, f"{suggestion}; {cure}")
