@@ -57,6 +57,12 @@ class Node:
     state: str
     hosts: int
 
+    @classmethod
+    def read(cls, record: dict[str, Any]) -> Node:
+        # A host has an endpoint on each network. A slice that lists none still has a host that must answer.
+        hosts = len(record.get("networkEndpoints", [])) // max(1, len(record.get("networkConfigs", [])))
+        return cls(record.get("state", "ABSENT"), max(1, hosts))
+
 
 class Request:
     def __init__(self, arguments: argparse.Namespace, owner: str) -> None:
@@ -105,11 +111,7 @@ class Request:
 
     def nodes(self, status: Status) -> dict[str, Node]:
         records = self._list("tpu-vm")
-        found = {name: records.get(name, {}) for name in status.nodes}
-        return {
-            name: Node(record.get("state", "ABSENT"), len(record.get("networkEndpoints", [])))
-            for name, record in found.items()
-        }
+        return {name: Node.read(records.get(name, {})) for name in status.nodes}
 
     def require_ours(self, status: Status) -> None:
         if status.owner != self.owner:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.launch.commands import write_program
 
@@ -115,18 +116,23 @@ class FakeGcloud:
 
     def _tpu_vm_ssh(self, node, flags):
         assert flags["worker"] == "all"
-        code, output, errors = 0, "Welcome to Ubuntu\n", ""
-        for home in self.homes(node) * (2 if self.repeat_ssh else 1):
-            if home.name in self.unreachable:
-                code, errors = 255, errors + "Connection timed out\n"
-                continue
-            path = f"{self.folder / 'bin'}:{os.environ['PATH']}"
-            variables = {"HOME": str(home), "HOSTNAME": home.name, "PATH": path}
-            shell = ["bash", "-c", flags["command"]]
-            result = subprocess.run(
-                shell, cwd=home, env=variables, capture_output=True, text=True, timeout=60
+        homes = [home for home in self.homes(node) if home.name not in self.unreachable]
+        results = [(0, "Welcome to Ubuntu\n", "")]
+        if len(homes) < HOSTS_A_SLICE:
+            results.append((255, "", "Connection timed out\n"))
+        with ThreadPoolExecutor() as pool:
+            results += pool.map(
+                lambda home: self._shell(home, flags["command"]), homes * (1 + self.repeat_ssh)
             )
-            code, output, errors = code or result.returncode, output + result.stdout, errors + result.stderr
+        codes, outputs, errors = zip(*results, strict=True)
         if "agent.py log" in flags["command"]:
-            print(output)
-        return code, output, errors
+            print("".join(outputs))
+        return max(codes), "".join(outputs), "".join(errors)
+
+    def _shell(self, home, script):
+        path = f"{self.folder / 'bin'}:{os.environ['PATH']}"
+        variables = {"HOME": str(home), "HOSTNAME": home.name, "PATH": path}
+        result = subprocess.run(
+            ["bash", "-c", script], cwd=home, env=variables, capture_output=True, text=True
+        )
+        return result.returncode, result.stdout, result.stderr

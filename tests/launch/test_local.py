@@ -5,9 +5,15 @@ import subprocess
 import pytest
 
 from tests.launch import commands
-from tests.launch.commands import TRAIN_UNTIL_SIGNAL, is_alive, launch, pids_when_up, starts, wait_until
-
-BOTH_STARTED = "until [ $(cat starts.* | wc -l) -ge $((2 * TURN)) ]; do sleep 0.01; done"
+from tests.launch.commands import (
+    BOTH_STARTED,
+    TRAIN_UNTIL_SIGNAL,
+    is_alive,
+    launch,
+    pids_when_up,
+    starts,
+    wait_until,
+)
 
 
 def words(folder, script, *flags, arguments=()):

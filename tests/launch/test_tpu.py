@@ -10,11 +10,10 @@ import tpu_hosts
 from contract import LaunchError
 
 from tests.launch import commands
-from tests.launch.commands import TRAIN_UNTIL_SIGNAL, is_alive, pids_when_up, starts, wait_until
+from tests.launch.commands import BOTH_STARTED, TRAIN_UNTIL_SIGNAL, is_alive, pids_when_up, starts, wait_until
 from tests.launch.fake_gcloud import FakeGcloud
 
 SLICE = "--tpu=v5e-16"
-BOTH_STARTED = "until [ $(cat starts.* | wc -l) -ge $((2 * TURN)) ]; do sleep 0.01; done"
 LIFE = ["create demo", "delete demo"]
 
 
@@ -51,7 +50,9 @@ def when_up(cloud, folder, event):
     """Has `event` happen once, at the first look at the request after the job is up on both hosts."""
 
     def hook(words):
-        if words == ["queued-resources", "list"] and starts(folder) == [1, 1]:
+        if words == ["queued-resources", "list"] and any(
+            "agent.py start" in str(call) for call in cloud.calls
+        ):
             pids_when_up(folder, 2)
             cloud.before_call = lambda words: None
             event()
