@@ -12,24 +12,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workdir", required=True, metavar="DIR", help="a new run directory, or one to resume"
     )
+    parser.add_argument(
+        "--init",
+        metavar="MODEL",
+        help="continue a run directory, a Hugging Face folder or a hub id; it gives the architecture, "
+        "so --config needs no size",
+    )
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.config_files import load_pretrain_config
+    from structxl_jax.experiment.continuing import Recipe
     from structxl_jax.experiment.sources import open_sources
 
-    # Wrong input is refused before JAX is loaded.
-    config = load_pretrain_config(arguments.config, arguments.overrides)
+    # Wrong input is refused before JAX is loaded, as far as that can be told without the initial model.
+    if arguments.init is None:
+        config = load_pretrain_config(arguments.config, arguments.overrides)
+    else:
+        recipe = Recipe.load(arguments.config, arguments.overrides)
     sources = open_sources(arguments.data)
 
     from structxl_jax.cli.progress import training_progress
     from structxl_jax.cli.scores import print_scores
+    from structxl_jax.experiment.initial_model import InitialModel
     from structxl_jax.experiment.pretraining import pretrain
     from structxl_jax.training import hosts
 
     hosts.start_jax()
+    initial = None
+    if arguments.init is not None:
+        initial = InitialModel.open(arguments.init, sources, arguments.workdir)
+        config = recipe.continuing(initial.architecture, initial.name)
     with training_progress() as observer:
-        scores = pretrain(config, sources, arguments.workdir, observer)
+        scores = pretrain(config, sources, arguments.workdir, observer, initial)
     if hosts.is_first_host():
         print_scores(scores)
     return scores

@@ -1,18 +1,18 @@
 """A pretraining run, put together."""
 
-import dataclasses
-import logging
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from structxl_jax.config import EvaluationConfig, PretrainConfig, build, flatten
+from structxl_jax.config import PretrainConfig
 from structxl_jax.data.lanes import Source, log_frequencies
-from structxl_jax.errors import InputError
 from structxl_jax.experiment.heldout import HeldoutScorer
+from structxl_jax.experiment.initial_model import InitialModel, require_fresh_start
 from structxl_jax.experiment.sources import training_batches
+from structxl_jax.interop.runs import INIT_FACT
 from structxl_jax.models.encoder import Compute
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.tasks.pretraining import PretrainingTask
@@ -20,8 +20,6 @@ from structxl_jax.training import loop, run
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.placement import Placement
 from structxl_jax.training.trainer import Trainer, make_trainer
-
-logger = logging.getLogger(__name__)
 
 _MOST_UNROLLED_LAYERS = 6  # on a CPU, where a scan costs run time; deeper models would compile for too long
 
@@ -42,45 +40,42 @@ def build_trainer(task: PretrainingTask, placement: Placement) -> Trainer:
     return make_trainer(task, placement, task.config.optimizer, task.config.train, task.config.seed)
 
 
+def starting_logits(sources: Sequence[Source], vocab_size: int) -> np.ndarray:
+    """The log frequencies. Rows that an embedding has beyond the tokenizer's pieces count as the rarest."""
+    log_frequency_V = log_frequencies(sources)
+    return np.pad(log_frequency_V, (0, vocab_size - len(log_frequency_V)), mode="minimum")
+
+
 def pretrain(
-    config: PretrainConfig, sources: Sequence[Source], workdir: str, observer: Observer | None = None
+    config: PretrainConfig,
+    sources: Sequence[Source],
+    workdir: str,
+    observer: Observer | None = None,
+    initial: InitialModel | None = None,
 ) -> dict[str, Any]:
     """Starts or resumes the run. Returns its last step and held-out scores."""
+    if initial is None:
+        require_fresh_start(workdir)
+    tokenizer = sources[0].store.tokenizer
+    vocab_size = initial.vocab_size if initial else tokenizer.size
     batches = training_batches(config, sources)
     placement = Placement(config.execution)
-    task = build_task(config, log_frequencies(sources), placement.platform)
+    task = build_task(config, starting_logits(sources, vocab_size), placement.platform)
     trainer = build_trainer(task, placement)
-    tokenizer = sources[0].store.tokenizer
     job = loop.Job(
         trainer,
         batches,
         evaluate=HeldoutScorer(task, sources, placement),
         tokens_per_step=config.train.batch_size * config.data.length,
-        flops_per_step=flops_per_step(config, tokenizer.size),
+        flops_per_step=flops_per_step(config, vocab_size),
+        initial_params=functools.partial(initial.take_params, task) if initial else None,
     )
+    facts = {"parameters": trainer.parameter_count, "flops_per_step": job.flops_per_step}
     spec = run.RunSpec(
         "pretrain",
         config,
         [run.Source(store.fingerprint, weight, str(store.path)) for store, weight in sources],
         tokenizer,
-        facts={"parameters": trainer.parameter_count, "flops_per_step": job.flops_per_step},
+        facts | ({INIT_FACT: initial.record} if initial else {}),
     )
     return loop.train(workdir, spec, job, observer)
-
-
-def evaluate_heldout(model: str, sources: Sequence[Source], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's newest checkpoint on the stores' held-out text. `settings` are keys of EvaluationConfig."""
-    saved = run.Run(model)
-    if saved.tokenizer().fingerprint != sources[0].store.tokenizer.fingerprint:
-        raise InputError(
-            f"{sources[0].store.path} was made with another tokenizer than {model}. "
-            f"Prepare the text again with --tokenizer {model}."
-        )
-    config = saved.config(PretrainConfig)
-    own = flatten({"heldout": dataclasses.asdict(config.heldout)})
-    evaluation = build(EvaluationConfig, own | dict(settings))
-    config = dataclasses.replace(config, heldout=evaluation.heldout, execution=evaluation.execution)
-    placement = Placement(config.execution)
-    task = build_task(config, log_frequencies(sources), placement.platform)
-    step, params = saved.params()
-    return {"step": step, **HeldoutScorer(task, sources, placement)(params)}

@@ -1,0 +1,65 @@
+"""`evaluate --config heldout`: any model's pretraining losses on held-out text."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from structxl_jax.config import PretrainConfig, build, flatten, key_types
+from structxl_jax.config_files import load_values
+from structxl_jax.data.lanes import Source
+from structxl_jax.errors import InputError
+from structxl_jax.experiment.heldout import HeldoutScorer
+from structxl_jax.experiment.pretraining import build_task, starting_logits
+from structxl_jax.interop.load import load_model
+from structxl_jax.interop.model import LoadedModel
+from structxl_jax.training.placement import Placement
+
+_SECTIONS = ("heldout", "execution", "data", "objective")
+_SENTENCE_OBJECTIVES = {0: "none", 2: "next", 3: "order"}
+
+
+def evaluate_heldout(name: str, sources: Sequence[Source], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` are dotted keys, which take the place of those that the model was trained with."""
+    for key in settings.keys() & key_types(PretrainConfig).keys():
+        if key.partition(".")[0] not in _SECTIONS:
+            raise InputError(
+                f"config: {key} has no part in an evaluation. Set keys of {', '.join(_SECTIONS)}."
+            )
+    model = load_model(name)
+    model.require_tokenizer_of(sources[0].store.path, sources[0].store.tokenizer)
+    model.require_token_head("a held-out loss")
+    config = heldout_config(model, settings)
+    placement = Placement(config.execution)
+    task = build_task(config, starting_logits(sources, model.vocab_size), placement.platform)
+    modules = [
+        "encoder",
+        "token_head",
+        *(["pooler", "sentence_head"] if config.objective.sentence_classes else []),
+    ]
+    params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), {m: model.params[m] for m in modules})
+    return {
+        "step": model.history.step if model.history else 0,
+        **HeldoutScorer(task, sources, placement)(params),
+    }
+
+
+def heldout_config(model: LoadedModel, settings: Mapping[str, Any]) -> PretrainConfig:
+    """A model of ours is scored as it was trained, and a released one by its family's recipe."""
+    if model.history:
+        values = flatten({name: keys for name, keys in model.history.config.items() if name != "execution"})
+    elif model.config.backbone == "absolute":
+        values = {"data.length": min(PretrainConfig().data.length, model.config.max_positions)}
+    else:
+        values = load_values(PretrainConfig, "pretrain", "xlnet", settings)  # the memory follows data.length
+    values["objective.sentence"] = _SENTENCE_OBJECTIVES[model.sentence_classes]
+    architecture = flatten({"model": dataclasses.asdict(model.config)})
+    config = build(PretrainConfig, values | architecture | dict(settings))
+    if config.objective.sentence_classes not in (0, model.sentence_classes):
+        raise InputError(
+            f"config: objective.sentence is {config.objective.sentence}, but {model.name} has no head for "
+            f"that. Set it to {values['objective.sentence']}."
+        )
+    return config

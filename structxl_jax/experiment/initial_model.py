@@ -1,0 +1,123 @@
+"""The model that a run starts from. It is part of what the run is, and a resume does not read it again."""
+
+import dataclasses
+import logging
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from structxl_jax.config import ModelConfig, build
+from structxl_jax.data.lanes import Source
+from structxl_jax.errors import InputError
+from structxl_jax.interop.load import load_model
+from structxl_jax.interop.model import LoadedModel
+from structxl_jax.interop.runs import INIT_FACT
+from structxl_jax.interop.tensors import to_tensors
+from structxl_jax.tasks.pretraining import PretrainingTask
+from structxl_jax.training import hosts, run
+from structxl_jax.training.task import Params
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class InitialModel:
+    name: str
+    record: dict[str, Any]  # what run.json keeps of it
+    loaded: LoadedModel | None = None  # until the weights are taken, and never on a resume
+
+    @classmethod
+    def open(cls, name: str, sources: Sequence[Source], workdir: str) -> "InitialModel":
+        existing = run.Run(workdir) if run.is_run(workdir) else None
+        recorded = existing.facts.get(INIT_FACT) if existing else None
+        place = str(Path(name).resolve()) if Path(name).exists() else name
+        if existing and not recorded:
+            raise _another_run(workdir, None, name)
+        is_named_alike = recorded and recorded["name"] in (place, str(Path(name).resolve()))
+        if existing and recorded and is_named_alike and existing.checkpoints.steps():
+            initial = cls(name, recorded)
+        else:
+            model = load_model(name)
+            if recorded and recorded["fingerprint"] != model.fingerprint:
+                raise _another_run(workdir, recorded, f"{name} (fingerprint {model.fingerprint[:12]})")
+            model.require_tokenizer_of(sources[0].store.path, sources[0].store.tokenizer)
+            record = {"name": place, "revision": model.revision, "fingerprint": model.fingerprint}
+            record_shape = {"model": dataclasses.asdict(model.config), "vocab_size": model.vocab_size}
+            initial = cls(name, record | record_shape, model)
+        if len(set(hosts.gather(initial.record["fingerprint"]))) > 1:
+            raise InputError(f"{name} is not the same model on every host. Give one that all of them share.")
+        return initial
+
+    @property
+    def architecture(self) -> ModelConfig:
+        return build(ModelConfig, self.record["model"])
+
+    @property
+    def vocab_size(self) -> int:
+        return self.record["vocab_size"]
+
+    def take_params(self, task: PretrainingTask) -> Params:
+        """The model's modules where they have the shapes that the task needs, and fresh ones otherwise."""
+        model, self.loaded = self.loaded or load_model(self.name), None
+        key = jax.random.key(task.config.seed)
+        wanted = jax.eval_shape(task.init_params, key)
+        loaded = {
+            module: tree
+            for module, tree in model.params.items()
+            if module in wanted and _shapes(tree) == _shapes(wanted[module])
+        }
+        if "pooler" not in loaded:
+            loaded.pop("sentence_head", None)  # it would read a pooler that it was not trained with
+        absent = wanted.keys() - loaded.keys()
+        # Under jit, only the modules that are returned are drawn.
+        fresh = jax.device_get(jax.jit(lambda key: _only(task.init_params(key), absent))(key))
+        _report(model, loaded, fresh)
+        return loaded | fresh
+
+
+def require_fresh_start(workdir: str) -> None:
+    """Refuses to resume, without --init, a run that began with it."""
+    if run.is_run(workdir) and (recorded := run.Run(workdir).facts.get(INIT_FACT)):
+        raise _another_run(workdir, recorded, "random weights")
+
+
+def _another_run(workdir: str, recorded: Mapping[str, Any] | None, given: str) -> InputError:
+    began = (
+        f"{recorded['name']} (fingerprint {recorded['fingerprint'][:12]})" if recorded else "random weights"
+    )
+    cure = "Give the same --init" if recorded else "Drop --init"
+    return InputError(
+        f"{workdir} holds another run: it started from {began}, not from {given}. "
+        f"{cure} to resume it, or give another --workdir for a new run."
+    )
+
+
+def _only(params: Params, modules: Iterable[str]) -> Params:
+    return {module: params[module] for module in modules}
+
+
+def _shapes(tree: Params) -> Params:
+    return jax.tree.map(lambda leaf: leaf.shape, tree)
+
+
+def _report(model: LoadedModel, loaded: Params, fresh: Params) -> None:
+    stored, taken = to_tensors(model.params, model.config), to_tensors(loaded, model.config)
+    started = to_tensors({"encoder": loaded["encoder"]} | fresh, model.config)
+    groups = {
+        "loaded": taken,
+        "fresh": {name: started[name] for name in started.keys() - taken.keys()},
+        "unused": {name: stored[name] for name in stored.keys() - taken.keys()} | model.unused_tensors,
+    }
+    logger.info("Starting from %s:", model.name)
+    for label, tensors in groups.items():
+        # A layer's tensors are listed as one, and so are a weight and its bias.
+        stems = {
+            re.sub(r"(?<=\.layer\.).*|(?<=\.embeddings\.).*|(?<=\.)(weight|bias)$", "*", n) for n in tensors
+        }
+        values = sum(math.prod(tensor.shape) for tensor in tensors.values())
+        listing = f"{len(tensors)} tensors, {values:,} values: {', '.join(sorted(stems))}"
+        logger.info("  %-7s %s", label, listing if tensors else "none")

@@ -1,0 +1,63 @@
+"""The two compiled passes: states at every position, and one token's probability given all the others."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from structxl_jax.config import ModelConfig
+from structxl_jax.inference.windows import Padded
+from structxl_jax.models.encoder import Compute, Encoder
+from structxl_jax.models.functional import take_positions
+from structxl_jax.models.memory import Memory
+from structxl_jax.models.pretraining import PretrainingModel
+from structxl_jax.models.streams import Rows
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Hashed by value, so that models of one architecture share their compilations."""
+
+    config: ModelConfig
+    vocab_size: int
+    mask_id: int
+    compute: Compute
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def states(self, params: Any, batch: Padded, memory: Memory | None) -> tuple[Array, Memory | None]:
+        """The last layer as [B, L, D], and the memory with these rows added."""
+        rows = _rows(batch).replace(reuse_length=batch.token_BL.shape[1] if memory else 0)
+        encoder = Encoder(self.config, self.vocab_size, self.compute)
+        with self._precision():
+            encoded: Any = encoder.apply({"params": params["encoder"]}, rows, memory=memory)
+        return encoded.content_BRD.astype(jnp.float32), encoded.memory
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def log_probabilities(
+        self, params: Any, batch: Padded, position_B: Array, memory: Memory | None
+    ) -> Array:
+        """Of each row's token at its position. All rows share the memory, which has one row."""
+        rows, position_B1 = _rows(batch), position_B[:, None]
+        label_B1 = take_positions(rows.token_BL, position_B1)
+        is_target_BL = jnp.arange(rows.token_BL.shape[1]) == position_B1
+        memory = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(position_B), *leaf.shape[1:])), memory)
+        if self.config.backbone == "absolute":
+            rows = rows.replace(token_BL=jnp.where(is_target_BL, self.mask_id, rows.token_BL))
+            read = {"read_BR": position_B1}
+        else:  # the target comes last in the order, so no other token sees it
+            rows, read = rows.replace(rank_BL=is_target_BL.astype(jnp.int32)), {"target_BP": position_B1}
+        model = PretrainingModel(self.config, self.vocab_size, 0, self.compute)
+        with self._precision():
+            predictions: Any = model.apply({"params": params}, rows, memory=memory, **read)  # type: ignore[arg-type]
+        return take_positions(jax.nn.log_softmax(predictions.token_BRV[:, 0]), label_B1)[:, 0]
+
+    def _precision(self) -> Any:
+        # Unless told otherwise, accelerators round the inputs of a float32 product.
+        return jax.default_matmul_precision("highest" if self.compute.dtype == jnp.float32 else "default")
+
+
+def _rows(batch: Padded) -> Rows:
+    return Rows(*map(jnp.asarray, batch))  # type: ignore[arg-type]

@@ -1,0 +1,166 @@
+"""A model applied to texts: vectors, token states and pseudo-log-likelihoods."""
+
+import logging
+import numbers
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from structxl_jax.errors import InputError
+from structxl_jax.inference import windows
+from structxl_jax.inference.passes import Passes
+from structxl_jax.inference.windows import MARKERS, Window
+from structxl_jax.interop.model import LoadedModel
+from structxl_jax.models.encoder import Compute
+from structxl_jax.models.memory import Memory
+
+logger = logging.getLogger(__name__)
+
+_RELATIVE_WINDOW = 512
+_MOST_UNROLLED_LAYERS = 6
+_TEXTS_AT_A_TIME = 4096  # tokenized and sorted into buckets together
+_DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
+
+
+class TextEncoder:
+    """Made by `structxl_jax.load`. A text's result does not depend on the texts that come with it."""
+
+    def __init__(self, model: LoadedModel, window: int | None, memory: int | None, dtype: str) -> None:
+        config = self._config = model.config
+        self._window, self._memory_length = _checked_lengths(model, window, memory)
+        if dtype not in ("auto", *_DTYPES):
+            raise InputError(f"dtype is {dtype!r}. Choose from: auto, {', '.join(_DTYPES)}.")
+        automatic = jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+        compute = Compute(_DTYPES.get(dtype, automatic), scan_layers=config.layers > _MOST_UNROLLED_LAYERS)
+        self._passes = Passes(config, model.vocab_size, model.tokenizer.special.mask, compute)
+        needed = {
+            module: tree for module, tree in model.params.items() if module in ("encoder", "token_head")
+        }
+        self._params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), needed)
+        # The same model without the host's copy of the weights.
+        self._model = LoadedModel(model.name, config, model.tokenizer, self._params)
+
+    def tokens(self, texts: Iterable[str]) -> list[list[str]]:
+        """Each text's pieces, with SEP and CLS: one for each row of its `states`."""
+        tokenizer = self._model.tokenizer
+        return [
+            tokenizer.pieces(windows.with_markers(ids, tokenizer.special, self._config.backbone))
+            for ids in tokenizer.encode(_checked_texts(texts))
+        ]
+
+    def embed(self, texts: Iterable[str]) -> np.ndarray:
+        """The mean of each text's `states`, as [texts, hidden]."""
+        texts = _checked_texts(texts)
+        totals, counts = (
+            np.zeros((len(texts), self._config.width), np.float32),
+            np.zeros(len(texts), np.float32),
+        )
+        for window, state_LD in self._window_states(texts):
+            totals[window.text] += state_LD.sum(axis=0, dtype=np.float64)
+            counts[window.text] += len(state_LD)
+        return totals / counts[:, None]
+
+    def states(self, texts: Iterable[str]) -> list[np.ndarray]:
+        """The last layer's state of every token, as one array [tokens, hidden] a text."""
+        texts = _checked_texts(texts)
+        parts: list[list[tuple[int, np.ndarray]]] = [[] for _ in texts]
+        for window, state_LD in self._window_states(texts):
+            parts[window.text].append((window.number, state_LD.copy()))  # a view would keep its batch alive
+        return [np.concatenate([state_LD for _, state_LD in sorted(own)]) for own in parts]
+
+    def score(self, texts: Iterable[str]) -> np.ndarray:
+        """Each text's pseudo-log-likelihood in nats: its tokens' log probabilities, each given the rest."""
+        self._model.require_token_head("score")
+        texts = _checked_texts(texts)
+        totals = np.zeros(len(texts))
+        for length, group, memory, _ in self._groups(texts):
+            targets = [(window, position) for window in group for position in window.scored]
+            for chosen, rows in windows.batch_rows(len(targets), length):
+                own, positions = zip(*targets[chosen], strict=True)
+                position_B = np.pad(np.array(positions, np.int32), (0, rows - len(own)))
+                batch = windows.pad(own, rows, length)
+                value_B = self._passes.log_probabilities(self._params, batch, position_B, memory)
+                np.add.at(totals, [window.text for window in own], np.asarray(value_B)[: len(own)])
+        return totals
+
+    def _window_states(self, texts: Sequence[str]) -> Iterator[tuple[Window, np.ndarray]]:
+        for length, group, _, streamed_BLD in self._groups(texts):
+            for chosen, rows in windows.batch_rows(len(group), length):
+                state_BLD = streamed_BLD
+                if state_BLD is None:
+                    state_BLD, _ = self._passes.states(
+                        self._params, windows.pad(group[chosen], rows, length), None
+                    )
+                for window, state_LD in zip(group[chosen], np.asarray(state_BLD), strict=False):
+                    yield window, state_LD[window.kept.start : window.kept.stop]
+
+    def _groups(self, texts: Sequence[str]) -> Iterator["_Group"]:
+        """Windows that need no memory, bucket by bucket, and those of a long text one after another."""
+        tokenizer, is_relative = self._model.tokenizer, self._config.backbone == "relative"
+        cut = windows.consecutive_windows if is_relative else windows.separate_windows
+        separated = []
+        for first in range(0, len(texts), _TEXTS_AT_A_TIME):
+            independent: list[Window] = []
+            for text, ids in enumerate(tokenizer.encode(texts[first : first + _TEXTS_AT_A_TIME]), first):
+                own, is_long = (
+                    cut(text, ids, tokenizer.special, self._window),
+                    len(ids) + MARKERS > self._window,
+                )
+                if is_long and is_relative and self._memory_length:
+                    yield from self._stream(own)
+                    continue
+                independent += own
+                separated += [text] * (is_long and not is_relative)
+            for length, group in windows.by_bucket(independent, self._window).items():
+                yield _Group(length, group)
+        if separated:
+            logger.warning(
+                "%d of the texts, such as texts[%d], exceed the %d tokens that this model reads at once. "
+                "Each was read whole, but in parts that do not see one another.",
+                *(len(separated), separated[0], self._window),
+            )
+
+    def _stream(self, consecutive: Iterable[Window]) -> Iterator["_Group"]:
+        memory = Memory.empty(self._config, 1, self._memory_length, self._passes.compute.dtype)
+        for window in consecutive:
+            batch = windows.pad([window], 1, self._window)
+            state_BLD, extended = self._passes.states(self._params, batch, memory)
+            yield _Group(self._window, [window], memory, state_BLD)
+            memory = extended
+
+
+class _Group(NamedTuple):
+    """Windows that are padded to one length."""
+
+    length: int
+    windows: list[Window]
+    memory: Memory | None = None
+    state_BLD: jax.Array | None = None  # where extending the memory has computed them already
+
+
+def _checked_lengths(model: LoadedModel, window: int | None, memory: int | None) -> tuple[int, int]:
+    is_relative, positions = model.config.backbone == "relative", model.config.max_positions
+    window = (_RELATIVE_WINDOW if is_relative else positions) if window is None else window
+    if not isinstance(window, numbers.Integral) or window <= MARKERS:
+        raise InputError(f"window is {window!r}. Give a whole number that is at least {MARKERS + 1}.")
+    if not is_relative and window > positions:
+        raise InputError(f"window is {window}, but {model.name} has {positions} positions. Give no more.")
+    if not is_relative and memory:
+        raise InputError(f"{model.name} has absolute positions, and so no memory. Leave memory out.")
+    memory = window * 3 // 4 if memory is None else memory
+    if not isinstance(memory, numbers.Integral) or memory < 0:
+        raise InputError(f"memory is {memory!r}. Give a whole number that is at least 0.")
+    return int(window), int(memory)
+
+
+def _checked_texts(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str | bytes):
+        raise InputError("texts is one string. Give a list of them, as [text].")
+    listed = list(texts)
+    for index, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise InputError(f"texts[{index}] is {text!r:.40}, a {type(text).__name__}. Give a string.")
+    return listed

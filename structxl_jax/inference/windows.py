@@ -1,0 +1,90 @@
+"""Cuts texts into windows, and groups windows into batches of a few shapes. No JAX."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from structxl_jax.text.tokenizer import SpecialIds
+
+MARKERS = 2  # one SEP and one CLS a text
+_CLS_SEGMENT = 2  # on the relative backbone
+_SHORTEST_BUCKET = 16
+_BATCH_TOKENS, _MOST_ROWS = 2048, 32
+
+
+class Window(NamedTuple):
+    """Tokens that are read together."""
+
+    text: int  # its index
+    number: int  # among the windows of that text
+    token_L: np.ndarray
+    segment_L: np.ndarray
+    kept: range  # the positions that belong to the text's result
+    scored: range  # those of them that are not SEP or CLS
+
+
+class Padded(NamedTuple):
+    """Padding is on the right, so it never comes between a window and its memory."""
+
+    token_BL: np.ndarray
+    segment_BL: np.ndarray
+    present_BL: np.ndarray
+
+
+def with_markers(ids: Sequence[int], special: SpecialIds, backbone: str) -> list[int]:
+    return [special.cls, *ids, special.sep] if backbone == "absolute" else [*ids, special.sep, special.cls]
+
+
+def separate_windows(text: int, ids: Sequence[int], special: SpecialIds, length: int) -> Iterator[Window]:
+    """For the absolute backbone: parts of equal length, each read as a text of its own."""
+    count = max(1, -(-len(ids) // (length - MARKERS)))
+    for part in range(count):
+        own = ids[len(ids) * part // count : len(ids) * (part + 1) // count]
+        token_L = np.array(with_markers(own, special, "absolute"), np.int32)
+        kept = range(part > 0, len(token_L) - (part < count - 1))  # the first CLS and the last SEP
+        yield Window(text, part, token_L, np.zeros_like(token_L), kept, range(1, len(own) + 1))
+
+
+def consecutive_windows(text: int, ids: Sequence[int], special: SpecialIds, length: int) -> Iterator[Window]:
+    """For the relative backbone: one row, cut wherever a window is full."""
+    row = np.array(with_markers(ids, special, "relative"), np.int32)
+    for number, start in enumerate(range(0, len(row), length)):
+        token_L = row[start : start + length]
+        segment_L = np.where(start + np.arange(len(token_L)) == len(row) - 1, _CLS_SEGMENT, 0)
+        yield Window(
+            text, number, token_L, segment_L, range(len(token_L)), range(min(length, len(ids) - start))
+        )
+
+
+def bucket(length: int, longest: int) -> int:
+    return min(max(_SHORTEST_BUCKET, 1 << (length - 1).bit_length()), longest)
+
+
+def by_bucket(windows: Sequence[Window], longest: int) -> dict[int, list[Window]]:
+    buckets = defaultdict(list)
+    for window in windows:
+        buckets[bucket(len(window.token_L), longest)].append(window)
+    return buckets
+
+
+def batch_rows(count: int, length: int) -> Iterator[tuple[slice, int]]:
+    """Which of `count` rows go together, and how many rows they are padded to: a full batch's, or one."""
+    full = min(max(1, _BATCH_TOKENS // length), _MOST_ROWS)
+    left_over = count % full
+    batched = count - left_over if 2 * left_over < full else count
+    return itertools.chain(
+        ((slice(first, first + full), full) for first in range(0, batched, full)),
+        ((slice(first, first + 1), 1) for first in range(batched, count)),
+    )
+
+
+def pad(windows: Sequence[Window], rows: int, length: int) -> Padded:
+    padded = Padded(*(np.zeros((rows, length), dtype) for dtype in (np.int32, np.int32, bool)))
+    for row, window in enumerate(windows):
+        cells = row, slice(len(window.token_L))
+        padded.token_BL[cells], padded.segment_BL[cells] = window.token_L, window.segment_L
+        padded.present_BL[cells] = True
+    return padded

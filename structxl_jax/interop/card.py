@@ -1,0 +1,115 @@
+"""The model card of an export, made from what the run says of itself."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from structxl_jax.config import PretrainConfig, build, flatten
+from structxl_jax.interop.folder import ASIDE_FILE
+from structxl_jax.interop.model import History, LoadedModel
+from structxl_jax.interop.names import FAMILIES
+
+_SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-way sentence order"]}
+_SCORES = [
+    ("Token loss, nats", "token_loss", "unigram_loss", "unigram model", "targets", ".3f"),
+    ("Word order, %", "word_order_accuracy", "word_order_baseline", "copying", "shuffled_tokens", ".1f"),
+    ("Sentence, %", "sentence_accuracy", "sentence_baseline", "chance", "pairs", ".1f"),
+]
+
+
+def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequence[str]) -> str:
+    history = model.history
+    if history:
+        base, is_on_hub = history.base_model, history.base_revision
+        origin = f"continued from {_code(base)}" if base else "pretrained from scratch"
+    else:
+        base, is_on_hub = model.name if model.revision else PurePath(model.name).name, model.revision
+        origin = f"converted from {_code(base)}"
+    metadata = {
+        "library_name": "transformers",
+        "tags": ["structxl", FAMILIES[model.config.backbone].model_type],
+    }
+    metadata |= {"base_model": base} if base and is_on_hub else {}
+    sections = [
+        "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in metadata.items()), "---"]),
+        f"# {_code(title)}",
+        f"A text encoder, {origin} with StructXL. It loads as `{architecture}`."
+        + (" The terms of that model apply to this one." if base else ""),
+        _usage(title),
+        "## Model",
+        _table(("Property", "Value"), _properties(model)),
+    ]
+    if aside:
+        names = ", ".join(map(_code, aside))
+        sections.append(f"`{ASIDE_FILE}` holds what transformers has no place for: {names}.")
+    if history:
+        sections += ["## Training", _table(("Setting", "Value"), _training(history))]
+        if scores := list(_scores(history.heldout)):
+            sections += ["## Held-out text", _table(("Measure", "This model", "Baseline", "Count"), scores)]
+    return "\n\n".join(sections) + "\n"
+
+
+def _usage(title: str) -> str:
+    folder = json.dumps(title, ensure_ascii=False)
+    return f"""```python
+from transformers import AutoModel, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained({folder})
+model = AutoModel.from_pretrained({folder})
+states = model(**tokenizer("A sentence to encode.", return_tensors="pt")).last_hidden_state
+```"""
+
+
+def _properties(model: LoadedModel) -> list[tuple[str, str]]:
+    config, tokenizer = model.config, model.tokenizer
+    return [
+        ("Layers, width, heads", f"{config.layers}, {config.width}, {config.heads}"),
+        ("Positions", "relative" if config.backbone == "relative" else f"absolute, {config.max_positions}"),
+        ("Activation", config.activation),
+        ("Parameters", f"{sum(array.size for array in flatten(model.params).values()):,}"),
+        ("Vocabulary", f"{tokenizer.size:,} pieces, {tokenizer.kind}"),
+        ("Case", "lowered" if tokenizer.normalizer.lowercase else "kept"),
+    ]
+
+
+def _training(history: History) -> list[tuple[str, str]]:
+    config = build(PretrainConfig, history.config)
+    objectives = [f"{config.objective.tokens} language modelling"]
+    objectives += ["word order"] * config.objective.word_order + _SENTENCE_OBJECTIVES[
+        config.objective.sentence
+    ]
+    stores = [
+        f"{_code(store['name'])} (fingerprint {store['fingerprint'][:12]}, weight {store['weight']:.3g})"
+        for store in history.data
+    ]
+    memory = f", memory {config.data.memory_length}" if config.data.memory_length else ""
+    return [
+        ("Objectives", ", ".join(objectives)),
+        ("Steps", f"{history.step:,} of {config.train.steps:,}"),
+        ("Batch", f"{config.train.batch_size:,} rows of {config.data.length} tokens{memory}"),
+        ("Peak learning rate", f"{config.optimizer.learning_rate:g}"),
+        ("Seed", str(config.seed)),
+        ("Data", "; ".join(stores)),
+        ("Full config", "under `structxl` in `config.json`"),
+    ]
+
+
+def _scores(scores: Mapping[str, Any]) -> Iterable[tuple[str, ...]]:
+    for label, key, baseline_key, baseline, count, digits in _SCORES:
+        if scores.get(key) is not None:
+            beside = f"{scores[baseline_key]:{digits}} ({baseline})"
+            yield label, f"{scores[key]:{digits}}", beside, f"{scores[count]:,} {count.replace('_', ' ')}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def _code(text: object) -> str:
+    """A user's name as a code span, so that nothing in it is read as markup."""
+    line = " ".join(str(text).split())
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"

@@ -1,0 +1,116 @@
+"""Writes a loaded model as a folder that transformers' Auto classes load."""
+
+import dataclasses
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from etils import epath
+
+from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.interop.architecture import write_architecture
+from structxl_jax.interop.card import model_card
+from structxl_jax.interop.folder import ASIDE_FILE
+from structxl_jax.interop.load import HISTORY_KEY, HISTORY_VERSION
+from structxl_jax.interop.model import LoadedModel, Tensors
+from structxl_jax.interop.names import ASIDE, FAMILIES
+from structxl_jax.interop.tensors import to_tensors
+from structxl_jax.interop.write_tokenizer import tokenizer_files
+from structxl_jax.training.buckets import open_path
+from structxl_jax.training.storage import first_line, is_remote, names_in
+
+_CONFIG_FILE = "config.json"
+# Keys of a source's config that would be wrong in the export, or would call for custom code.
+_DROPPED_KEYS = {"auto_map", "custom_pipelines", "tokenizer_class", "n_token", "_name_or_path"}
+_DROPPED_KEYS |= {"transformers_version", "torch_dtype", "dtype"}
+_CLASSIFIERS = ("classifier.weight", "logits_proj.weight")
+
+
+def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
+    """The folder appears whole or not at all. Returns what was written."""
+    folder = require_empty(out)
+    tensors = to_tensors(model.params, model.config) | model.unused_tensors | model.redundant_tensors
+    aside = {name: tensors.pop(name) for name in list(tensors) if name.startswith(ASIDE)}
+    config, prefix = _config(model, tensors), FAMILIES[model.config.backbone].prefix
+    if all(name.startswith(prefix) for name in tensors):  # a model with no head has no prefix
+        tensors = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
+    weights = {"model.safetensors": tensors} | ({ASIDE_FILE: aside} if aside else {})
+    files = tokenizer_files(model.tokenizer, model.config) | {
+        "README.md": model_card(model, config["architectures"][0], folder.name, sorted(aside)).encode(),
+        _CONFIG_FILE: (json.dumps(config, indent=2, sort_keys=True) + "\n").encode(),
+    }
+    try:
+        _write(folder, weights, files)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise StructXLError(
+            f"could not write {out}: {first_line(error)}. Free some space or give another --out."
+        ) from error
+    return {
+        "out": os.fspath(out),
+        "step": model.history.step if model.history else None,
+        "architecture": config["architectures"][0],
+        "tensors": len(tensors) + len(aside),
+        "files": sorted([*weights, *files]),
+    }
+
+
+def require_empty(out: epath.PathLike) -> epath.Path:
+    folder = open_path(out)
+    try:
+        names = names_in(folder)
+    except OSError as error:
+        raise InputError(f"{out} cannot be used: {first_line(error)}. Give another --out.") from error
+    if names:
+        raise InputError(f"{out} is not empty (it holds {names[0]}). Give a new or empty --out.")
+    return folder
+
+
+def _config(model: LoadedModel, tensors: Tensors) -> dict[str, Any]:
+    family, special = FAMILIES[model.config.backbone], model.tokenizer.special
+    config = write_architecture(model.config, model.vocab_size) | {"pad_token_id": special.pad}
+    if family.model_type == "xlnet" and model.history:
+        config["mem_len"] = model.history.config["data"]["memory_length"] or None
+    config |= {key: value for key, value in model.source_config.items() if key not in _DROPPED_KEYS}
+    if not any(str(name).lower().startswith(family.model_type) for name in config.get("architectures") or []):
+        config["architectures"] = [next(kind for name, kind in family.classes if name in tensors)]
+    if "id2label" not in config and (heads := [tensors[name] for name in _CLASSIFIERS if name in tensors]):
+        config["num_labels"] = len(heads[0])
+    if family.model_type == "xlnet":
+        config["bi_data"] = False  # true would negate the distances of half of any batch
+    history = dataclasses.asdict(model.history) if model.history else None
+    return config | {
+        "model_type": family.model_type,
+        HISTORY_KEY: {"format_version": HISTORY_VERSION, "history": history},
+    }
+
+
+def _write(folder: epath.Path, weights: Mapping[str, Tensors], files: Mapping[str, bytes]) -> None:
+    local = None if is_remote(folder) else Path(folder)
+    if local:
+        local.parent.mkdir(parents=True, exist_ok=True)
+    # A folder that exists may be a mount point or someone's working directory, so it is filled, not replaced.
+    near = local and (local if local.exists() else local.parent)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=near) as scratch:
+        staging = Path(scratch) / "model"
+        staging.mkdir()
+        for name, content in files.items():
+            (staging / name).write_bytes(content)
+        for name, tensors in weights.items():
+            # safetensors writes an array's memory as it lies, whatever its strides say.
+            dense = {key: np.asarray(tensor, order="C") for key, tensor in tensors.items()}
+            safetensors.numpy.save_file(dense, staging / name, metadata={"format": "pt"})
+            (staging / name).chmod((staging / _CONFIG_FILE).stat().st_mode)
+        if local and not local.exists():
+            staging.rename(local)
+            return
+        for name in sorted([*weights, *files], key=_CONFIG_FILE.__eq__):  # without a config, nothing loads
+            if local:
+                (staging / name).rename(local / name)
+            else:
+                epath.Path(staging / name).copy(folder / name)

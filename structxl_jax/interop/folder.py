@@ -1,0 +1,139 @@
+"""Finds the files of a released model: its config, its vocabulary and its weights."""
+
+import fnmatch
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from etils import epath
+
+from structxl_jax.errors import InputError
+from structxl_jax.training.buckets import open_path
+from structxl_jax.training.storage import is_remote
+
+ASIDE_FILE = "structxl.safetensors"
+CHOICES = "Give a run directory, a Hugging Face or StructBERT folder, or a hub id."
+
+_INDEX = ".index.json"
+# In order of preference: a pickle needs PyTorch.
+_WEIGHT_FILES = [name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)]
+_WEIGHT_SUFFIXES = ("", ".bin", ".pt", ".pth", ".safetensors")
+_PICKLE_STARTS = (b"PK\x03\x04", b"\x80")
+_NOT_WEIGHTS = ("training_args.bin", "optimizer.pt", "scheduler.pt", "rng_state.pth", ASIDE_FILE)
+_NOT_MODEL_CONFIGS = ("tokenizer_config.json", "generation_config.json", "adapter_config.json")
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    name: str  # as the user gave it
+    path: epath.Path
+    named_weights: epath.Path | None = None  # where the user named the file and not its folder
+    revision: str | None = None  # on the hub
+
+    @classmethod
+    def open(cls, name: str) -> "ModelFolder":
+        """A path that exists wins over a hub id. No weights are downloaded yet."""
+        path = open_path(name) if is_remote(name) else epath.Path(name).expanduser()  # links keep their names
+        if name and path.exists():
+            return cls(name, path) if path.is_dir() else cls(name, path.parent, named_weights=path)
+        from structxl_jax.interop import hub
+
+        if not hub.is_hub_id(name):
+            raise InputError(f"{name or 'the empty name'}: no such file or folder. {CHOICES}")
+        snapshot = hub.fetch_description(name)
+        return cls(name, epath.Path(snapshot), revision=snapshot.name)
+
+    def config_file(self) -> epath.Path:
+        if file := self.find("config.json", "*config*.json"):
+            return file
+        raise InputError(f"{self.name}: there is no config.json and no run.json. {CHOICES}")
+
+    def find(self, usual: str, pattern: str) -> epath.Path | None:
+        """The file of the usual name, or else the one that AliceMind's layout has in its place."""
+        if (self.path / usual).exists():
+            return self.path / usual
+        files = [
+            file
+            for folder in (self.path, self.path / "config")
+            for file in _files_in(folder)
+            if fnmatch.fnmatch(file.name, pattern) and file.name not in _NOT_MODEL_CONFIGS
+        ]
+        if len(files) > 1:  # AliceMind keeps the Chinese model's files beside the English one's
+            is_chinese = self._odd_weights().name.startswith("ch_")
+            files = [file for file in files if file.name.startswith("ch_") == is_chinese] or files
+        if len(files) > 1:
+            names = " and ".join(file.name for file in files)
+            raise InputError(
+                f"{self.name}: {names} could each be the model's. Rename the right one to {usual}."
+            )
+        return files[0] if files else None
+
+    def weight_files(self) -> list[epath.Path]:
+        """Downloads them if need be."""
+        main = self.named_weights or self._usual_weights() or self._odd_weights()
+        files = self._shards(main) if main.name.endswith(_INDEX) else [main]
+        # Asking the hub for a file that few models have would fail without a connection.
+        may_have_aside = not self.revision or "structxl" in read_json(self.config_file())
+        return files + ([self.path / ASIDE_FILE] if may_have_aside and self._get(ASIDE_FILE) else [])
+
+    def _usual_weights(self) -> epath.Path | None:
+        at_hand = [name for name in _WEIGHT_FILES[:3] if (self.path / name).exists()]
+        return next((self.path / name for name in at_hand + _WEIGHT_FILES if self._get(name)), None)
+
+    def _odd_weights(self) -> epath.Path:
+        """AliceMind's file has no extension, and is called whatever it was saved as."""
+        files = (
+            [self.named_weights] if self.named_weights else list(filter(holds_weights, _files_in(self.path)))
+        )
+        if not files:
+            raise InputError(
+                f"{self.name}: there are no weights in safetensors or PyTorch's format. "
+                "Add model.safetensors or pytorch_model.bin."
+            )
+        if len(files) > 1:
+            names = " and ".join(file.name for file in files)
+            raise InputError(f"{self.name}: {names} could each be the weights. Give one file, as {files[0]}.")
+        return files[0]
+
+    def _shards(self, index: epath.Path) -> list[epath.Path]:
+        by_tensor = read_json(index).get("weight_map")
+        if not isinstance(by_tensor, dict) or not all(_is_plain_name(name) for name in by_tensor.values()):
+            raise InputError(f"{index}: its weight_map does not list files of this folder. Fetch it again.")
+        names = sorted(set(by_tensor.values()))
+        if missing := [name for name in names if not self._get(name)]:
+            raise InputError(f"{self.name}: the shard {missing[0]} is missing. Fetch the model again.")
+        return [self.path / name for name in names]
+
+    def _get(self, file: str) -> bool:
+        if (self.path / file).exists() or not self.revision:
+            return (self.path / file).exists()
+        from structxl_jax.interop import hub
+
+        return hub.fetch(self.name, self.revision, file)
+
+
+def holds_weights(file: epath.Path) -> bool:
+    if file.suffix not in _WEIGHT_SUFFIXES or file.name in _NOT_WEIGHTS or file.name.startswith("."):
+        return False
+    with file.open("rb") as stream:
+        return bool(file.suffix) or stream.read(4).startswith(_PICKLE_STARTS)  # type: ignore[arg-type]
+
+
+def read_json(file: epath.Path) -> dict[str, Any]:
+    try:
+        values = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{file} cannot be read as JSON ({error}). Correct it, or fetch it again."
+        ) from error
+    if not isinstance(values, dict):
+        raise InputError(f"{file} holds no JSON object. Correct it, or fetch it again.")
+    return values
+
+
+def _files_in(folder: epath.Path) -> list[epath.Path]:
+    return sorted(file for file in folder.iterdir() if not file.is_dir()) if folder.is_dir() else []
+
+
+def _is_plain_name(name: object) -> bool:
+    return isinstance(name, str) and epath.Path(name).name == name

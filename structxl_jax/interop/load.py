@@ -1,0 +1,108 @@
+"""Loads whatever a MODEL argument names: a run directory, a released model's folder or a hub id."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from etils import epath
+
+from structxl_jax.errors import InputError
+from structxl_jax.interop.architecture import backbone_of, read_architecture
+from structxl_jax.interop.folder import ModelFolder, holds_weights, read_json
+from structxl_jax.interop.model import History, LoadedModel
+from structxl_jax.interop.read_tokenizer import read_tokenizer
+from structxl_jax.interop.tensors import to_params
+from structxl_jax.interop.weight_files import read_tensors
+from structxl_jax.text.find_tokenizer import find_tokenizer
+from structxl_jax.text.tokenizer import SETTINGS_FILE, Tokenizer
+from structxl_jax.training.buckets import open_path
+
+HISTORY_KEY, HISTORY_VERSION = "structxl", 1  # in an export's config.json
+
+
+def load_model(model: epath.PathLike) -> LoadedModel:
+    name = os.fspath(model)
+    with _readable(name):
+        if located := _run_and_step(name):
+            from structxl_jax.interop.runs import load_run  # it needs JAX, which `prepare` does without
+
+            return load_run(name, *located)
+        return _load_released(ModelFolder.open(name))
+
+
+def tokenizer_of(name: str) -> Tokenizer:
+    """The tokenizer of a vocabulary file, a token store or any MODEL. No weights are read."""
+    path = open_path(name)
+    with _readable(name):
+        if located := _run_and_step(name):
+            return find_tokenizer(located[0])
+        if path.is_dir():
+            is_ours = any((folder / SETTINGS_FILE).exists() for folder in (path, path / "tokenizer"))
+        else:
+            is_ours = path.suffix in (".model", ".txt") or (path.exists() and not holds_weights(path))
+        if is_ours:
+            return find_tokenizer(path)
+        folder = ModelFolder.open(name)
+        if config_file := folder.find("config.json", "*config*.json"):
+            backbone_of(read_json(config_file), _place(folder, config_file))
+        return read_tokenizer(folder)
+
+
+def _run_and_step(name: str) -> tuple[epath.Path, int | None] | None:
+    """RUN stands for its newest checkpoint, and RUN/checkpoints/STEP for that one."""
+    path = open_path(name)
+    is_step = path.name.isdecimal() and path.parent.name == "checkpoints"
+    run, step = (path.parent.parent, int(path.name)) if is_step else (path, None)
+    return (run, step) if name and (run / "run.json").exists() else None
+
+
+def _load_released(folder: ModelFolder) -> LoadedModel:
+    config_file = folder.config_file()
+    values, place = read_json(config_file), _place(folder, config_file)
+    config, vocab_size = read_architecture(values, place)
+    tokenizer = read_tokenizer(folder)
+    if tokenizer.size > vocab_size:
+        raise InputError(
+            f"{folder.name}: the tokenizer has {tokenizer.size:,} pieces, but the embedding has only "
+            f"{vocab_size:,} rows. Put the model's own vocabulary beside its config."
+        )
+    tensors = to_params(read_tensors(folder.weight_files()), config, vocab_size, folder.name)
+    return LoadedModel(
+        folder.name,
+        config,
+        tokenizer,
+        tensors.params,
+        revision=folder.revision,
+        history=_history(values, place),
+        unused_tensors=tensors.unused,
+        redundant_tensors=tensors.redundant,
+        source_config=values,
+    )
+
+
+def _history(values: Mapping[str, Any], place: object) -> History | None:
+    if HISTORY_KEY not in values:
+        return None
+    try:
+        stored = values[HISTORY_KEY]
+        if stored["format_version"] == HISTORY_VERSION:
+            return History(**stored["history"]) if stored["history"] else None
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{place}: the key {HISTORY_KEY} is damaged. Export the model again.") from error
+    raise InputError(
+        f"{place}: the export has format {stored['format_version']}, and this release reads "
+        f"{HISTORY_VERSION}. Upgrade structxl-jax."
+    )
+
+
+def _place(folder: ModelFolder, file: epath.Path) -> object:
+    return folder.name if folder.revision else file
+
+
+@contextlib.contextmanager
+def _readable(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error}. Restore access to it.") from error

@@ -1,0 +1,81 @@
+"""A loaded model: one value, whether it came from a run, a folder or the hub."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from structxl_jax.config import ModelConfig, flatten
+from structxl_jax.errors import InputError
+from structxl_jax.text.tokenizer import Tokenizer
+
+Tensors = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class History:
+    """How StructXL trained a model. An export keeps it, so it holds no path."""
+
+    step: int
+    config: Mapping[str, Any]  # the run's, section by section
+    data: list[dict[str, Any]]  # each store's name, fingerprint and weight
+    heldout: Mapping[str, Any]  # the scores at this step; empty where it was not evaluated
+    base_model: str | None = None  # the hub id or the folder's name that the run started from
+    base_revision: str | None = None  # on the hub
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    name: str  # as the user gave it
+    config: ModelConfig
+    tokenizer: Tokenizer
+    params: dict[str, Any]  # `encoder` and the heads that it has, as NumPy arrays of the stored dtype
+    revision: str | None = None  # the hub's commit
+    history: History | None = None
+    # What an export hands back as it came.
+    unused_tensors: Tensors = field(default_factory=dict)
+    redundant_tensors: Tensors = field(default_factory=dict)  # copies of tied weights, and index buffers
+    source_config: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def vocab_size(self) -> int:
+        """The embedding's rows, which may outnumber the tokenizer's pieces."""
+        return len(self.params["encoder"]["token_embedding"])
+
+    @property
+    def sentence_classes(self) -> int:
+        """0 where the model cannot tell how two sentences are related."""
+        has_head = {"pooler", "sentence_head"} <= self.params.keys()
+        return len(self.params["sentence_head"]["bias"]) if has_head else 0
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """The same for a model that was moved, renamed or exported."""
+        shape = dataclasses.asdict(self.config) | {"inner_width": self.config.feed_forward_width}
+        digest = hashlib.sha256(json.dumps(shape, sort_keys=True).encode())
+        for path, array in sorted(flatten(self.params).items()):
+            digest.update(path.encode())
+            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+        return digest.hexdigest()[:32]
+
+    def require_token_head(self, purpose: str) -> None:
+        if "token_head" not in self.params:
+            raise InputError(
+                f"{self.name} has no token head, which {purpose} needs. Use a pretraining checkpoint, "
+                f"or train a head with `structxl pretrain --init {self.name}`."
+            )
+
+    def require_tokenizer_of(self, store: object, tokenizer: Tokenizer) -> None:
+        # Not by fingerprint: transformers saves the same vocabulary in other bytes.
+        own = self.tokenizer
+        if own.vocabulary != tokenizer.vocabulary or own.normalizer != tokenizer.normalizer:
+            difference = "normalizers" if own.vocabulary == tokenizer.vocabulary else "vocabularies"
+            raise InputError(
+                f"{store} was made with another tokenizer than {self.name}: their {difference} differ. "
+                f"Prepare the text again with --tokenizer {self.name}."
+            )

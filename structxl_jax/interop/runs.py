@@ -1,0 +1,43 @@
+"""A run directory as a model."""
+
+import json
+from typing import Any
+
+from etils import epath
+
+from structxl_jax.config import ModelConfig, build
+from structxl_jax.interop.model import History, LoadedModel
+from structxl_jax.training.run import Run
+
+INIT_FACT = "init"  # among a run's facts: the model that it started from
+_HELDOUT = "heldout_"
+
+
+def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
+    run = Run(path)
+    step, params = run.params(step)
+    base = run.facts.get(INIT_FACT) or {}
+    history = History(
+        step,
+        run.config_values,
+        data=[
+            {"name": epath.Path(s.path).name, "fingerprint": s.fingerprint, "weight": s.weight}
+            for s in run.sources
+        ],
+        heldout=_heldout_scores(path / "metrics.jsonl", step),
+        base_model=base.get("name") if base.get("revision") or not base else epath.Path(base["name"]).name,
+        base_revision=base.get("revision"),
+    )
+    config = build(ModelConfig, run.config_values["model"])
+    return LoadedModel(name, config, run.tokenizer(), dict(params), history=history)
+
+
+def _heldout_scores(metrics: epath.Path, step: int) -> dict[str, Any]:
+    for text in reversed(metrics.read_bytes().splitlines() if metrics.exists() else []):
+        try:
+            line = json.loads(text)
+        except ValueError:
+            continue  # a run that is still going may be halfway through a line
+        if line.get("step") == step:
+            return {key.removeprefix(_HELDOUT): line[key] for key in line if key.startswith(_HELDOUT)}
+    return {}

@@ -1,0 +1,166 @@
+"""Between transformers' named tensors and our parameter tree. Values and dtypes are left as they are."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from structxl_jax.config import ModelConfig, flatten
+from structxl_jax.errors import InputError
+from structxl_jax.interop.model import Tensors
+from structxl_jax.interop.names import (
+    ASIDE,
+    BUFFERS,
+    FAMILIES,
+    LAYER,
+    TWO_WAY_HEAD,
+    Part,
+    Slot,
+    standard_name,
+)
+
+logger = logging.getLogger(__name__)
+
+_CURE = "Check that the config and the weights belong together, or fetch the model again."
+
+
+class Sorted(NamedTuple):
+    params: dict[str, Any]
+    unused: Tensors
+    redundant: Tensors
+
+
+class _Shapes:
+    """What the letters of the name tables stand for in one model."""
+
+    def __init__(self, config: ModelConfig, vocab_size: int) -> None:
+        self._layers = config.layers
+        self._sizes = {"V": vocab_size, "D": config.width, "I": config.feed_forward_width}
+        self._sizes |= {"H": config.heads, "E": config.head_width}
+        self._sizes |= {"L": config.max_positions, "S": config.segment_types}
+
+    def names(self, *slots: Slot) -> list[str]:
+        counts = [self._layers if LAYER in slot.theirs else 1 for slot in slots]
+        return [
+            s.theirs.format(layer=n) for s, count in zip(slots, counts, strict=True) for n in range(count)
+        ]
+
+    def theirs(self, slot: Slot) -> tuple[int, ...]:
+        return self._axes(slot.shape.replace(" ", ""))
+
+    def ours(self, slot: Slot) -> tuple[int, ...]:
+        """Of one layer."""
+        shape = tuple(math.prod(self._axes(word)) for word in slot.shape.split())
+        return shape[::-1] if slot.transposed else shape
+
+    def _axes(self, letters: str) -> tuple[int, ...]:
+        return tuple(int(letter) if letter.isdigit() else self._sizes[letter] for letter in letters)
+
+
+def to_params(stored: Tensors, config: ModelConfig, vocab_size: int, place: object) -> Sorted:
+    """Accounts for every stored tensor. The encoder must be whole, and so must any head that is there."""
+    family, shapes = FAMILIES[config.backbone], _Shapes(config, vocab_size)
+    tensors = _with_standard_names(stored, config, place)
+    params: dict[str, Any] = {}
+    used, redundant = set(), set(BUFFERS)
+    for part in family.parts:
+        names = shapes.names(*part.slots)
+        for copy, original in part.copies:
+            if copy in tensors and original in names:
+                tensors.setdefault(original, tensors[copy])  # ModelScope keeps only the copy
+        is_there = part.module == "encoder" or any(name in tensors for name in names)
+        if is_there and part.module not in params and _is_tied(part, tensors, place):
+            if missing := [name for name in names if name not in tensors]:
+                raise InputError(f"{place}: {_some(missing)} missing. {_CURE}")
+            params[part.module] = _nested({s.ours: _gather(s, tensors, shapes, place) for s in part.slots})
+            used |= set(names)
+            redundant |= {copy for copy, _ in part.copies}
+    unused = {name: tensor for name, tensor in tensors.items() if name not in used | redundant}
+    if stray := [name for name in unused if name.startswith(family.prefix)]:
+        raise InputError(
+            f"{place}: {_some(stray)} stored, but the config's encoder has no place for that. {_CURE}"
+        )
+    return Sorted(params, unused, {name: tensors[name] for name in redundant & tensors.keys()})
+
+
+def to_tensors(params: Mapping[str, Any], config: ModelConfig) -> Tensors:
+    """Every parameter under its standard name."""
+    shapes = _Shapes(config, len(params["encoder"]["token_embedding"]))
+    tensors = {}
+    for module, tree in params.items():
+        arrays = flatten(tree)
+        parts = [part for part in FAMILIES[config.backbone].parts if part.module == module]
+        fitting = [part for part in parts if _fits(part, arrays, shapes)]
+        if not fitting:
+            raise ValueError(f"the name tables have no part that fits the parameters of {module}")
+        for slot in fitting[0].slots:
+            pieces = arrays[slot.ours] if LAYER in slot.theirs else [arrays[slot.ours]]
+            for name, piece in zip(shapes.names(slot), pieces, strict=True):
+                tensors[name] = (piece.T if slot.transposed else piece).reshape(shapes.theirs(slot))
+    return tensors
+
+
+def _with_standard_names(stored: Tensors, config: ModelConfig, place: object) -> Tensors:
+    sources: dict[str, str] = {}
+    for name, tensor in stored.items():
+        standard = standard_name(name, FAMILIES[config.backbone])
+        if standard.startswith(TWO_WAY_HEAD) and tensor.shape[:1] == (3,):
+            # Another trainer's three classes are in an order that we cannot know.
+            standard = ASIDE + standard
+        if sources.setdefault(standard, name) != name:
+            raise InputError(
+                f"{place}: {sources[standard]} and {name} are both {standard}. Keep one of them."
+            )
+    return {standard: stored[name] for standard, name in sources.items()}
+
+
+def _is_tied(part: Part, tensors: Tensors, place: object) -> bool:
+    for copy, original in part.copies:
+        if copy in tensors and not np.array_equal(tensors[copy], tensors[original]):
+            logger.warning("%s: %s is not tied to %s, so its head is not used.", place, copy, original)
+            return False
+    return True
+
+
+def _gather(slot: Slot, tensors: Tensors, shapes: _Shapes, place: object) -> np.ndarray:
+    pieces, shape = [], shapes.ours(slot)
+    for name in shapes.names(slot):
+        tensor = tensors[name]
+        if tensor.shape != shapes.theirs(slot):
+            raise InputError(
+                f"{place}: the tensor {name} has the shape {list(tensor.shape)}, where the config calls for "
+                f"{list(shapes.theirs(slot))}. {_CURE}"
+            )
+        if tensor.dtype.name not in ("float64", "float32", "float16", "bfloat16"):
+            raise InputError(
+                f"{place}: the tensor {name} holds {tensor.dtype}. Use weights that are not quantized."
+            )
+        pieces.append(tensor.reshape(shape[::-1]).T if slot.transposed else tensor.reshape(shape))
+    return np.ascontiguousarray(pieces if LAYER in slot.theirs else pieces[0])
+
+
+def _fits(part: Part, arrays: Mapping[str, np.ndarray], shapes: _Shapes) -> bool:
+    return arrays.keys() == {slot.ours for slot in part.slots} and all(
+        arrays[slot.ours].shape[LAYER in slot.theirs :] == shapes.ours(slot) for slot in part.slots
+    )
+
+
+def _nested(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for path, array in arrays.items():
+        *parents, leaf = path.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = array
+    return tree
+
+
+def _some(names: Sequence[str]) -> str:
+    return (
+        f"the tensor {names[0]} is"
+        if len(names) == 1
+        else f"{names[0]} and {len(names) - 1} more tensors are"
+    )
