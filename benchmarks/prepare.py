@@ -22,7 +22,7 @@ import psutil
 import sentencepiece
 
 THREADS = 2
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.5
 
 
 def read_lines(file: Path) -> list[str]:
@@ -52,7 +52,8 @@ def measure_prepare(model: Path, files: list[Path], copies: int) -> tuple[float,
             while job.poll() is None:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
-                time.sleep(POLL_SECONDS)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    job.wait(POLL_SECONDS)
         if job.returncode:
             raise SystemExit(job.returncode)
         return time.perf_counter() - start, peak

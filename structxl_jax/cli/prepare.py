@@ -13,9 +13,9 @@ import rich.progress
 
 from structxl_jax.data.prepare import DEFAULT_HELDOUT_SHARE, DEFAULT_VOCAB_SIZE, prepare
 from structxl_jax.data.preparing.job import Progress
+from structxl_jax.interop.load import tokenizer_of
 from structxl_jax.text.corpus.formats import FORMATS
 from structxl_jax.text.corpus.reader import ReadOptions
-from structxl_jax.text.find_tokenizer import find_tokenizer
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         text_fields=tuple(arguments.text_field or ["text"]),
         skip_bad_records=arguments.skip_bad_records,
     )
-    tokenizer = None if arguments.tokenizer is None else find_tokenizer(arguments.tokenizer)
+    tokenizer = None if arguments.tokenizer is None else tokenizer_of(arguments.tokenizer)
     with progress_display() as progress:
         report = prepare(
             arguments.inputs,

@@ -1,11 +1,15 @@
 """Finds the tokenizer that a user's path names."""
 
+import logging
+
 from etils import epath
 
 from structxl_jax.errors import InputError
 from structxl_jax.text.sentence_piece import SentencePieceTokenizer
 from structxl_jax.text.tokenizer import SETTINGS_FILE, Tokenizer, load_tokenizer
 from structxl_jax.text.word_piece import WordPieceTokenizer
+
+logger = logging.getLogger(__name__)
 
 _CHOICES = "Pass a SentencePiece .model file, a vocab.txt, a token store or a run directory."
 _MAX_FILE_BYTES = 1 << 27
@@ -28,6 +32,9 @@ def find_tokenizer(name: epath.PathLike) -> Tokenizer:
         # A model stores a score of 0.0 for its unknown piece; a list of pieces holds no NUL.
         if b"\0" in content:
             return SentencePieceTokenizer(content)
-        return WordPieceTokenizer.from_vocabulary(content)
+        tokenizer = WordPieceTokenizer.from_vocabulary(content)
     except (InputError, OSError) as error:
         raise InputError(f"{path}: {error}. {_CHOICES}") from error
+    if tokenizer.normalizer.lowercase:
+        logger.info("%s has no capital letters, so text is lower-cased and its accents are dropped.", path)
+    return tokenizer

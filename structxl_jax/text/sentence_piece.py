@@ -24,6 +24,7 @@ _ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defin
 _Type = _ModelProto.SentencePiece
 _MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_OTHER_ASCII_SPACES = "\t\n\v\f\r\x1c\x1d\x1e\x1f"
 _NEEDED = ("cls", "sep", "pad", "mask")
 _XLNET_FIRST_PIECES = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>"]
 
@@ -70,6 +71,10 @@ class SentencePieceTokenizer(Tokenizer):
         self._model = _with_needed_pieces(model, proto)
         self.vocabulary = [piece.piece for piece in proto.pieces]
         self.normalizer = normalizer or _expected_normalizer(proto)
+        self._ascii_triggers = None
+        if proto.normalizer_spec.remove_extra_whitespaces and not self.normalizer.lowercase:
+            replaced = (old for old, _ in self.normalizer.replacements if old.isascii())
+            self._ascii_triggers = (*replaced, *_OTHER_ASCII_SPACES)
         ids = _special_ids(proto)
         self.special = SpecialIds(**{"eod": ids["sep"], **ids})
         # A user-defined symbol is matched in text, as XLNet's <eop> would be; a control symbol never is.
@@ -92,13 +97,20 @@ class SentencePieceTokenizer(Tokenizer):
         return self._model
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._processor.encode(list(map(self.normalizer, texts)), num_threads=1) if texts else []
+        return self._processor.encode(self._normalize(texts), num_threads=1) if texts else []
 
     def encode_flat(self, texts: Sequence[str]) -> tuple[np.ndarray, list[int]]:
         # Making a Python integer of each id would cost half as much again as finding it.
-        normalized = list(map(self.normalizer, texts))
+        normalized = self._normalize(texts)
         encoded = self._processor.encode(normalized, num_threads=1, out_type="numpy") if texts else []
         return np.concatenate([np.empty(0, np.int32), *encoded]), list(map(len, encoded))
+
+    def _normalize(self, texts: Sequence[str]) -> list[str]:
+        """One search through all the texts usually shows that those in ASCII need nothing done."""
+        joined = "".join(texts)
+        if self._ascii_triggers is None or any(trigger in joined for trigger in self._ascii_triggers):
+            return list(map(self.normalizer, texts))
+        return [text if text.isascii() else self.normalizer(text) for text in texts]
 
     def decode(self, ids: Iterable[int]) -> str:
         spelled = bytearray()

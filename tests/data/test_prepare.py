@@ -95,7 +95,7 @@ def test_the_store_holds_the_corpus_and_the_report_counts_it(corpus, tmp_path):
 @pytest.mark.parametrize("count", [2, 5, 30, 120])
 def test_copies_of_a_document_stay_on_one_side(tmp_path, count):
     text = json_lines(DOCUMENTS[:count])
-    run(write(tmp_path / "corpus", text + text.replace(" m", "  m").replace("é", "é")), tmp_path / "store")
+    run(write(tmp_path / "corpus", text + text.replace(" m", "  m")), tmp_path / "store")
     train, heldout = (sum(side, []) for side in sides(tmp_path / "store"))  # noqa: RUF017
     assert train and heldout
     assert not set(map(tuple, train)) & set(map(tuple, heldout))
@@ -175,7 +175,7 @@ def test_a_shard_has_one_writer(corpus, tmp_path):
 
 @pytest.mark.parametrize("count", [1, 3])
 def test_deduplication_keeps_one_copy_across_files_and_jobs(corpus, tmp_path, count):
-    write(corpus / "9.jsonl", json_lines(DOCUMENTS[::2] + DOCUMENTS[:1] * 2))
+    write(corpus / "9.jsonl", json_lines(DOCUMENTS[::2] + DOCUMENTS[:1] * 2).replace("é", "e\u0301"))
     reports = [run(corpus, tmp_path / "store", deduplicate=True, shard=(i, count)) for i in range(count)]
     assert sum(report["duplicates"] for report in reports) == 62
     assert sorted(itertools.chain(*sides(tmp_path / "store"))) == sorted(ids_of(DOCUMENTS))

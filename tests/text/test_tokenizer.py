@@ -8,6 +8,8 @@ import unicodedata
 import numpy as np
 import pytest
 import sentencepiece
+from hypothesis import given
+from hypothesis import strategies as st
 
 from structxl_jax.errors import InputError
 from structxl_jax.text.find_tokenizer import find_tokenizer
@@ -44,6 +46,13 @@ def test_marks_survive(trained):
     texts = ["かぎ", "かき", "má", "mà", "किताब", "мой", "😀 Ünï"]
     assert [trained.decode(ids) for ids in trained.encode(texts)] == texts
     assert trained.encode([unicodedata.normalize("NFD", "má")]) == trained.encode(["má"])
+
+
+@given(st.lists(st.text(alphabet="ba  `'\t\x1f\0é\xa0", max_size=8), min_size=1, max_size=3))
+def test_every_text_is_encoded_as_normalized(trained, texts):
+    bare = sentencepiece.SentencePieceProcessor(model_proto=trained.vocabulary_bytes())
+    for each in (trained, SentencePieceTokenizer(trained.vocabulary_bytes(), XLNET_NORMALIZER)):
+        assert each.encode(texts) == bare.encode(list(map(each.normalizer, texts)))
 
 
 def test_a_literal_special_token_stays_text(tokenizer):

@@ -29,6 +29,7 @@ FORMATS = {
 _HEAD_LINES = 1000
 _HEAD_CHARACTERS = 1 << 18
 _JUDGED_CHARACTERS = 2000  # Of one line.
+_LONG_SENTENCE_CHARACTERS = 300
 _JSON_OBJECT = re.compile(r"""\{\s*(["'][^"']*["']\s*:|\}|$)""")
 _JSON_LIST = re.compile(r'\[\s*(\{\s*("|\}|$)|"(?:[^"\\]|\\.)*+"\s*[,\]]|\[\s*[\["{]|\]$|$)')
 _CHAPTER_OR_DIALOGUE = re.compile(r"#+ |(chapter|part|book) \w+\b|第.{1,5}[章回]|[\"“‘«—「]", re.IGNORECASE)
@@ -58,7 +59,7 @@ def detect_format(head: Sequence[Line], suffixes: Sequence[str], fields: Sequenc
         return "wikiextractor"
     if WIKITEXT_TITLE.fullmatch(first) and not any(lines[1:2]):
         return "wikitext"
-    if _JSON_LIST.match(first) and not (objects and ".jsonl" in suffixes):
+    if _JSON_LIST.match(first) and not (objects and first.endswith("]")):
         return "json"
     if first == "{" or (objects and len(filled) == 1 and ".jsonl" not in suffixes):
         return "json"
@@ -91,8 +92,8 @@ def detect_plain_format(head: Sequence[Line], is_article: bool) -> str:
         # Every line stands alone: they are the paragraphs of a book, or documents.
         is_book = has_title or 0.15 < _share(bool(_CHAPTER_OR_DIALOGUE.match(line)) for line in filled) < 0.9
         return "prose" if is_book or is_article else "paragraphs"
-    judged = filled[:200]
-    if _share(len(line) < _JUDGED_CHARACTERS and len(split_sentences(line)) == 1 for line in judged) >= 0.9:
+    are_short = _share(len(line) < _LONG_SENTENCE_CHARACTERS for line in filled) >= 0.5
+    if are_short and _share(len(split_sentences(line)) == 1 for line in filled[:200]) >= 0.9:
         return "sentences"
     if is_article and has_title:
         return "prose"

@@ -38,14 +38,14 @@ def find_table(head: Sequence[Line], fields: Sequence[str], delimiters: str, exp
             if not fields[0].isdecimal() and match_name(fields[0], header):
                 if len(header) == 1 and (expected or (index == 0 and header[0] == fields[0])):
                     return Table(",", number, has_header=True)
-                if len(header) > 1 and (expected or _evenness(head[index:], delimiter) > 0.5):
+                if len(header) > 1 and (expected or _heads_rows(head[index:], header, delimiter)):
                     return Table(delimiter, number, has_header=True)
     if not head:
         return None
     delimiter = max(delimiters, key=lambda each: _evenness(head, each))
     number, line = head[0]
     first = _parse([line], delimiter)[0]
-    has_header = all(len(c) < 40 and not _NUMBER.fullmatch(c) and not ends_sentence(c) for c in first)
+    has_header = all(_is_name(cell) and not _NUMBER.fullmatch(cell) for cell in first)
     if not expected:
         # Prose puts a space after its commas, and a tab only before a line.
         is_tight = f"{delimiter} " not in line and not line.startswith("\t")
@@ -53,6 +53,17 @@ def find_table(head: Sequence[Line], fields: Sequence[str], delimiters: str, exp
         if len(head) < 3 or not is_plausible or _evenness(head, delimiter) < 0.95:
             return None
     return Table(delimiter if len(first) > 1 else ",", number, has_header)
+
+
+def _is_name(cell: str) -> bool:
+    return len(cell) < 40 and not ends_sentence(cell)
+
+
+def _heads_rows(head: Sequence[Line], header: Sequence[str], delimiter: str) -> bool:
+    """A line such as "Images, text, and sound" names the field too."""
+    if f"{delimiter} " in head[0][1]:
+        return len(head) > 2 and all(map(_is_name, header)) and _evenness(head, delimiter) > 0.9
+    return len(head) > 1 and _evenness(head, delimiter) >= 0.5
 
 
 def read_table(

@@ -74,7 +74,8 @@ def test_a_real_tfds_builder_goes_through_prepare(offline_tfds, tmp_path, monkey
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("name", "message"), [("ag_news_subst", "Did you mean ag_news_subset"), ("glue/nothing", "nothing.*cola")]
+    ("name", "message"),
+    [("ag_news_subst", "Did you mean ag_news_subset"), ("glue/nothing", "nothing not found")],
 )
 def test_a_wrong_tfds_name_is_refused(offline_tfds, name, message):
     with pytest.raises(InputError, match=message):

@@ -90,6 +90,7 @@ def test_the_flag_overrules_the_content(tmp_path):
     [
         "In 1990, it rained.\nIn 1991, it snowed.\nIn 1992, it did not.\n",
         "Images, text, and sound\nThey all matter here.\nSo we keep them.\n",
+        "Images, text, and sound all matter.\n",
         "\tIt rained.\n\tIt snowed.\n\tIt stopped.\n",
         "[Spoilers] It rained.\nIt snowed.\n",
         "{v} It rained.\nIt snowed.\n",
@@ -153,6 +154,7 @@ def test_a_file_that_marks_no_documents_is_cut_between_lines(tmp_path, monkeypat
         ("t", '{"a": {"b": "One, two."}}\n{"a": {"b": ["Three."]}}\n', ["a.b"]),
         ("t", '{"version": 1, "data": [{"text": "One, two."}, {"text": "Three."}]}', ["text"]),
         ("t", '{\n "text": "One, two."\n}\n{\n "text": "Three."\n}\n', ["text"]),
+        ("t.jsonl", '[\n{"text": "One, two."},\n{"text": "Three."}\n]', ["text"]),
         ("t", '["One, two.", "Three."]', ["text"]),
     ],
 )
