@@ -1,4 +1,4 @@
-"""`structxl_jax.load`, against the bare model on one unpadded row. tests/interop compares with transformers."""
+"""`structxl_jax.load`, against the bare model on one unpadded row. tests/interop has transformers."""
 
 import functools
 import subprocess
@@ -43,14 +43,16 @@ def row(family, numbers, ranks=None):
 @functools.partial(jax.jit, static_argnums=0)
 def plain_states(family, rows):
     encoder = Encoder(folders.architecture(family), folders.ROWS)
-    return encoder.apply({"params": folders.params(family)["encoder"]}, rows).content_BRD[0]
+    return encoder.apply({"params": jax.device_put(folders.params(family)["encoder"])}, rows).content_BRD[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def plain_log_probabilities(family, rows, position):
     model = PretrainingModel(folders.architecture(family), folders.ROWS, 0)
     where = {"read_BR" if family == "bert" else "target_BP": position.reshape(1, 1)}
-    return jax.nn.log_softmax(model.apply({"params": folders.params(family)}, rows, **where).token_BRV[0, 0])
+    return jax.nn.log_softmax(
+        model.apply({"params": jax.device_put(folders.params(family))}, rows, **where).token_BRV[0, 0]
+    )
 
 
 def plain_score(family, numbers, window=1000):
@@ -159,5 +161,5 @@ def test_wrong_arguments_are_named(load, tmp_path):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    code = "import sys, structxl_jax; print(*{'jax', 'numpy', 'torch', 'tokenizers', 'etils'} & set(sys.modules))"
+    code = "import sys, structxl_jax; print(*{'jax', 'numpy', 'tokenizers', 'etils'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""

@@ -2,13 +2,12 @@
 
 import dataclasses
 import io
+import random
 import string
 
 import pytest
 import sentencepiece
 import tokenizers
-from hypothesis import given
-from hypothesis import strategies as st
 
 from structxl_jax.config import ModelConfig
 from structxl_jax.interop.load import tokenizer_of
@@ -30,7 +29,7 @@ def foreign(model_type, normalizer):
         vocab_size=130,
         hard_vocab_limit=False,
         control_symbols=["<cls>", "<sep>", "<pad>", "<mask>"],
-        user_defined_symbols=["<eop>", ".", "("],
+        user_defined_symbols=["<eop>", ".", "(", ">"],
         minloglevel=2,
     )
     return SentencePieceTokenizer(model.getvalue(), normalizer)
@@ -57,10 +56,10 @@ def pair(request):
     return ours, tokenizers.Tokenizer.from_str(files["tokenizer.json"].decode()), files, request.param
 
 
-@given(st.lists(st.sampled_from([*" ".join(TEXTS).split(" "), " ", " ", "\n"]), max_size=12).map("".join))
-def test_an_exported_tokenizer_gives_our_ids(pair, mixed):
+def test_an_exported_tokenizer_gives_our_ids(pair):
     ours, theirs, *_ = pair
-    for text in [*TEXTS, mixed]:
+    draw, words = random.Random(0), [*" ".join(TEXTS).split(" "), *" " * 30, "\n"]
+    for text in [*TEXTS, *("".join(draw.choices(words, k=8)) for _ in range(200))]:
         assert theirs.encode(text, add_special_tokens=False).ids == ours.encode([text])[0], text
 
 

@@ -1,0 +1,60 @@
+"""transformers as the oracle. It is imported late, since `make test` runs without it."""
+
+import gzip
+import json
+
+import numpy as np
+import pytest
+
+import structxl_jax
+from structxl_jax.data.lanes import HeldoutLanes, log_frequencies
+from structxl_jax.objectives.batches import Batches
+
+
+def import_peers():
+    return pytest.importorskip("torch"), pytest.importorskip("transformers")
+
+
+def english(public_data, count):
+    lines = gzip.decompress((public_data / "enwiki/AA/wiki_00.gz").read_bytes()).decode().split("\n")
+    return [line for line in lines if line and not line.startswith("<")][:count]
+
+
+def chinese(public_data, count):
+    articles = (public_data / "zhwiki/wiki_00").read_text(encoding="utf-8").strip().split("\n")
+    return [line for article in articles for line in json.loads(article)["text"].split("\n") if line][:count]
+
+
+def assert_same_states(ours, theirs, texts):
+    """The same ids and, to 1e-4, the same last layer, with transformers reading one padded batch."""
+    torch, transformers = import_peers()
+    encoder, tokenizer = structxl_jax.load(ours), transformers.AutoTokenizer.from_pretrained(theirs)
+    inputs = tokenizer(texts, padding=True, return_tensors="pt", return_token_type_ids=True)
+    with torch.no_grad():
+        hidden = transformers.AutoModel.from_pretrained(theirs)(**inputs).last_hidden_state
+    present, errors = inputs["attention_mask"].bool(), []
+    for row, (tokens, state) in enumerate(zip(encoder.tokens(texts), encoder.states(texts), strict=True)):
+        assert tokens == tokenizer.convert_ids_to_tokens(inputs["input_ids"][row][present[row]].tolist())
+        errors.append(np.abs(state - hidden[row][present[row]].numpy()).max())
+    print(f"largest difference from transformers: {np.max(errors):.1e}")
+    assert np.max(errors) < 1e-4
+
+
+def masked_loss(name, config, source):
+    """transformers' own loss over the held-out batches of a run with this config."""
+    torch, transformers = import_peers()
+    twin = transformers.AutoModelForMaskedLM.from_pretrained(name)
+    lanes = HeldoutLanes(source.store, config.data, config.heldout)
+    batches = Batches(lanes, config, source.store.tokenizer, log_frequencies([source]))
+    total = count = 0
+    for step in range(lanes.run_windows):
+        batch = batches(step, np.arange(lanes.run_count))
+        rows, slots = np.nonzero(batch.targets.weight_BP)
+        labels = np.full(batch.token_BL.shape, -100)
+        labels[rows, batch.targets.position_BP[rows, slots]] = batch.targets.label_BP[rows, slots]
+        inputs = {"input_ids": batch.token_BL, "token_type_ids": batch.segment_BL}
+        inputs |= {"attention_mask": batch.present_BL, "labels": labels}
+        with torch.no_grad():
+            loss = twin(**{key: torch.tensor(value).long() for key, value in inputs.items()}).loss
+        total, count = total + loss.item() * len(rows), count + len(rows)
+    return total / count, count
