@@ -70,7 +70,8 @@ def _report(result: dict[str, Any], steps: int) -> str:
         f"memory a chip  {result['hbm_bytes'] / GIB:.2f} of {result['hbm_limit_bytes'] / GIB:.2f} GiB, "
         f"of which state {result['state_bytes'] / GIB:.2f}",
         f"FLOPs a step   {result['flops_per_step']:.3g}",
-        f"run            {steps:,} steps of {result['step_seconds']:.3g} s take {result['run_hours']:,.1f} hours, "
+        f"run            {steps:,} steps of {result['step_seconds']:.3g} s "
+        f"take {result['run_hours']:,.1f} hours, "
         f"if utilization is {result['utilization']:.0%}",
     ]
     if result.get("remedy"):

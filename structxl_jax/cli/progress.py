@@ -43,6 +43,7 @@ class _Lines(Observer):
         if line["step"]:
             self._show_interval(line)
         heldout = {key.removeprefix(HELDOUT): value for key, value in line.items() if key.startswith(HELDOUT)}
+        heldout = {name: value for name, value in heldout.items() if _is_headline(name)}
         if heldout:
             self._print(line["step"], f"held out: {_figures(heldout)}")
 
@@ -85,6 +86,11 @@ class _Bar(_Lines):
 
     def _show_interval(self, line: Mapping[str, Any]) -> None:
         """The bar already shows it."""
+
+
+def _is_headline(name: str) -> bool:
+    """Counts, baselines and each store's own losses are only in metrics.jsonl."""
+    return name.endswith(("loss", "accuracy")) and not name.startswith("store_")
 
 
 def _figures(values: Mapping[str, Any]) -> str:

@@ -6,13 +6,14 @@ import importlib.util
 import logging
 import os
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from etils import epath
 
 from structxl_jax.errors import InputError
-from structxl_jax.training.storage import PARTIAL, cache_folder, first_line, is_remote, writing
+from structxl_jax.training.storage import PARTIAL, cache_folder, first_line, is_remote, names_in, writing
 
 logger = logging.getLogger(__name__)
 
@@ -69,10 +70,7 @@ def staged(path: str, manifest: str) -> str:
 
 
 def _download_all(source: epath.Path, target: Path, manifest: str) -> None:
-    names = [
-        (folder / name).relative_to(source) for folder, _, names in source.walk() for name in names if name
-    ]
-    sizes = {str(name): (source / name).stat().length for name in names if not (target / name).exists()}
+    sizes = {name: (source / name).stat().length for name in _files(source) if not (target / name).exists()}
     needed, free = sum(sizes.values()), shutil.disk_usage(target).free
     if needed > free:
         raise InputError(
@@ -83,6 +81,13 @@ def _download_all(source: epath.Path, target: Path, manifest: str) -> None:
     with ThreadPoolExecutor(DOWNLOADS) as pool:
         list(pool.map(lambda name: _download(source / name, target / name), sizes.keys() - {manifest}))
     _download(source / manifest, target / manifest)
+
+
+def _files(folder: epath.Path) -> Iterator[str]:
+    # epath's own walk drops the gs:// from what it finds.
+    for name in names_in(folder):
+        child = folder / name
+        yield from (f"{name}/{inner}" for inner in _files(child)) if child.is_dir() else [name]
 
 
 def _download(source: epath.Path, target: Path) -> None:

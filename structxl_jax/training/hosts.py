@@ -12,13 +12,17 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.training.allocator import keep_freed_memory
 from structxl_jax.training.storage import cache_folder
 
 Result = TypeVar("Result")
 
+JOIN_SECONDS = 1800  # each host first copies the store, and they do not finish together
+
 
 def start_jax() -> None:
     """Call before anything touches a device. It joins the other hosts, if the environment names any."""
+    keep_freed_memory()
     _enable_compilation_cache()
     if not jax.distributed.is_initialized():
         _join_hosts()
@@ -93,7 +97,7 @@ def _join_hosts() -> None:
                 coordinator_bind_address=coordinator,
             )
     elif mode == "auto":
-        jax.distributed.initialize()
+        jax.distributed.initialize(initialization_timeout=JOIN_SECONDS)
     else:
         raise InputError(f"STRUCTXL_DISTRIBUTED is {mode!r}. Set it to auto, or unset it for one process.")
 

@@ -1,6 +1,7 @@
 """AdamW with a clipped gradient, and its learning rate at each step."""
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from structxl_jax.config import OptimizerConfig
@@ -15,9 +16,16 @@ def decays(params: Params) -> Params:
 def adamw_direction(config: OptimizerConfig) -> optax.GradientTransformation:
     """The update before the learning rate and its sign, which the step applies."""
     return optax.named_chain(
-        ("clip", optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()),
+        ("clip", _clip(config.clip_norm) if config.clip_norm else optax.identity()),
         ("adam", optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)),
         ("decay", optax.add_decayed_weights(config.weight_decay, mask=decays)),
+    )
+
+
+def _clip(limit: float) -> optax.GradientTransformation:
+    """Optax's own clip divides every element, which XLA makes a pass of its own. A product joins Adam's."""
+    return optax.stateless(
+        lambda grads, _: optax.tree.scale(limit / jnp.maximum(optax.tree.norm(grads), limit), grads)
     )
 
 

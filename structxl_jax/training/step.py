@@ -77,7 +77,9 @@ def global_gradient(
         (grads, terms), carry = micro_gradient(carry, batch, rows_B)
     else:
         (grads, terms), carry = _accumulate(micro_gradient, accumulation, carry, batch, rows_B)
-    return lax.psum(Gradient(grads, terms, requests), axes), carry
+    gradient = Gradient(grads, terms, requests)
+    # Even a sum over one device would copy every gradient on a CPU.
+    return gradient if lax.axis_size(axes) == 1 else lax.psum(gradient, axes), carry
 
 
 def _weighted_total(terms: Mapping[str, Term], scales: Mapping[str, jax.Array]) -> jax.Array:
@@ -106,15 +108,25 @@ def _accumulate(
 
 
 def apply_gradient(
-    direction: optax.GradientTransformation, state: TrainState, gradient: Gradient, rate: jax.Array
+    direction: optax.GradientTransformation,
+    by_branch: bool,
+    state: TrainState,
+    gradient: Gradient,
+    rate: jax.Array,
 ) -> tuple[TrainState, StepMetrics]:
     """One update. If anything is not finite, nothing is learned and the rows forget their carry."""
     norm = optax.tree.norm(gradient.grads)
     totals = [term.total for term in gradient.terms.values()]
     finite = jnp.isfinite(jnp.stack([norm, *totals])).all()
 
-    updates, optimizer = direction.update(gradient.grads, state.optimizer, state.params)
-    params = jax.tree.map(lambda param, update: param - rate * update, state.params, updates)
-    params, optimizer = optax.tree.where(finite, (params, optimizer), (state.params, state.optimizer))
+    def updated(params: Params, optimizer: Any) -> tuple[Params, Any]:
+        updates, optimizer = direction.update(gradient.grads, optimizer, params)
+        return jax.tree.map(lambda param, update: param - rate * update, params, updates), optimizer
+
+    before = (state.params, state.optimizer)
+    if by_branch:
+        params, optimizer = lax.cond(finite, updated, lambda *same: same, *before)
+    else:
+        params, optimizer = optax.tree.where(finite, updated(*before), before)
     carry = jax.tree.map(lambda x: jnp.where(finite, x, jnp.zeros_like(x)), state.carry)
     return TrainState(params, optimizer, carry), StepMetrics(gradient.terms, norm, finite, gradient.requests)

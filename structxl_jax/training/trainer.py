@@ -41,6 +41,8 @@ class Trainer(abc.ABC):
         self.rate = functools.partial(learning_rate, optimizer, train.steps)
         self._direction = adamw_direction(optimizer)
         self._gradient = functools.partial(global_gradient, task, placement.execution.accumulation)
+        # To skip a step, a select would copy both moments on a CPU, and a branch would stall a GPU.
+        self._update = functools.partial(apply_gradient, self._direction, placement.platform == "cpu")
         self._init_params = jax.jit(lambda seed: task.init_params(jax.random.key(seed)))
         self._put_requests = functools.cache(self._requests_by_device)
 
@@ -128,7 +130,7 @@ class MeshTrainer(Trainer):
 
         def train_step(state: TrainState, batch: Batch, dials: Dials, requests: Requests) -> Any:
             gradient, carry = gradient_of(state.params, state.carry, batch, dials.seed, requests)
-            return apply_gradient(self._direction, state._replace(carry=carry), gradient, dials.rate)
+            return self._update(state._replace(carry=carry), gradient, dials.rate)
 
         by_row, replicated = self.placement.by_row, self.placement.replicated
         return jax.jit(
@@ -166,7 +168,7 @@ class PmapTrainer(Trainer):
     def _compiled_step(self) -> Any:
         def train_step(state: TrainState, batch: Batch, dials: Dials, requests: Requests) -> Any:
             gradient, carry = self._gradient("data", state.params, state.carry, batch, dials.seed, requests)
-            return apply_gradient(self._direction, state._replace(carry=carry), gradient, dials.rate)
+            return self._update(state._replace(carry=carry), gradient, dials.rate)
 
         devices = list(self.placement.mesh.devices.flat)
         return jax.pmap(train_step, "data", in_axes=(0, 0, None, 0), devices=devices, donate_argnums=0)

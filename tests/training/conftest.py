@@ -16,3 +16,11 @@ def reference(tmp_path_factory):
 @pytest.fixture
 def finished(reference, tmp_path):
     return shutil.copytree(reference, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    from benchmarks.fault_drill import write_corpus
+
+    write_corpus(path := tmp_path_factory.mktemp("corpus") / "store")
+    return path

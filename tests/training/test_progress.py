@@ -7,7 +7,9 @@ from structxl_jax.cli.progress import training_progress
 def report():
     with training_progress() as observer:
         observer.started(0, 100, 50)
-        observer.logged({"step": 0, "loss": 7.0, "heldout_token_loss": 7.0, "heldout_accuracy": None})
+        observer.logged(
+            {"step": 0, "heldout_targets": 9, "heldout_token_loss": 7.0, "heldout_accuracy": None}
+        )
         observer.stepped(10, {"token_loss": 5.25, "[red]": None}, 1500.0)
         observer.logged({"step": 10, "loss": 5.5})
 

@@ -6,9 +6,11 @@ import pytest
 from structxl_jax.config import OptimizerConfig
 from structxl_jax.errors import InputError
 from structxl_jax.training.optimizer import decays, learning_rate
+from structxl_jax.training.placement import Placement
 from structxl_jax.training.step import Requests
 from structxl_jax.training.task import Noise
-from tests.training.toy import ToyTask, assert_same_bits, toy_trainer
+from structxl_jax.training.trainer import make_trainer
+from tests.training.toy import ToyTask, assert_same_bits, toy_config, toy_trainer
 from tests.training.toy_data import ToyBatches
 
 STEPS = 4
@@ -81,9 +83,22 @@ def test_fsdp_divides_parameters_and_moments_and_the_step_reuses_their_memory():
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(before))
 
 
-@pytest.mark.parametrize("strategy", ["mesh", "pmap"])
-def test_a_nan_in_one_row_teaches_nothing_and_empties_every_carry(strategy):
-    trainer = toy_trainer({"execution.devices": 2, "execution.strategy": strategy})
+def trainer_as_on(platform, settings):
+    """Runs here the form of the update that another platform gets."""
+    config = toy_config(settings)
+    placement = Placement(config.execution)
+    placement.platform = platform
+    return make_trainer(ToyTask(), placement, config.optimizer, config.train, config.seed)
+
+
+def test_the_accelerators_form_of_the_update_is_the_textbook_one_too(textbook):
+    state, _ = advance(trainer_as_on("tpu", CLIPPED), STEPS)
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-6), state.params, textbook[0])
+
+
+@pytest.mark.parametrize(("strategy", "platform"), [("mesh", "cpu"), ("mesh", "tpu"), ("pmap", "cpu")])
+def test_a_nan_in_one_row_teaches_nothing_and_empties_every_carry(strategy, platform):
+    trainer = trainer_as_on(platform, {"execution.devices": 2, "execution.strategy": strategy})
     before, _ = advance(trainer, 2)
     after, metrics = advance(trainer, 3, ToyBatches(poisoned=(2,)))
     assert [step.finite for step in metrics] == [True, True, False]

@@ -1,0 +1,90 @@
+"""Real processes, joined on loopback by the local launcher."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.fault_drill import LAUNCHER, Fault, drill, logged, pretrain_words, under_launcher
+from structxl_jax.cli.main import main
+from structxl_jax.errors import StructXLError
+from structxl_jax.training import hosts
+from tests.training.processes import PATIENCE_SECONDS, ROOT
+from tests.training.toy import lines_of
+
+
+def launch(command):
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+
+
+def test_a_signal_to_one_host_stops_both_at_one_checkpoint_and_the_launcher_goes_on(tmp_path, reference):
+    settings = json.dumps({"execution.devices": 0, "execution.strategy": "pmap"})
+    options = ["--processes=2", "--cpu-devices=2", "--max-restarts=0", "--restart-delay=0"]
+    toy = [sys.executable, "-m", "tests.training.toy_command", tmp_path, settings]
+    ended = launch([sys.executable, LAUNCHER, *options, "--", *toy])
+    assert (ended.returncode, ended.stderr.count("exited 42")) == (0, 2), ended.stderr
+    starts = lines_of(tmp_path, "starts.jsonl")
+    assert [(start["step"] > 0, start["processes"]) for start in starts] == [(False, 2), (True, 2)]
+    for line, expected in zip(logged(tmp_path), logged(reference), strict=True):
+        assert line == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.full
+def test_two_processes_with_two_devices_each_give_the_single_process_losses(store, tmp_path, capsys):
+    settings = {"train.steps": 6, "train.batch_size": 8, "model.dropout": 0}
+    assert (
+        main([*pretrain_words(store, tmp_path / "one", settings | {"execution.devices": 1}), "--json"]) == 0
+    )
+    alone = json.loads(capsys.readouterr().out)
+
+    sharded = settings | {"execution.fsdp": 2, "execution.accumulation": 2, "execution.data_workers": 1}
+    ended = launch(under_launcher([*pretrain_words(store, tmp_path / "two", sharded), "--json"], devices=2))
+    assert ended.returncode == 0, ended.stderr
+    assert json.loads(ended.stdout) == pytest.approx(alone, rel=1e-4)
+    assert ended.stderr.count("step 6/6  loss") == 1
+    for line, expected in zip(logged(tmp_path / "two"), logged(tmp_path / "one"), strict=True):
+        assert line == pytest.approx(expected, rel=1e-4)
+
+    words = ["evaluate", "--config=heldout", f"--data={store}", f"--model={tmp_path / 'one'}", "--json"]
+    ended = launch(under_launcher(words, devices=2))
+    assert ended.returncode == 0, ended.stderr
+    assert json.loads(ended.stdout) == pytest.approx(alone, rel=1e-4)
+
+
+@pytest.mark.full
+def test_a_refusal_on_the_first_host_ends_every_host_with_its_message(store, tmp_path):
+    (tmp_path / "thesis.txt").touch()
+    ended = launch(under_launcher(pretrain_words(store, tmp_path, {})))
+    assert ended.returncode == 2
+    assert "is not empty" in ended.stderr and "Traceback" not in ended.stderr
+
+
+@pytest.mark.full
+def test_a_short_fault_drill_ends_with_the_uninterrupted_run(tmp_path):
+    faults = [
+        Fault("worker", signal.SIGTERM, "training"),
+        Fault("coordinator", signal.SIGKILL, "saving"),
+        Fault("worker", signal.SIGKILL, "training"),
+    ]
+    result = drill(tmp_path, faults, seed=0)
+    assert result["same_parameters"] and result["same_log"] and result["none_damaged"], result
+    assert len(result["resumed_from"]) == 4 and result["resumed_from"][1] > 0
+
+
+@pytest.mark.parametrize(
+    ("variables", "message", "exit_code"),
+    [
+        ({"STRUCTXL_EXPECT_PLATFORM": "tpu"}, "runs on cpu", 1),
+        ({"STRUCTXL_EXPECT_PLATFORM": "cpu", "STRUCTXL_EXPECT_DEVICES": "256"}, "finds 8 devices", 1),
+        ({"STRUCTXL_DISTRIBUTED": "yes"}, "Set it to auto", 2),
+        ({"STRUCTXL_COORDINATOR": "127.0.0.1:1"}, "STRUCTXL_PROCESS_COUNT", 2),
+    ],
+)
+def test_an_environment_that_is_not_as_promised_is_refused(monkeypatch, variables, message, exit_code):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(StructXLError, match=message) as failure:
+        hosts.start_jax()
+    assert failure.value.exit_code == exit_code
