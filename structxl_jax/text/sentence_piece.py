@@ -135,6 +135,14 @@ class SentencePieceTokenizer(Tokenizer):
         return Piece(special=True)
 
 
+def with_rounded_scores(model: bytes) -> bytes:
+    """With exact sums, `tokenizers` (float64) breaks ties as SentencePiece (float32) does."""
+    proto = _parse(model)
+    for piece in proto.pieces:
+        piece.score = round(piece.score * 256) / 256
+    return proto.SerializeToString()
+
+
 def _parse(model: bytes) -> Any:
     try:
         proto = _ModelProto.FromString(model)

@@ -10,7 +10,7 @@ import numpy as np
 import sentencepiece
 
 from structxl_jax.errors import InputError
-from structxl_jax.text.sentence_piece import NEW_NORMALIZER, SentencePieceTokenizer
+from structxl_jax.text.sentence_piece import NEW_NORMALIZER, SentencePieceTokenizer, with_rounded_scores
 from structxl_jax.text.sentences import cut_to_length
 
 SAMPLE_CHARACTERS_PER_PIECE = 1000
@@ -67,7 +67,7 @@ def train_tokenizer(passages: Sequence[str], vocab_size: int) -> SentencePieceTo
         num_threads=_THREADS,
         minloglevel=2,
     )
-    tokenizer = SentencePieceTokenizer(model.getvalue(), NEW_NORMALIZER)
+    tokenizer = SentencePieceTokenizer(with_rounded_scores(model.getvalue()), NEW_NORMALIZER)
     if tokenizer.size < vocab_size:
         smaller = (
             f"Pass --vocab-size {tokenizer.size} or less, add" if tokenizer.size >= MIN_VOCAB_SIZE else "Add"

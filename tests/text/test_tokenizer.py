@@ -167,6 +167,12 @@ def test_a_model_made_for_another_purpose_keeps_its_ids(tmp_path):
     assert 3 not in ours.encode(["<sep>"])[0]
 
 
+def test_scores_add_up_alike_in_single_and_double_precision(trained):
+    bare = sentencepiece.SentencePieceProcessor(model_proto=trained.vocabulary_bytes())
+    scores = np.array([bare.get_score(index) for index in trained.encode([PASSAGES[0]])[0]])
+    np.testing.assert_array_equal(np.cumsum(scores, dtype=np.float32), np.cumsum(scores))
+
+
 def test_training_is_deterministic(trained):
     assert train_tokenizer(PASSAGES, 310).fingerprint == trained.fingerprint
 
