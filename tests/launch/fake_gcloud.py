@@ -9,7 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.launch.commands import write_program
+from tests.launch.commands import wait_until, write_program
 
 # Stands in for uv, whose real work needs the network.
 UV = 'echo "$@" >>~/uv-calls; [ ! -e ~/../../broken-install ]'
@@ -121,9 +121,11 @@ class FakeGcloud:
         if len(homes) < HOSTS_A_SLICE:
             results.append((255, "", "Connection timed out\n"))
         with ThreadPoolExecutor() as pool:
-            results += pool.map(
-                lambda home: self._shell(home, flags["command"]), homes * (1 + self.repeat_ssh)
-            )
+            if self.repeat_ssh:  # The first answer is lost, and a job that it started ends before the retry.
+                list(pool.map(lambda home: self._shell(home, flags["command"]), homes))
+                if "agent.py start" in flags["command"]:
+                    wait_until(lambda: all((home / "structxl/ending.json").exists() for home in homes))
+            results += pool.map(lambda home: self._shell(home, flags["command"]), homes)
         codes, outputs, errors = zip(*results, strict=True)
         if "agent.py log" in flags["command"]:
             print("".join(outputs))
