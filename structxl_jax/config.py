@@ -89,7 +89,7 @@ class DataConfig:
         _require(
             self.pair_length >= 2,
             f"data.reuse_length ({self.reuse_length}) leaves no room for A SEP B SEP CLS in data.length "
-            f"({self.length}). Set data.reuse_length to {self.length // 2 - 1} or less, or raise data.length.",
+            f"({self.length}). Set data.reuse_length to {self.length - LAYOUT_TOKENS - 2} or less.",
         )
         _require(
             self.reuse_length > 0 or self.memory_length == 0,

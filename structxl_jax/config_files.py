@@ -28,7 +28,7 @@ def load_pretrain_config(name: str, overrides: Mapping[str, Any]) -> PretrainCon
 
 
 def load_values(kind: type, group: str, name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys for `build`. `name` is a path or a name in configs/`group`/, with an optional `:argument`."""
+    """Dotted keys for `build`. `name` is a path or a name in configs/`group`/, then any `:argument`."""
     values = _run_file(*_find(group, name))
     types = key_types(kind)
     parsed = {key: _parse(value, types.get(key)) for key, value in overrides.items()}

@@ -1,19 +1,20 @@
-"""`structxl demo`"""
+"""`structxl demo`: the three commands that a user would type, on text that comes with Python."""
 
 import argparse
 import json
 import logging
 import shlex
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from structxl_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_VOCAB_SIZE = 4000
-_HELDOUT_SHARE = 0.05
-_STEPS = 1000
+_CONFIG = "structxl:tiny"
+_OVERRIDES = {"train.steps": "800", "train.eval_every": "400"}
+_PREPARE_FLAGS = ["--vocab-size", "4000", "--heldout-share", "0.08"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,36 +22,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--workdir",
         default="runs/demo",
         metavar="DIR",
-        help="for the corpus, store and run (default: runs/demo)",
+        help="for corpus, store and run (default: %(default)s)",
     )
     parser.set_defaults(overrides={})
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from structxl_jax.cli import evaluate, pretrain
+    from structxl_jax.cli import evaluate, prepare, pretrain
     from structxl_jax.config_files import load_pretrain_config
 
-    overrides = {"train.steps": _STEPS} | arguments.overrides
-    load_pretrain_config("structxl:tiny", overrides)  # a wrong key is refused before anything is written
-    folder = Path(arguments.workdir)
-    corpus, store, workdir = folder / "corpus.jsonl", str(folder / "store"), str(folder / "run")
-    _write_corpus(corpus)
+    overrides = _OVERRIDES | arguments.overrides
+    load_pretrain_config(_CONFIG, overrides)  # a wrong key is refused before anything is written
+    corpus, store, workdir = (
+        str(Path(arguments.workdir, name)) for name in ("python-docs.jsonl", "store", "run")
+    )
+    _write_corpus(Path(corpus))
+    if not Path(store, "store.json").exists():
+        _run_command(prepare, [corpus, "--out", store, *_PREPARE_FLAGS], {})
+    _run_command(pretrain, ["--config", _CONFIG, "--data", store, "--workdir", workdir], overrides)
+    return _run_command(evaluate, ["--config", "heldout", "--data", store, "--model", workdir], {})
 
-    _announce(
-        "prepare",
-        str(corpus),
-        "--out",
-        store,
-        "--vocab-size",
-        str(_VOCAB_SIZE),
-        "--heldout-share",
-        str(_HELDOUT_SHARE),
-    )
-    _prepare(corpus, store)
+
+def _write_corpus(path: Path) -> None:
+    from structxl_jax.data.demo_corpus import demo_documents
+
+    partial = path.with_suffix(".partial")
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_text("".join(json.dumps({"text": text}) + "\n" for text in demo_documents()))
+            partial.replace(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}. Give another --workdir.") from error
+
+
+def _run_command(command: ModuleType, words: list[str], overrides: dict[str, str]) -> dict[str, Any]:
+    name = command.__name__.rpartition(".")[2]
     flags = [f"--config.{key}={value}" for key, value in overrides.items()]
-    _announce("pretrain", "--config", "structxl:tiny", "--data", store, "--workdir", workdir, *flags)
-    pretrain.run(
-        argparse.Namespace(config="structxl:tiny", overrides=overrides, data=[store], workdir=workdir)
-    )
-    _announce("evaluate", "--config", "heldout", "--data", store, "--model", workdir)
-    return evaluate.run(argparse.Namespace(config="heldout", overrides={}, data=[store], model=workdir))
+    logger.info("\n$ %s", shlex.join(["structxl", name, *words, *flags]))
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    parser.set_defaults(overrides=overrides)
+    return command.run(parser.parse_args(words))

@@ -56,8 +56,8 @@ def _render(example: dict[str, Any], ordered: bool) -> str:
 
     direction = "reversed" if example["reversed"] else "forwards"
     lines = [
-        f"Step {example['step']}, row {example['row']}: read {direction}, with {example['memory_tokens']} tokens "
-        f"of memory and {example['padding']} of padding.",
+        f"Step {example['step']}, row {example['row']}: read {direction}, "
+        f"with {example['memory_tokens']} tokens of memory and {example['padding']} of padding.",
         "Marks: ⟦N:target⟧ ⟪shuffled⟫",
     ]
     parts = [

@@ -1,4 +1,4 @@
-"""The English that ships with Python: the language reference's topics and the standard library's docstrings."""
+"""The English that ships with Python: its help topics and the standard library's docstrings."""
 
 import ast
 import re

@@ -1,16 +1,19 @@
-"""Which window a row reads at a step: in training from a mixture of stores, in evaluation from a fixed list."""
+"""Which window a row reads at a step: from a mixture of stores, or from a fixed held-out list."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from structxl_jax.config import DataConfig, HeldoutConfig
+from structxl_jax.config import LAYOUT_TOKENS, DataConfig, HeldoutConfig
 from structxl_jax.data.hashing import Draws, derive
 from structxl_jax.data.order import Runs, RunShape, Window
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _WEIGHT_UNITS = 2**40  # weights are whole numbers, so that the choice of a store is exact at any step
 
@@ -56,6 +59,11 @@ class TrainingLanes:
             _windows_per_run(source.store, share, data, batch_size)
             for source, share in zip(sources, shares(sources), strict=True)
         )
+        if data.memory_length and self.run_windows == 1 < data.run_windows:
+            logger.warning(
+                "a store has only one window of text for each of its rows, so the memory stays empty. "
+                "Lower train.batch_size, or add text."
+            )
         self.runs = [
             Runs(source.store.train, data, self.run_windows, derive(seed, "order", index))
             for index, source in enumerate(sources)
@@ -87,7 +95,7 @@ def _windows_per_run(store: TokenStore, share: float, data: DataConfig, batch_si
     cure = (
         f"Set --config.train.batch_size={largest_batch} or less"
         if largest_batch
-        else f"Set --config.data.length={tokens + data.length - shape.window_length} or less and lower the batch"
+        else f"Set --config.data.length={tokens + LAYOUT_TOKENS} or less and lower the batch"
     )
     raise InputError(
         f"{store.path}: {tokens:,} tokens of training text are too few for a batch of {batch_size} rows "

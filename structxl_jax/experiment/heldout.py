@@ -30,7 +30,7 @@ class _FromRun:
 
 
 class HeldoutScorer:
-    """`scorer(params)` gives each term's mean. A mixture's stores are weighted, and also listed one by one."""
+    """`scorer(params)` gives each term's mean. A mixture's stores are weighted, and also listed singly."""
 
     def __init__(self, task: PretrainingTask, sources: Sequence[Source], placement: Placement) -> None:
         config = task.config

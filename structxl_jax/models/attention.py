@@ -67,7 +67,9 @@ def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, Array, Non
     weight_BHQK, total, value_BHKE, mixed_BHQE, dropout = saved
     dtype, rescale = value_BHKE.dtype, 1 / (1 - dropout.rate)
     kept_BHQK = dropout.zero(weight_BHQK).astype(dtype)
-    for_values_BHKE = _product("bhqk,bhqe->bhke", kept_BHQK, (gradient_BHQE * (rescale / total)).astype(dtype))
+    for_values_BHKE = _product(
+        "bhqk,bhqe->bhke", kept_BHQK, (gradient_BHQE * (rescale / total)).astype(dtype)
+    )
     for_weights_BHQK = dropout.zero(_product("bhqe,bhke->bhqk", gradient_BHQE, value_BHKE)) * rescale
     expected = (gradient_BHQE * mixed_BHQE).sum(-1, keepdims=True)
     # The division comes last: XLA will not repeat one, so it stores this result for its three readers. It

@@ -129,12 +129,12 @@ class Encoder(Weighted):
     def _embed(self, rows: Rows, targets: int) -> Array:
         """The content stream's first states, followed by the query stream's."""
         batch, length = rows.token_BL.shape
-        hidden = self.token_embedding[rows.token_BL]
+        hidden = jnp.asarray(self.token_embedding)[rows.token_BL]
         if self.config.backbone == "relative":
             query_BPD = jnp.broadcast_to(self.query_embedding, (batch, targets, self.config.width))
             hidden = jnp.concatenate([hidden, query_BPD], axis=1)
         else:
-            hidden += self.position_embedding[:length] + self.segment_embedding[rows.segment_BL]
+            hidden += self.position_embedding[:length] + jnp.asarray(self.segment_embedding)[rows.segment_BL]
             hidden = layer_norm(hidden, self.norm_scale, self.norm_bias, self.config.norm_epsilon)
         return hidden.astype(self.compute.dtype)
 

@@ -91,7 +91,7 @@ def lay_out(reading: Reading, config: PretrainConfig, special: SpecialIds) -> La
 def _continue(
     window: Window, text: _Text, reuse_length: int, elsewhere_share: float, uniform: Iterator[float]
 ) -> tuple[_Text, _Text]:
-    """A continues the reused part, to a sentence's edge if there is one. B continues A, or is from elsewhere."""
+    """A continues the reused part, to a sentence's edge if it can. B continues A, or is from elsewhere."""
     length = len(text.tokens)
     edges, offset = [], 0
     for start, stop in window.spans:

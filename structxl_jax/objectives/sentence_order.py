@@ -14,7 +14,8 @@ from structxl_jax.data.store import Split
 
 _ATTEMPTS = 8
 _SMALLEST_SIDE = 0.2  # of the pair's length
-_MOST_TRIMMED = 32  # tokens: about a sentence
+_FEWEST_TOKENS = 6  # a side; a title and one sentence, cut to the title's length, teach nothing
+_ABOUT_A_SENTENCE = 32  # tokens
 DRAWS_PER_PAIR = 2 * _ATTEMPTS + 5
 
 
@@ -59,12 +60,14 @@ class _Passage(NamedTuple):
 
 def _passage_around(split: Split, place: int, length: int) -> _Passage | None:
     start, stop = document = split.document_at(place)
-    wanted = max(start, min(place - length // 2, stop - length))
-    starts = split.sentence_starts(max(start, wanted - length), min(stop, wanted + 2 * length)).tolist()
+    wanted = max(start, min(place - length // 2, stop - length - 2 * _ABOUT_A_SENTENCE))
+    starts = split.sentence_starts(max(start, wanted - length), min(stop, wanted + 3 * length)).tolist()
     if len(starts) < 2:
         return None
-    first = min(max(0, bisect.bisect_right(starts, wanted) - 1), len(starts) - 2)
-    return _Passage(document, starts[first:])
+    # The sentence after the place, as for the later side. The one around it would tend to be a long one.
+    first = min(bisect.bisect_left(starts, wanted), len(starts) - 2)
+    passage, least = _Passage(document, starts[first:]), min(_FEWEST_TOKENS, length // 4 or 1)
+    return passage if passage.shorten(least, least) == (least, least) else None
 
 
 def _passages(
@@ -111,7 +114,7 @@ def draw_pair(
     a, b = lengths
     if a + b < length:
         # The later side of a shortened pair would end where its document ends, and the earlier one would not.
-        a, b = (side - int(next(uniform) * min(side / 2, _MOST_TRIMMED)) for side in lengths)
+        a, b = (max(1, side - 1 - int(next(uniform) * min(side / 2, _ABOUT_A_SENTENCE))) for side in lengths)
 
     relation = Relation(int(next(uniform) * classes))
     swapped = relation == Relation.PREVIOUS or (

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+PYTEST_FLAGS ?= --numprocesses auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test test-all lint
+
+demo: .venv/installed
+	.venv/bin/structxl demo
+
+test: .venv/installed
+	.venv/bin/pytest $(PYTEST_FLAGS) -m "not full"
+
+# With XLA's own optimization level, which tests/conftest.py lowers for the quick tests.
+test-all: test .venv-full/installed
+	XLA_FLAGS= .venv-full/bin/python -m pytest $(PYTEST_FLAGS) -m full -rs
+
+lint: .venv/installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "StructXL needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --requirement requirements.txt --editable .
+	touch $@
+
+# A layer over .venv, so that libtpu stays out of it: wherever libtpu is installed, JAX looks for a TPU.
+SITE_PACKAGES = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+.venv-full/installed: .venv/installed requirements-full.txt
+	$(PYTHON) -m venv .venv-full
+	.venv/bin/python $(SITE_PACKAGES) > "$$(.venv-full/bin/python $(SITE_PACKAGES))/layer.pth"
+	.venv-full/bin/pip install --quiet --constraint requirements.txt --requirement requirements-full.txt --editable .
+	touch $@

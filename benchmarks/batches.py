@@ -1,0 +1,75 @@
+"""Times the batch pipeline: rows a second on a real store, and first batches on a sparse, very large one.
+
+python benchmarks/batches.py STORE
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from structxl_jax.config_files import load_pretrain_config
+from structxl_jax.data.store import MANIFEST, POSITION_DTYPE, TokenStore, file_sizes
+from structxl_jax.data.store_writer import write_store
+from structxl_jax.experiment.sources import open_sources, training_batches
+
+HOST_ROWS = np.arange(256)  # an 8-chip host's share of a batch of 8,192 on 256 chips
+TOKENS, DOCUMENTS = 30 * 10**9, 50 * 10**6
+TIMED_STEPS = 40
+
+
+def rows_per_second(store: str, workers: int) -> float:
+    from structxl_jax.training.prefetch import Prefetcher
+
+    batches = training_batches(load_pretrain_config("structxl:base", {}), open_sources([store]))
+    with Prefetcher(batches, range((TIMED_STEPS + 1) * workers), HOST_ROWS, workers) as stream:
+        arrivals = [time.perf_counter() for _ in stream]
+    return TIMED_STEPS * workers * len(HOST_ROWS) / (arrivals[-1] - arrivals[workers - 1])
+
+
+def write_sparse_store(path: Path, like: TokenStore) -> None:
+    """Real document bounds. The tokens and the sentence bounds are holes, so they take no disk."""
+    write_store(path, like.tokenizer, [[[9]]], [[[9]]])
+    manifest = json.loads((path / MANIFEST).read_text())
+    (shard,) = manifest["shards"]
+    shard["train"] |= {"tokens": TOKENS, "documents": DOCUMENTS}
+    (path / MANIFEST).write_text(json.dumps(manifest))
+    stem = path / shard["folder"] / "train"
+    np.arange(0, TOKENS + 1, TOKENS // DOCUMENTS, POSITION_DTYPE).tofile(f"{stem}.documents")
+    for suffix, size in file_sizes(TOKENS, DOCUMENTS, np.dtype(manifest["token_dtype"])).items():
+        os.truncate(f"{stem}.{suffix}", size)
+
+
+def time_first_batch(store: Path, step: int) -> None:
+    started = time.perf_counter()
+    batches = training_batches(load_pretrain_config("structxl:large", {}), open_sources([str(store)]))
+    batches(step, HOST_ROWS)
+    seconds, resident = time.perf_counter() - started, psutil.Process().memory_info().rss
+    print(
+        f"first batch at step {step:,}: {seconds:.2f} s, {resident / 1e9:.2f} GB resident with mapped files"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("store")
+    store = parser.parse_args().store
+    for workers in sorted({1, os.cpu_count() or 1}):
+        print(
+            f"{workers} workers: {rows_per_second(store, workers):,.0f} structxl rows of length 512 a second"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        write_sparse_store(Path(folder, "store"), TokenStore.open(store))
+        for step in (0, 499_999):
+            time_first_batch(Path(folder, "store"), step)
+
+
+if __name__ == "__main__":
+    main()

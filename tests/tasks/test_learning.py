@@ -1,0 +1,51 @@
+"""On text whose order is known, both structural heads must find it."""
+
+import numpy as np
+import pytest
+
+from structxl_jax.data.lanes import Source
+from structxl_jax.experiment.pretraining import pretrain
+from tests.objectives.corpora import FIRST_WORD, config_of, store_of
+from tests.text.vocabularies import numbered_tokenizer
+
+TOPICS, WORDS, SENTENCE = 16, 24, 4
+
+
+def counting_documents(count, seed):
+    """A document counts from 0 to 23 in its topic's words, four to a sentence.
+
+    So a word's place follows from its neighbours, and a pair's relation from comparing its sides.
+    """
+    topics = np.random.default_rng(seed).integers(TOPICS, size=count)
+    return [
+        (FIRST_WORD + topic * WORDS + np.arange(WORDS)).reshape(-1, SENTENCE).tolist() for topic in topics
+    ]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("recipe", "length", "reuse_length"), [("structbert", 15, 0), ("structxl", 21, 6)])
+def test_both_structural_heads_pass_90_percent(tmp_path, recipe, length, reuse_length):
+    tokenizer = numbered_tokenizer(FIRST_WORD + TOPICS * WORDS)
+    store = store_of(tmp_path, counting_documents(2000, 0), tokenizer, heldout=counting_documents(500, 1))
+    config = config_of(
+        recipe,
+        model__width=48,
+        model__heads=4,
+        model__init_deviation=0.05,
+        data__length=length,
+        data__reuse_length=reuse_length,
+        data__memory_length=reuse_length,
+        objective__pair_share=1.0,
+        objective__shuffle_rate=0.15,
+        optimizer__learning_rate=4e-3,
+        train__steps=1500,
+        train__batch_size=32,
+        train__eval_every=0,
+        train__checkpoint_every=0,
+        execution__devices=1,
+    )
+    scores = pretrain(config, [Source(store, 1.0)], str(tmp_path / "run"))
+    print(scores)
+    assert scores["pairs"] > 500
+    assert scores["word_order_accuracy"] > 90
+    assert scores["sentence_accuracy"] > 90
