@@ -23,6 +23,9 @@ from structxl_jax.training.task import Params
 
 logger = logging.getLogger(__name__)
 
+# The end of a tensor's name, which a listing leaves out.
+_DETAIL = r"(?<=\.layer\.).*|(?<=\.embeddings\.).*|(?<=\.predictions\.).*|(?<=\.)(weight|bias)$"
+
 
 @dataclasses.dataclass
 class InitialModel:
@@ -114,10 +117,7 @@ def _report(model: LoadedModel, loaded: Params, fresh: Params) -> None:
     }
     logger.info("Starting from %s:", model.name)
     for label, tensors in groups.items():
-        # A layer's tensors are listed as one, and so are a weight and its bias.
-        stems = {
-            re.sub(r"(?<=\.layer\.).*|(?<=\.embeddings\.).*|(?<=\.)(weight|bias)$", "*", n) for n in tensors
-        }
+        stems = {re.sub(_DETAIL, "*", n) for n in tensors}
         values = sum(math.prod(tensor.shape) for tensor in tensors.values())
         listing = f"{len(tensors)} tensors, {values:,} values: {', '.join(sorted(stems))}"
         logger.info("  %-7s %s", label, listing if tensors else "none")

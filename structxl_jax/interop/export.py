@@ -86,7 +86,11 @@ def _config(model: LoadedModel, tensors: Tensors) -> dict[str, Any]:
     history = dataclasses.asdict(model.history) if model.history else None
     return config | {
         "model_type": family.model_type,
-        HISTORY_KEY: {"format_version": HISTORY_VERSION, "history": history},
+        HISTORY_KEY: {
+            "format_version": HISTORY_VERSION,
+            "fingerprint": model.fingerprint,
+            "history": history,
+        },
     }
 
 

@@ -33,7 +33,7 @@ class ModelFolder:
     @classmethod
     def open(cls, name: str) -> "ModelFolder":
         """A path that exists wins over a hub id. No weights are downloaded yet."""
-        path = open_path(name) if is_remote(name) else epath.Path(name).expanduser()  # links keep their names
+        path = named_path(name)
         if name and path.exists():
             return cls(name, path) if path.is_dir() else cls(name, path.parent, named_weights=path)
         from structxl_jax.interop import hub
@@ -77,7 +77,8 @@ class ModelFolder:
         return files + ([self.path / ASIDE_FILE] if may_have_aside and self._get(ASIDE_FILE) else [])
 
     def _usual_weights(self) -> epath.Path | None:
-        at_hand = [name for name in _WEIGHT_FILES[:3] if (self.path / name).exists()]
+        # What is here already needs no connection. The last name is an index, which comes with the config.
+        at_hand = [name for name in _WEIGHT_FILES[:-1] if (self.path / name).exists()]
         return next((self.path / name for name in at_hand + _WEIGHT_FILES if self._get(name)), None)
 
     def _odd_weights(self) -> epath.Path:
@@ -110,6 +111,11 @@ class ModelFolder:
         from structxl_jax.interop import hub
 
         return hub.fetch(self.name, self.revision, file)
+
+
+def named_path(name: str) -> epath.Path:
+    """Links are not followed: in the hub's cache, each file is a link to one with a meaningless name."""
+    return open_path(name) if is_remote(name) else epath.Path(name).expanduser()
 
 
 def holds_weights(file: epath.Path) -> bool:

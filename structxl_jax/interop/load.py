@@ -1,15 +1,15 @@
 """Loads whatever a MODEL argument names: a run directory, a released model's folder or a hub id."""
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from etils import epath
 
 from structxl_jax.errors import InputError
 from structxl_jax.interop.architecture import backbone_of, read_architecture
-from structxl_jax.interop.folder import ModelFolder, holds_weights, read_json
+from structxl_jax.interop.folder import ModelFolder, holds_weights, named_path, read_json
 from structxl_jax.interop.model import History, LoadedModel
 from structxl_jax.interop.read_tokenizer import read_tokenizer
 from structxl_jax.interop.tensors import to_params
@@ -33,8 +33,8 @@ def load_model(model: epath.PathLike) -> LoadedModel:
 
 def tokenizer_of(name: str) -> Tokenizer:
     """The tokenizer of a vocabulary file, a token store or any MODEL. No weights are read."""
-    path = open_path(name)
     with _readable(name):
+        path = named_path(name)
         if located := _run_and_step(name):
             return find_tokenizer(located[0])
         if path.is_dir():
@@ -68,26 +68,28 @@ def _load_released(folder: ModelFolder) -> LoadedModel:
             f"{vocab_size:,} rows. Put the model's own vocabulary beside its config."
         )
     tensors = to_params(read_tensors(folder.weight_files()), config, vocab_size, folder.name)
-    return LoadedModel(
+    model = LoadedModel(
         folder.name,
         config,
         tokenizer,
         tensors.params,
         revision=folder.revision,
-        history=_history(values, place),
         unused_tensors=tensors.unused,
         redundant_tensors=tensors.redundant,
         source_config=values,
     )
+    return dataclasses.replace(model, history=_history(model, place))
 
 
-def _history(values: Mapping[str, Any], place: object) -> History | None:
-    if HISTORY_KEY not in values:
+def _history(model: LoadedModel, place: object) -> History | None:
+    """Of an export of ours, unless its weights were changed since: transformers copies the key along."""
+    if HISTORY_KEY not in model.source_config:
         return None
     try:
-        stored = values[HISTORY_KEY]
+        stored = model.source_config[HISTORY_KEY]
         if stored["format_version"] == HISTORY_VERSION:
-            return History(**stored["history"]) if stored["history"] else None
+            is_true = stored["history"] and stored["fingerprint"] == model.fingerprint
+            return History(**stored["history"]) if is_true else None
     except (KeyError, TypeError) as error:
         raise InputError(f"{place}: the key {HISTORY_KEY} is damaged. Export the model again.") from error
     raise InputError(

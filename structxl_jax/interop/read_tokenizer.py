@@ -6,6 +6,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
 
 from structxl_jax.errors import InputError
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 NORMALIZER_KEY = "structxl_normalizer"
 ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
 
-_KNOWN_CLASSES = ("Bert", "Sbert", "XLNet", "PreTrained")
+_KNOWN_CLASSES = ("Bert", "DistilBert", "Electra", "Sbert", "XLNet", "PreTrained")
 _XLNET_CONTROLS = ("<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>")
 
 
@@ -45,7 +46,7 @@ def read_tokenizer(folder: ModelFolder) -> Tokenizer:
             tokenizer = _from_fast(fast, settings)
         added |= {token["content"]: token["id"] for token in fast.get("added_tokens") or []}
         beyond = [token for token, index in added.items() if index >= tokenizer.size]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, DecodeError) as error:
         cause = error if isinstance(error, InputError) else repr(error)
         raise InputError(
             f"{folder.name}: its tokenizer cannot be read: {cause}. "
@@ -76,6 +77,13 @@ def _word_piece(vocabulary: bytes, settings: Mapping[str, Any], fast: Mapping[st
 
 
 def _sentence_piece(model: bytes, settings: Mapping[str, Any]) -> Tokenizer:
+    pieces = {
+        piece.piece.lower().strip("<>[]")
+        for piece in ModelProto.FromString(model).pieces
+        if piece.piece[:1] in "<["
+    }
+    if not {"cls", "sep", "mask"} <= pieces:  # they could be added, but the weights would not know them
+        raise InputError("it marks texts with other tokens than <cls>, <sep> and <mask>")
     if NORMALIZER_KEY in settings:
         return SentencePieceTokenizer.restore(model, settings[NORMALIZER_KEY])
     normalizer = dataclasses.replace(XLNET_NORMALIZER, lowercase=bool(settings.get("do_lower_case")))

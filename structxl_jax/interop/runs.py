@@ -16,7 +16,8 @@ _HELDOUT = "heldout_"
 def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
     run = Run(path)
     step, params = run.params(step)
-    base = run.facts.get(INIT_FACT) or {}
+    base = run.facts.get(INIT_FACT, {"name": None, "revision": None})
+    is_folder = base["name"] and not base["revision"]
     history = History(
         step,
         run.config_values,
@@ -25,8 +26,8 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
             for s in run.sources
         ],
         heldout=_heldout_scores(path / "metrics.jsonl", step),
-        base_model=base.get("name") if base.get("revision") or not base else epath.Path(base["name"]).name,
-        base_revision=base.get("revision"),
+        base_model=epath.Path(base["name"]).name if is_folder else base["name"],
+        base_revision=base["revision"],
     )
     config = build(ModelConfig, run.config_values["model"])
     return LoadedModel(name, config, run.tokenizer(), dict(params), history=history)

@@ -104,6 +104,9 @@ def test_the_initial_model_is_part_of_the_run_and_a_resume_does_not_read_it(tmp_
     evaluate = ["evaluate", "--config", "heldout", "--data", store, "--config.execution.devices=1"]
     assert command(capsys, *evaluate, "--model", tmp_path / "out")[1] == pytest.approx(scores)
 
+    (tmp_path / "out/structxl.safetensors").unlink()
+    assert load_model(tmp_path / "out").history is None  # these are no longer the run's weights
+
     # Before its first checkpoint, a run still needs the very weights that it began with.
     for step in "12":
         shutil.rmtree(run / "checkpoints" / step)

@@ -95,6 +95,16 @@ def test_a_tokenizer_is_found_without_the_weights(tmp_path):
         assert tokenizer_of(str(name)).encode(["w7 w39"]) == [[7, 39]]
 
 
+def test_a_bert_with_the_special_tokens_of_roberta_is_refused(tmp_path, refused):
+    folder = write_model(tmp_path / "model", "bert")
+    (folder / "vocab.txt").unlink()
+    pieces = [[piece, -1.0] for piece in ("<s>", "<pad>", "</s>", "<unk>", "a", "<mask>")]
+    (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": pieces, "unk_id": 3}}))
+    assert "marks texts with other tokens" in refused(folder)
+    (folder / "spiece.model").write_bytes(b"\n\x0e\n\x05<un")
+    assert "its tokenizer cannot be read" in refused(folder)
+
+
 def test_added_tokens_are_not_dropped_silently(tmp_path, caplog):
     (write_model(tmp_path, "bert") / "added_tokens.json").write_text('{"covid": 40}')
     load_model(tmp_path)
