@@ -32,7 +32,7 @@ from structxl_jax.training.run import Run
 
 LAUNCHER = Path(__file__).parents[1] / "launch" / "local.py"
 PATIENCE_SECONDS = 600
-STEPS_A_KILL = 30
+STEPS_A_KILL = 15
 TIMINGS = ("tokens_per_second", "batch_wait_share")
 SMALL_MODEL = {
     "model.layers": 1,
@@ -43,8 +43,8 @@ SMALL_MODEL = {
     "heldout.windows": 8,
     "train.batch_size": 4,
     "train.log_every": 1,
-    "train.eval_every": 25,
-    "train.checkpoint_every": 10,
+    "train.eval_every": 50,
+    "train.checkpoint_every": 0,
 }
 
 
@@ -117,7 +117,7 @@ class Attempt:
             self._launcher.wait()
 
     def _await_moment(self, moment: str, chance: random.Random) -> None:
-        steps, share = chance.randint(1, 12), chance.random()
+        steps, share = chance.randint(1, 7), chance.random()
         if moment == "starting":
             time.sleep(5 * share)
             return
@@ -158,15 +158,16 @@ def run_to_the_end(command: list[str]) -> None:
 def drill(folder: Path, faults: list[Fault], seed: int) -> dict[str, Any]:
     store, calm, troubled = folder / "store", folder / "calm", folder / "troubled"
     write_corpus(store)
-    settings = {"train.steps": STEPS_A_KILL * (len(faults) + 1), "execution.fsdp": 2}
+    settings = {"train.steps": STEPS_A_KILL * (len(faults) + 1)}
     run_to_the_end(under_launcher(pretrain_words(store, calm, settings)))
 
-    command = under_launcher(pretrain_words(store, troubled, settings | {"train.rolling_minutes": 0.005}))
+    often = {"train.checkpoint_every": 5, "train.rolling_minutes": 0.005}
+    command = under_launcher(pretrain_words(store, troubled, settings | often))
     chance, torn_saves = random.Random(seed), 0
     for fault in faults:
         Attempt(command, troubled).suffer(fault, chance)
         torn_saves += fault.moment != "starting" and is_saving(troubled)
-    run_to_the_end(command)
+    run_to_the_end(under_launcher(pretrain_words(store, troubled, settings)))
     return {
         "kills": collections.Counter(f"{f.signal.name} to the {f.victim} while {f.moment}" for f in faults),
         "saves_cut_short": torn_saves,

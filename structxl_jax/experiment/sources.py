@@ -26,7 +26,7 @@ def open_sources(names: Sequence[str]) -> list[Source]:
 
 
 def training_batches(config: PretrainConfig, sources: Sequence[Source]) -> Batches:
-    lanes = TrainingLanes(sources, config.data, config.train.batch_size, config.seed)
+    lanes = TrainingLanes(sources, config)
     return Batches(lanes, config, sources[0].store.tokenizer, log_frequencies(sources))
 
 

@@ -58,7 +58,8 @@ def _lock_file(folder: epath.Path, stack: contextlib.ExitStack) -> bool:
             return False
         raise
     file.truncate(0)
-    print(_this_process(), file=file, flush=True)
+    with contextlib.suppress(OSError):  # on a full disk, this start may yet make room by removing a torn save
+        os.write(file.fileno(), f"{_this_process()}\n".encode())
     return True
 
 

@@ -180,7 +180,7 @@ class _Loop:
         self.speed.restart()
 
     def _evaluate(self) -> dict[str, Any]:
-        params = self.trainer.to_global(self.state).params
+        params = self.trainer.global_params(self.state)
         self.evaluation = finite_or_none({k: _plain(v) for k, v in self.job.evaluate(params).items()})
         return {f"heldout_{name}": value for name, value in self.evaluation.items()}
 

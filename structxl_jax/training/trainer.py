@@ -94,8 +94,14 @@ class Trainer(abc.ABC):
     def lower(self, batch: Batch) -> jax.stages.Lowered:
         """The step, traced for batches like this one, of any row count. Nothing is allocated."""
 
+    def to_global(self, state: TrainState) -> TrainState:
+        return self._global(self.abstract_state, state)
+
+    def global_params(self, state: TrainState) -> Params:
+        return self._global(self.abstract_state.params, state.params)
+
     @abc.abstractmethod
-    def to_global(self, state: TrainState) -> TrainState: ...
+    def _global(self, like: Any, tree: Any) -> Any: ...
 
     @abc.abstractmethod
     def from_global(self, state: TrainState) -> TrainState: ...
@@ -151,8 +157,8 @@ class MeshTrainer(Trainer):
             self.abstract_state, batch, Dials(np.uint32(0), np.float32(0)), requests
         )
 
-    def to_global(self, state: TrainState) -> TrainState:
-        return state
+    def _global(self, like: Any, tree: Any) -> Any:
+        return tree
 
     def from_global(self, state: TrainState) -> TrainState:
         return state
@@ -176,12 +182,12 @@ class PmapTrainer(Trainer):
     def lower(self, batch: Batch) -> jax.stages.Lowered:
         raise InputError("config: only the mesh can be compiled ahead. Set execution.strategy=mesh.")
 
-    def to_global(self, state: TrainState) -> TrainState:
+    def _global(self, like: Any, tree: Any) -> Any:
         def joined(like: jax.ShapeDtypeStruct, stacked: jax.Array) -> jax.Array:
             pieces = [_without_device_axis(shard.data) for shard in stacked.addressable_shards]
             return jax.make_array_from_single_device_arrays(like.shape, like.sharding, pieces)
 
-        return jax.tree.map(joined, self.abstract_state, state)
+        return jax.tree.map(joined, like, tree)
 
     def from_global(self, state: TrainState) -> TrainState:
         devices = self.placement.mesh.local_devices

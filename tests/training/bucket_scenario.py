@@ -12,6 +12,8 @@ os.environ.update(
     STORAGE_EMULATOR_HOST=EMULATOR,
     TENSORSTORE_GCS_HTTP_URL=EMULATOR,
     TENSORSTORE_GCS_HTTP_VERSION="1.1",
+    TENSORSTORE_GCS_REQUEST_CONCURRENCY="2",  # the emulator answers one request at a time
+    XLA_FLAGS="--xla_backend_optimization_level=0",
     GOOGLE_AUTH_TOKEN_FOR_TESTING="none",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     NO_GCE_CHECK="true",
@@ -68,8 +70,7 @@ def scenario(store):
 
 if __name__ == "__main__":
     os.environ["JAX_COMPILATION_CACHE_DIR"] = sys.argv[2]
-    options = ["--host=127.0.0.1", "--port=9023", "--in-memory", "--quiet", "--default-bucket=bucket"]
-    with subprocess.Popen([sys.executable, "-m", "gcp_storage_emulator", "start", *options]) as emulator:
+    with subprocess.Popen([sys.executable, Path(__file__).with_name("bucket_emulator.py")]) as emulator:
         try:
             scenario(Path(sys.argv[1]))
         finally:
