@@ -73,7 +73,9 @@ def require_empty(out: epath.PathLike) -> epath.Path:
 
 def _config(model: LoadedModel, tensors: Tensors) -> dict[str, Any]:
     family, special = FAMILIES[model.config.backbone], model.tokenizer.special
-    config = write_architecture(model.config, model.vocab_size) | {"pad_token_id": special.pad}
+    config: dict[str, Any] = write_architecture(model.config, model.vocab_size) | {
+        "pad_token_id": special.pad
+    }
     if family.model_type == "xlnet" and model.history:
         config["mem_len"] = model.history.config["data"]["memory_length"] or None
     config |= {key: value for key, value in model.source_config.items() if key not in _DROPPED_KEYS}

@@ -122,7 +122,7 @@ def holds_weights(file: epath.Path) -> bool:
     if file.suffix not in _WEIGHT_SUFFIXES or file.name in _NOT_WEIGHTS or file.name.startswith("."):
         return False
     with file.open("rb") as stream:
-        return bool(file.suffix) or stream.read(4).startswith(_PICKLE_STARTS)  # type: ignore[arg-type]
+        return bool(file.suffix) or stream.read(4).startswith(_PICKLE_STARTS)
 
 
 def read_json(file: epath.Path) -> dict[str, Any]:

@@ -86,7 +86,10 @@ def _sentence_piece(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
         steps.append(normalizers.Precompiled(own.precompiled_charsmap))
     steps += [normalizers.Replace(Regex(r"\A +| +\z"), ""), normalizers.Replace(Regex(" {2,}"), " ")]
     backend.normalizer = normalizers.Sequence(steps)
-    spaces = {"replacement": SPACE, "prepend_scheme": "always" if own.add_dummy_prefix else "never"}
+    spaces: dict[str, Any] = {
+        "replacement": SPACE,
+        "prepend_scheme": "always" if own.add_dummy_prefix else "never",
+    }
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [
             pre_tokenizers.Metaspace(**spaces, split=proto.trainer_spec.split_by_whitespace),

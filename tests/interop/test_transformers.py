@@ -158,7 +158,7 @@ def test_a_tiny_run_of_ours_gives_the_same_ids_and_outputs_in_transformers(
     tokenizer, run, out = trained_tokenizer(), tmp_path / "run", tmp_path / "out"
     documents = [tokenizer.encode(sentences(30, seed)) for seed in range(12)]
     store = write_store(tmp_path / "store", tokenizer, documents[:10], documents[10:]).path
-    keys = ["train.steps=10", "train.batch_size=4", "heldout.windows=8", "execution.devices=1"]
+    keys = ["train.steps=3", "train.batch_size=2", "heldout.windows=2", "execution.devices=1"]
     words = ["pretrain", "--config", f"{recipe}:tiny", "--data", store, "--workdir", run]
     assert command(capsys, *words, *(f"--config.{key}" for key in keys))[0] == 0
     assert command(capsys, "export", "--model", run, "--out", out)[0] == 0
@@ -168,8 +168,9 @@ def test_a_tiny_run_of_ours_gives_the_same_ids_and_outputs_in_transformers(
     twin, report = auto.from_pretrained(out, output_loading_info=True)
     assert not report["missing_keys"] and not report["mismatched_keys"]
     theirs = transformers.AutoTokenizer.from_pretrained(out)
-    expected = [twin_score(torch, twin, theirs, text) for text in TEXTS[:4]]
-    np.testing.assert_allclose(structxl_jax.load(run).score(TEXTS[:4]), expected, atol=1e-3)
+    short = ["The café's", "Má và mà", "यह किताब", "北京是"]
+    expected = [twin_score(torch, twin, theirs, text) for text in short]
+    np.testing.assert_allclose(structxl_jax.load(run).score(short), expected, atol=1e-4)
     literal = "a <sep> and a <mask>"
     assert (
         theirs.encode(literal, add_special_tokens=False, split_special_tokens=True)

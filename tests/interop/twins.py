@@ -44,7 +44,7 @@ def masked_loss(name, config, source):
     """transformers' own loss over the held-out batches of a run with this config."""
     torch, transformers = import_peers()
     twin = transformers.AutoModelForMaskedLM.from_pretrained(name)
-    lanes = HeldoutLanes(source.store, config.data, config.heldout)
+    lanes = HeldoutLanes(source.store, config)
     batches = Batches(lanes, config, source.store.tokenizer, log_frequencies([source]))
     total = count = 0
     for step in range(lanes.run_windows):
