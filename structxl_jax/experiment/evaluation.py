@@ -28,6 +28,10 @@ def evaluate_heldout(name: str, sources: Sequence[Source], settings: Mapping[str
             raise InputError(
                 f"config: {key} has no part in an evaluation. Set keys of {', '.join(_SECTIONS)}."
             )
+    if not any(source.store.heldout.num_tokens for source in sources):
+        raise InputError(
+            f"{sources[0].store.path} has no held-out text. Prepare it again with a --heldout-share above 0."
+        )
     model = load_model(name)
     model.require_tokenizer_of(sources[0].store.path, sources[0].store.tokenizer)
     model.require_token_head("a held-out loss")

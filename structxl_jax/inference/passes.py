@@ -31,8 +31,7 @@ class Passes:
         """The last layer as [B, L, D], and the memory with these rows added."""
         rows = _rows(batch).replace(reuse_length=batch.token_BL.shape[1] if memory else 0)
         encoder = Encoder(self.config, self.vocab_size, self.compute)
-        with self._precision():
-            encoded: Any = encoder.apply({"params": params["encoder"]}, rows, memory=memory)
+        encoded: Any = encoder.apply({"params": params["encoder"]}, rows, memory=memory)
         return encoded.content_BRD.astype(jnp.float32), encoded.memory
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -50,13 +49,8 @@ class Passes:
         else:  # the target comes last in the order, so no other token sees it
             rows, read = rows.replace(rank_BL=is_target_BL.astype(jnp.int32)), {"target_BP": position_B1}
         model = PretrainingModel(self.config, self.vocab_size, 0, self.compute)
-        with self._precision():
-            predictions: Any = model.apply({"params": params}, rows, memory=memory, **read)  # type: ignore[arg-type]
+        predictions: Any = model.apply({"params": params}, rows, memory=memory, **read)  # type: ignore[arg-type]
         return take_positions(jax.nn.log_softmax(predictions.token_BRV[:, 0]), label_B1)[:, 0]
-
-    def _precision(self) -> Any:
-        # Unless told otherwise, accelerators round the inputs of a float32 product.
-        return jax.default_matmul_precision("highest" if self.compute.dtype == jnp.float32 else "default")
 
 
 def _rows(batch: Padded) -> Rows:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from structxl_jax.data.store_writer import write_store
 from structxl_jax.experiment.evaluation import heldout_config
 from structxl_jax.interop.load import load_model
 from tests.interop.folders import refusal, tensors, without, write_model, write_numbered_store
@@ -33,3 +34,10 @@ def test_an_evaluation_that_cannot_be_made_is_refused(tmp_path, capsys, dropped,
     model = write_model(tmp_path / "model", "bert", without(tensors("bert"), dropped))
     words = ["evaluate", "--config", "heldout", "--data", write_numbered_store(tmp_path / "store")]
     assert expected in refusal(capsys, *words, "--model", model, f"--config.{override}")
+
+
+def test_a_store_without_heldout_text_is_refused(tmp_path, capsys):
+    model = write_model(tmp_path / "model", "bert")
+    store = write_store(tmp_path / "store", load_model(model).tokenizer, [[[7, 8, 9]]]).path
+    words = ["evaluate", "--config", "heldout", "--data", store, "--model", model]
+    assert "has no held-out text" in refusal(capsys, *words)
