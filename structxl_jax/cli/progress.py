@@ -15,6 +15,7 @@ from rich.text import Text
 from structxl_jax.training.observer import Observer
 
 HELDOUT = "heldout_"
+HEADLINES = ("token_loss", "unigram_loss", "word_order_accuracy", "sentence_accuracy")
 QUIET_SECONDS = 60.0  # slow steps still give a sign of life this often
 
 
@@ -43,9 +44,9 @@ class _Lines(Observer):
         if line["step"]:
             self._show_interval(line)
         heldout = {key.removeprefix(HELDOUT): value for key, value in line.items() if key.startswith(HELDOUT)}
-        heldout = {name: value for name, value in heldout.items() if _is_headline(name)}
-        if heldout:
-            self._print(line["step"], f"held out: {_figures(heldout)}")
+        headlines = {name: heldout[name] for name in HEADLINES if name in heldout}
+        if any(value is not None for value in heldout.values()):
+            self._print(line["step"], f"held out: {_figures(headlines or heldout)}")
 
     def _show_step(self, step: int) -> None:
         if time.monotonic() - self._printed_at >= QUIET_SECONDS:
@@ -86,11 +87,6 @@ class _Bar(_Lines):
 
     def _show_interval(self, line: Mapping[str, Any]) -> None:
         """The bar already shows it."""
-
-
-def _is_headline(name: str) -> bool:
-    """Counts, baselines and each store's own losses are only in metrics.jsonl."""
-    return name.endswith(("loss", "accuracy")) and not name.startswith("store_")
 
 
 def _figures(values: Mapping[str, Any]) -> str:

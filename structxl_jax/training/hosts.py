@@ -64,7 +64,7 @@ def on_first_host(action: Callable[[], Result]) -> Result:
 
 
 def _enable_compilation_cache() -> None:
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ or jax.config.jax_compilation_cache_dir:
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ or jax.config.values["jax_compilation_cache_dir"]:
         return
     try:
         folder = cache_folder() / "jax"
@@ -104,7 +104,7 @@ def _join_hosts() -> None:
 
 def _keep_standard_output_for_python() -> None:
     """Gloo, which connects CPU processes, reports each connection there and would spoil a JSON result."""
-    if sys.stdout is sys.__stdout__:
+    if sys.stdout and sys.stdout is sys.__stdout__:
         sys.stdout.flush()
         sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
         os.dup2(2, 1)

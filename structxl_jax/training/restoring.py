@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -49,9 +50,10 @@ def restore_newest(folder: CheckpointFolder, like: TrainState) -> Restored | Non
             damaged[step] = str(damage)
             continue
         # Only now: had all been moved aside, the next start would find none and begin again.
-        hosts.on_first_host(lambda: _set_aside(folder, damaged, restored.step))  # noqa: B023
+        hosts.on_first_host(functools.partial(_set_aside, folder, damaged, step))
         return restored
-    if damaged or hosts.on_first_host(folder.set_aside_names):
+    moved_aside = hosts.on_first_host(folder.set_aside_names)
+    if damaged or moved_aside:
         raise _none_intact(folder, damaged)
     return None
 

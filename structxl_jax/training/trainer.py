@@ -50,8 +50,8 @@ class Trainer(abc.ABC):
     def abstract_state(self) -> TrainState:
         """Each leaf's shape, dtype and sharding."""
         shapes = jax.eval_shape(self._complete, self._init_params.eval_shape(np.uint32(0)))
-        weights = self.placement.split_weights((shapes.params, shapes.optimizer))
-        shardings = TrainState(*weights, carry=jax.tree.map(lambda _: self.placement.by_row, shapes.carry))
+        params, optimizer = self.placement.split_weights((shapes.params, shapes.optimizer))
+        shardings = TrainState(params, optimizer, jax.tree.map(lambda _: self.placement.by_row, shapes.carry))
         return jax.tree.map(_described, shapes, shardings)
 
     @property

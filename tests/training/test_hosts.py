@@ -1,6 +1,7 @@
 """Real processes, joined on loopback by the local launcher."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -13,6 +14,13 @@ from structxl_jax.errors import StructXLError
 from structxl_jax.training import hosts
 from tests.training.processes import PATIENCE_SECONDS, ROOT
 from tests.training.toy import lines_of
+
+
+@pytest.fixture(autouse=True)
+def quick_starts(monkeypatch):
+    """These processes spend their time compiling."""
+    monkeypatch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS") or "--xla_backend_optimization_level=0")
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 def launch(command):

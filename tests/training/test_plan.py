@@ -10,6 +10,7 @@ from structxl_jax.cli.main import main
 from structxl_jax.config import ExecutionConfig
 from structxl_jax.training import planning
 from structxl_jax.training.slices import GENERATIONS, Slice
+from tests.training.processes import ROOT
 
 
 def test_a_name_counts_cores_or_chips_as_its_generation_does():
@@ -66,18 +67,18 @@ def test_the_remedy_is_the_cheapest_kind_that_fits(monkeypatch, weights, row, re
     assert (found and found[0]) == remedy
 
 
-def plan(*words):
+def plan(*words, module="structxl_jax"):
     """In a process of its own, since the TPU compiler cannot be unloaded."""
     pytest.importorskip("libtpu")
-    command = [sys.executable, "-m", "structxl_jax", "plan", "--json", *words]
-    ended = subprocess.run(command, capture_output=True, text=True)
+    command = [sys.executable, "-m", module, "plan", "--json", *words]
+    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     return json.loads(ended.stdout), ended.stderr
 
 
 @pytest.mark.full
 def test_the_step_compiles_for_two_small_slices(store):
-    words = ["--config=structxl:tiny", "--config.model.layers=1", "--config.execution.fsdp=2"]
+    words = ["--config=structbert:tiny", "--config.model.layers=1", "--config.execution.fsdp=2"]
     result, _ = plan(*words, "--topology=v5e-4", "--slices=2", f"--data={store}", "--utilization=0.5")
     assert result["fits"] and result["chips"] == 8
     assert (
@@ -91,7 +92,7 @@ def test_the_step_compiles_for_two_small_slices(store):
 
 @pytest.mark.full
 def test_a_step_that_does_not_fit_names_the_setting_that_does():
-    words = ["--config=bert:tiny", "--config.model.layers=1", "--config.train.batch_size=65536"]
-    result, report = plan(*words, "--topology=v5e-4")
+    words = ["--config=bert:tiny", "--config.train.batch_size=4096", "--topology=v5e-4"]
+    result, report = plan(*words, module="tests.training.greedy_plan")
     assert not result["fits"] and result["hbm_bytes"] > result["hbm_limit_bytes"] > result["remedy_hbm_bytes"]
     assert f"--config.execution.accumulation={result['remedy']['execution.accumulation']}" in report

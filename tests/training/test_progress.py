@@ -8,8 +8,9 @@ def report():
     with training_progress() as observer:
         observer.started(0, 100, 50)
         observer.logged(
-            {"step": 0, "heldout_targets": 9, "heldout_token_loss": 7.0, "heldout_accuracy": None}
+            {"step": 0, "heldout_targets": 9, "heldout_token_loss": 7.0, "heldout_sentence_accuracy": None}
         )
+        observer.logged({"step": 0, "loss": None, "heldout_loss": None})
         observer.stepped(10, {"token_loss": 5.25, "[red]": None}, 1500.0)
         observer.logged({"step": 10, "loss": 5.5})
 
@@ -18,7 +19,7 @@ def test_off_a_terminal_there_are_plain_lines(capsys):
     report()
     assert capsys.readouterr() == (
         "",
-        "step 0/100  held out: token_loss 7.000  accuracy -\n"
+        "step 0/100  held out: token_loss 7.000  sentence_accuracy -\n"
         "step 10/100  loss 5.500  token_loss 5.250  [red] -  1,500 tokens/s  0:00:03 left\n",
     )
 

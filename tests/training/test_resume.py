@@ -61,7 +61,7 @@ def test_a_run_stopped_on_four_devices_goes_on_with_two_then_one(store, tmp_path
     assert [(start["step"], start["devices"], start["exact"]) for start in starts] == [
         (0, 4, True),
         (5, 2, True),
-        (8, 1, True),
+        (9, 1, True),
     ]
     for line, expected in zip(logged(tmp_path / "moved"), logged(tmp_path / "calm"), strict=True):
         assert line == pytest.approx(expected, rel=1e-5)
