@@ -1,17 +1,19 @@
 """Times the batch pipeline: rows a second on a real store, and first batches on a sparse, very large one.
 
-python benchmarks/batches.py STORE
+python benchmarks/batches.py STORE   (Linux)
 """
 
 import argparse
+import itertools
 import json
+import multiprocessing
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.store import MANIFEST, POSITION_DTYPE, TokenStore, file_sizes
@@ -33,7 +35,7 @@ def rows_per_second(store: str, workers: int) -> float:
 
 
 def write_sparse_store(path: Path, like: TokenStore) -> None:
-    """Real document bounds. The tokens and the sentence bounds are holes, so they take no disk."""
+    """Real document bounds. The tokens and sentence bounds are holes, so no row finds a labelled pair."""
     write_store(path, like.tokenizer, [[[9]]], [[[9]]])
     manifest = json.loads((path / MANIFEST).read_text())
     (shard,) = manifest["shards"]
@@ -45,14 +47,12 @@ def write_sparse_store(path: Path, like: TokenStore) -> None:
         os.truncate(f"{stem}.{suffix}", size)
 
 
-def time_first_batch(store: Path, step: int) -> None:
+def time_first_batch(store: Path, recipe: str, step: int) -> None:
     started = time.perf_counter()
-    batches = training_batches(load_pretrain_config("structxl:large", {}), open_sources([str(store)]))
-    batches(step, HOST_ROWS)
-    seconds, resident = time.perf_counter() - started, psutil.Process().memory_info().rss
-    print(
-        f"first batch at step {step:,}: {seconds:.2f} s, {resident / 1e9:.2f} GB resident with mapped files"
-    )
+    training_batches(load_pretrain_config(f"{recipe}:large", {}), open_sources([str(store)]))(step, HOST_ROWS)
+    seconds = time.perf_counter() - started
+    (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())  # mapped files included
+    print(f"{recipe}, first batch at step {step:,}: {seconds:.1f} s, peak {int(peak) * 1024 / 1e9:.2f} GB")
 
 
 def main() -> None:
@@ -67,8 +67,12 @@ def main() -> None:
         )
     with tempfile.TemporaryDirectory() as folder:
         write_sparse_store(Path(folder, "store"), TokenStore.open(store))
-        for step in (0, 499_999):
-            time_first_batch(Path(folder, "store"), step)
+        for recipe, step in itertools.product(["structxl", "structbert"], [0, 499_999]):
+            fresh = multiprocessing.get_context("spawn").Process(
+                target=time_first_batch, args=(Path(folder, "store"), recipe, step)
+            )
+            fresh.start()
+            fresh.join()
 
 
 if __name__ == "__main__":

@@ -147,7 +147,8 @@ class OptimizerConfig:
     clip_norm: float = 1.0  # 0: no clipping
 
     def __post_init__(self) -> None:
-        _require_range("optimizer.", self, "learning_rate epsilon weight_decay clip_norm", 0)
+        _require_range("optimizer.", self, "learning_rate weight_decay clip_norm", 0)
+        _require_range("optimizer.", self, "epsilon", 1e-30)
         _require_range("optimizer.", self, "warmup_share", 0, 1)
         _require_range("optimizer.", self, "beta1 beta2", 0, 0.999999)
 
@@ -243,16 +244,8 @@ class PretrainConfig:
         _require(self.model.segment_types >= 2, "A and B need two segments. Set model.segment_types=2.")
 
 
-@dataclass(frozen=True)
-class EvaluationConfig:
-    """Settings of `evaluate --config heldout`. The model and its objectives come from the run."""
-
-    heldout: HeldoutConfig = field(default_factory=HeldoutConfig)
-    execution: ExecutionConfig = field(default_factory=ExecutionConfig)
-
-
 def may_change_on_resume(key: str) -> bool:
-    """Whether a dotted key leaves the parameters that a run reaches unchanged."""
+    """Whether a dotted key changes neither what a run learns nor what it is scored on."""
     section, _, name = key.partition(".")
     if section == "train":
         return name not in ("steps", "batch_size", "dtype")

@@ -34,7 +34,6 @@ _SIZES: dict[str, dict[str, Any]] = {
     "large": {
         "model": {"layers": 24, "width": 1024, "heads": 16},
         "train": {"batch_size": 512, "checkpoint_every": 50_000},
-        "execution": {"remat": "layer"},
     },
 }
 

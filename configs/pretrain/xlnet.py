@@ -26,5 +26,5 @@ def get_config(size: str = "base") -> ConfigDict:
     if size == "large":  # as in the paper
         config.train.update(batch_size=8192, steps=500_000)
         config.optimizer.update(learning_rate=4e-4, warmup_share=40_000 / 500_000)
-        config.execution.update(accumulation=4)
+        config.execution.update(accumulation=4, remat="layer")
     return config

@@ -27,9 +27,8 @@ def print_scores(scores: Mapping[str, Any]) -> None:
         elif key in scores and not scores[count]:
             lines.append(f"  {label:<12}not scored: the held-out text offers no {counted}")
     stores = [key.removesuffix("token_loss") for key in scores if key.endswith("_token_loss") and scores[key]]
-    for number, store in enumerate(stores, 1):
+    for store in stores:
+        label = store.replace("_", " ")
         loss, unigram = scores[f"{store}token_loss"], scores[f"{store}unigram_loss"]
-        lines.append(
-            f"  {f'store {number}':<12}{f'{loss:.3f} nats':<13}{'unigram model':<15}{unigram:.3f} nats"
-        )
+        lines.append(f"  {label:<12}{f'{loss:.3f} nats':<13}{'unigram model':<15}{unigram:.3f} nats")
     print("\n".join(lines), file=sys.stderr)

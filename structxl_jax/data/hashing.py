@@ -4,6 +4,7 @@ The data's order is part of the run format, so it cannot rest on NumPy's generat
 between releases. A hash also draws for all rows at once, each row from a key of its own.
 """
 
+import hashlib
 import zlib
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_FEISTEL_ROUNDS = 4
 
 
 def _scramble(bits: np.ndarray) -> np.ndarray:
@@ -27,6 +29,18 @@ def derive(*parts: ArrayLike | str) -> np.ndarray:
         number = np.atleast_1d(zlib.crc32(part.encode()) if isinstance(part, str) else part)
         key = _scramble(key + (number.astype(np.uint64) + np.uint64(1)) * _GOLDEN_RATIO)
     return key
+
+
+def shuffled_index(index: int, size: int, key: int) -> int:
+    """Where a seeded permutation of range(size) sends one index: a Feistel network, with no table."""
+    half = ((size - 1).bit_length() + 1) // 2
+    while True:  # the network permutes a power of four, so it is applied until the result is in range
+        left, right = divmod(index, 1 << half)
+        for turn in range(_FEISTEL_ROUNDS):
+            noise = hashlib.blake2b(f"{key} {turn} {right}".encode(), digest_size=8).digest()
+            left, right = right, (left + int.from_bytes(noise)) % (1 << half)
+        if (index := left << half | right) < size:
+            return index
 
 
 @dataclass(frozen=True)

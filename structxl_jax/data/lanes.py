@@ -7,9 +7,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from structxl_jax.config import LAYOUT_TOKENS, DataConfig, HeldoutConfig
+from structxl_jax.config import LAYOUT_TOKENS, PretrainConfig
 from structxl_jax.data.hashing import Draws, derive
 from structxl_jax.data.order import Runs, RunShape, Window
+from structxl_jax.data.passages import Passages
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
 
@@ -50,30 +51,44 @@ def log_frequencies(sources: Sequence[Source]) -> np.ndarray:
 
 
 class TrainingLanes:
-    """Each row reads one run after another, and the mixture chooses the store for each run."""
+    """Each row takes one turn after another. A turn is one run, from the store that the mixture chooses.
 
-    def __init__(self, sources: Sequence[Source], data: DataConfig, batch_size: int, seed: int) -> None:
-        self._batch_size, self._seed = batch_size, seed
+    A store too small for such runs fills its turns with several shorter ones.
+    """
+
+    def __init__(self, sources: Sequence[Source], config: PretrainConfig) -> None:
+        self._batch_size, self._seed = config.train.batch_size, config.seed
+        self._directions = RunShape(config.data).directions
         self._units = [max(1, round(share * _WEIGHT_UNITS)) for share in shares(sources)]
-        self.run_windows = min(
-            _windows_per_run(source.store, share, data, batch_size)
-            for source, share in zip(sources, shares(sources), strict=True)
-        )
-        if data.memory_length and self.run_windows == 1 < data.run_windows:
-            logger.warning(
-                "a store has only one window of text for each of its rows, so the memory stays empty. "
-                "Lower train.batch_size, or add text."
-            )
-        self.runs = [
-            Runs(source.store.train, data, self.run_windows, derive(seed, "order", index))
-            for index, source in enumerate(sources)
-        ]
+        stores = [source.store for source in sources]
+        keys = [derive(config.seed, "order", index) for index in range(len(sources))]
+        self.runs: Sequence[Runs | Passages]
+        if _rows_are_pairs(config):
+            self.runs = [
+                Passages(store.train, config.data, key) for store, key in zip(stores, keys, strict=True)
+            ]
+        else:
+            self.runs = [
+                Runs(store.train, config.data, windows, key)
+                for store, windows, key in zip(stores, _run_windows(sources, config), keys, strict=True)
+            ]
+        for store, share, runs in zip(stores, shares(sources), self.runs, strict=True):
+            _require_a_run_for_each_lane(store, share, runs, config)
+        self.turn_windows = max(runs.run_windows for runs in self.runs)
 
     def read(self, step: int, rows: np.ndarray) -> Reading:
-        turn, index = divmod(step, self.run_windows)
-        chosen = (self._choose(turn * self._batch_size + row) for row in rows.tolist())
-        windows = [self.runs[source].window(run, index) for source, run in chosen]
+        windows = [self._window(step, row) for row in rows.tolist()]
         return Reading(windows, Draws(derive(self._seed, "row", step, rows)), np.ones(len(rows), bool))
+
+    def _window(self, step: int, row: int) -> Window:
+        # Lanes begin at different places in their first turn, so that they do not all forget at once.
+        turn, place = divmod(step + row * self.turn_windows // self._batch_size, self.turn_windows)
+        source, earlier_turns = self._choose(turn * self._batch_size + row)
+        runs = self.runs[source]
+        chained, index = divmod(place, runs.run_windows)
+        earlier_alike, direction = divmod(earlier_turns, self._directions)
+        number = earlier_alike * (self.turn_windows // runs.run_windows) + chained
+        return runs.window(number * self._directions + direction, index, first_index=max(0, index - step))
 
     def _choose(self, slot: int) -> tuple[int, int]:
         """The store of the slot, and how many earlier slots had that store."""
@@ -86,34 +101,63 @@ class TrainingLanes:
         return len(self._units) - 1, slot
 
 
-def _windows_per_run(store: TokenStore, share: float, data: DataConfig, batch_size: int) -> int:
-    shape, tokens = RunShape(data), store.train.num_tokens
-    windows = shape.windows_per_run(data.run_windows, tokens, max(1, math.ceil(batch_size * share - 1e-9)))
-    if windows:
-        return windows
-    largest_batch = int(shape.windows_in(tokens) * shape.directions / share)
-    cure = (
-        f"Set --config.train.batch_size={largest_batch} or less"
-        if largest_batch
-        else f"Set --config.data.length={tokens + LAYOUT_TOKENS} or less and lower the batch"
-    )
-    raise InputError(
-        f"{store.path}: {tokens:,} tokens of training text are too few for a batch of {batch_size} rows "
-        f"of length {data.length}. {cure}, or add text."
-    )
-
-
 class HeldoutLanes:
     """A fixed list of runs, the same for any seed. A step is a window's index, and a row is a run's."""
 
-    def __init__(self, store: TokenStore, data: DataConfig, heldout: HeldoutConfig) -> None:
-        fitting = RunShape(data).windows_per_run(heldout.run_windows, store.heldout.num_tokens, lanes=1)
-        self.run_windows = max(1, min(fitting, heldout.windows or fitting))
-        self._runs = Runs(store.heldout, data, self.run_windows, derive("heldout order"))
-        self.run_count = min(
-            self._runs.per_epoch, heldout.windows // self.run_windows or self._runs.per_epoch
-        )
+    def __init__(self, store: TokenStore, config: PretrainConfig) -> None:
+        heldout, key = config.heldout, derive("heldout order")
+        self._runs: Runs | Passages
+        if _rows_are_pairs(config):
+            self._runs = Passages(store.heldout, config.data, key)
+        else:
+            wanted = min(heldout.run_windows, heldout.windows or heldout.run_windows)
+            windows = RunShape(config.data).windows_per_run(wanted, store.heldout.num_tokens, lanes=1)
+            self._runs = Runs(store.heldout, config.data, windows, key)
+        self.run_windows, available = self._runs.run_windows, self._runs.per_epoch
+        self.run_count = min(available, heldout.windows // self.run_windows or available)
 
     def read(self, step: int, rows: np.ndarray) -> Reading:
         windows = [self._runs.window(run % self.run_count, step) for run in rows.tolist()]
         return Reading(windows, Draws(derive("heldout row", step, rows)), rows < self.run_count)
+
+
+def _rows_are_pairs(config: PretrainConfig) -> bool:
+    return config.data.reuse_length == 0 and config.objective.sentence_classes > 0
+
+
+def _lane_count(share: float, config: PretrainConfig) -> int:
+    return max(1, math.ceil(config.train.batch_size * share - 1e-9))
+
+
+def _run_windows(sources: Sequence[Source], config: PretrainConfig) -> list[int]:
+    """For each store, the longest run that it has enough of and that divides the longest of all."""
+    data, shape = config.data, RunShape(config.data)
+    fitting = [
+        shape.windows_per_run(data.run_windows, source.store.train.num_tokens, _lane_count(share, config))
+        for source, share in zip(sources, shares(sources), strict=True)
+    ]
+    return [max(count for count in range(1, most + 1) if max(fitting) % count == 0) for most in fitting]
+
+
+def _require_a_run_for_each_lane(
+    store: TokenStore, share: float, runs: Runs | Passages, config: PretrainConfig
+) -> None:
+    data, tokens = config.data, store.train.num_tokens
+    has_a_window = isinstance(runs, Passages) or tokens >= RunShape(data).window_length
+    if not has_a_window or runs.per_epoch < _lane_count(share, config):
+        cure = (
+            f"Set --config.train.batch_size={int(runs.per_epoch / share)} or less"
+            if has_a_window
+            else f"Set --config.data.length={tokens + LAYOUT_TOKENS} or less and lower the batch"
+        )
+        raise InputError(
+            f"{store.path}: {tokens:,} tokens of training text are too few for a batch of "
+            f"{config.train.batch_size} rows of length {data.length}. {cure}, or add text."
+        )
+    remembered = (runs.run_windows - 1) * data.reuse_length
+    if remembered < data.memory_length and runs.run_windows < data.run_windows:
+        logger.warning(
+            "%s has so little text for each of its rows that their memory never holds more than %d of its %d "
+            "tokens. Lower train.batch_size, or add text.",
+            *(store.path, remembered, data.memory_length),
+        )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structxl_jax.config import DataConfig
-from structxl_jax.data.hashing import derive
+from structxl_jax.data.hashing import derive, shuffled_index
 from structxl_jax.data.store import Split
 
 # Past this many documents, neighbours move together, so that ordering a pass takes the same time and memory
@@ -62,28 +62,21 @@ class RunShape:
         return max(0, (tokens - self.window_length) // self.stride + 1)
 
     def windows_per_run(self, wanted: int, tokens: int, lanes: int) -> int:
-        """The most windows, up to `wanted`, that leave an epoch a run for each lane. 0 if even 1 does not."""
+        """The most windows, up to `wanted`, that leave an epoch a run for each lane. At least 1."""
         available = self.windows_in(tokens) // math.ceil(lanes / self.directions)
-        return min(wanted if self.data.reuse_length else 1, available)
+        return max(1, min(wanted, available)) if self.data.reuse_length else 1
 
 
 class _Pass:
     """The whole text once, as one stream with its documents in a seeded order, cut into runs."""
 
-    def __init__(self, block_starts: np.ndarray, runs: int, remainder: int, key: np.ndarray) -> None:
+    def __init__(self, block_starts: np.ndarray, remainder: int, key: np.ndarray) -> None:
         order = np.argsort(derive(key, np.arange(len(block_starts) - 1)), kind="stable")
         self._sources = block_starts[order]
         self._offsets = np.concatenate([[0], np.cumsum(np.diff(block_starts)[order])])
-        margin, self._first, leap = derive(key, "cuts", np.arange(3)).tolist()
+        margin, self.run_order = derive(key, "cuts", np.arange(2)).tolist()
         # The remainder is shared between both ends, so that even a single document is cut anew each epoch.
         self.margin = margin % (remainder + 1)
-        self._runs, self._leap = runs, leap % runs
-        while math.gcd(self._leap, runs) != 1:
-            self._leap += 1
-
-    def run_at(self, slot: int) -> int:
-        """Leaps through the runs, so that a batch is not consecutive stretches of one long document."""
-        return (self._first + self._leap * slot) % self._runs
 
     def spans(self, start: int, stop: int) -> list[Span]:
         spans = []
@@ -100,7 +93,7 @@ class Runs:
     """A split's endless, seeded sequence of runs. Odd ones are reversed, where any are."""
 
     def __init__(self, split: Split, data: DataConfig, windows: int, key: np.ndarray) -> None:
-        self._split, self._shape, self._windows, self._key = split, RunShape(data), windows, key
+        self._split, self._shape, self.run_windows, self._key = split, RunShape(data), windows, key
         # Text shorter than a window, which only evaluation accepts, is one short run.
         self._per_pass = max(1, self._shape.windows_in(split.num_tokens) // windows)
         blocks = min(split.num_documents, MAX_BLOCKS)
@@ -111,15 +104,18 @@ class Runs:
     def per_epoch(self) -> int:
         return self._per_pass * self._shape.directions
 
-    def window(self, run: int, index: int) -> Window:
+    def window(self, run: int, index: int, first_index: int = 0) -> Window:
+        """A run's window, for a lane that has read the run from `first_index` on."""
         shape, tokens = self._shape, self._split.num_tokens
         turn, direction = divmod(run, shape.directions)
         epoch, slot = divmod(turn, self._per_pass)
         text = self._pass(epoch, direction)
-        run_start = text.margin + text.run_at(slot) * self._windows * shape.stride
+        # Shuffled, so that a batch is not consecutive stretches of one long document.
+        number = shuffled_index(slot, self._per_pass, text.run_order)
+        run_start = text.margin + number * self.run_windows * shape.stride
         start = run_start + index * shape.stride
         window = start, min(tokens, start + shape.window_length)
-        memory = max(run_start, start - shape.data.memory_length), start
+        memory = max(run_start + first_index * shape.stride, start - shape.data.memory_length), start
         if direction:
             window, memory = ((tokens - stop, tokens - start) for start, stop in (window, memory))
         return Window(self._split, text.spans(*window), text.spans(*memory), backward=bool(direction))
@@ -127,9 +123,9 @@ class Runs:
     def _pass(self, epoch: int, direction: int) -> _Pass:
         if (known := self._passes.get((epoch, direction))) is not None:
             return known
-        remainder = max(0, self._split.num_tokens - self._shape.run_length(self._per_pass * self._windows))
-        ordered = _Pass(self._block_starts, self._per_pass, remainder, derive(self._key, epoch, direction))
-        # A batch spans two epochs at most.
+        remainder = max(0, self._split.num_tokens - self._shape.run_length(self._per_pass * self.run_windows))
+        ordered = _Pass(self._block_starts, remainder, derive(self._key, epoch, direction))
+        # A batch spans two epochs at most, unless the split is small and so quick to order.
         neighbours = {key: text for key, text in self._passes.items() if abs(key[0] - epoch) <= 1}
         self._passes = neighbours | {(epoch, direction): ordered}
         return ordered

@@ -1,5 +1,6 @@
 """A pretraining model's scores on held-out text."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from structxl_jax.tasks.pretraining import PretrainingTask
 from structxl_jax.training.evaluation import Evaluator, Group, Total
 from structxl_jax.training.placement import Placement
 from structxl_jax.training.task import Params
+
+logger = logging.getLogger(__name__)
 
 _MOST_ROWS_A_DEVICE = 32  # a pod's batch would not fit on the one machine that evaluates its checkpoint
 _COUNTS = {"token_loss": "targets", "word_order_loss": "shuffled_tokens", "sentence_loss": "pairs"}
@@ -34,11 +37,18 @@ class HeldoutScorer:
 
     def __init__(self, task: PretrainingTask, sources: Sequence[Source], placement: Placement) -> None:
         config = task.config
+        self._is_mixture = len(sources) > 1
+        self._numbers = [number for number, (store, _) in enumerate(sources, 1) if store.heldout.num_tokens]
+        for store in (store for store, _ in sources if not store.heldout.num_tokens):
+            logger.warning("%s has no held-out text, so it is not scored.", store.path)
+        sources = [sources[number - 1] for number in self._numbers]
         self._task, self._sources, self._evaluator = task, sources, Evaluator(task, placement)
-        lanes = [HeldoutLanes(source.store, config.data, config.heldout) for source in sources]
+        lanes = [HeldoutLanes(source.store, config) for source in sources]
         micro_batch = config.train.batch_size // config.execution.accumulation
         wanted = config.heldout.batch_size or min(micro_batch, _MOST_ROWS_A_DEVICE * placement.device_count)
-        self._rows = placement.whole_rows(max(1, min(wanted, max(own.run_count for own in lanes))))
+        self._rows = placement.whole_rows(
+            max(1, min(wanted, max((own.run_count for own in lanes), default=1)))
+        )
         self._groups = []
         for source, own in zip(sources, lanes, strict=True):
             batches = Batches(own, config, source.store.tokenizer, log_frequencies([source]))
@@ -46,6 +56,8 @@ class HeldoutScorer:
             self._groups.append([Group(own.run_windows, _FromRun(batches, first)) for first in firsts])
 
     def __call__(self, params: Params) -> dict[str, Any]:
+        if not self._sources:
+            return {"loss": None, "token_loss": None, "unigram_loss": None, "targets": 0}
         by_store = [self._evaluator(params, self._rows, groups) for groups in self._groups]
         means = {name: self._mixed([totals[name] for totals in by_store]) for name in by_store[0]}
         coefficients = self._task.loss_coefficients
@@ -56,8 +68,8 @@ class HeldoutScorer:
         scores |= {
             _COUNTS[name]: round(sum(totals[name].weight for totals in by_store)) for name in coefficients
         }
-        if len(by_store) > 1:
-            for number, totals in enumerate(by_store, 1):
+        if self._is_mixture:
+            for number, totals in zip(self._numbers, by_store, strict=True):
                 scores |= {
                     f"store_{number}_{name}": totals[name].mean for name in [*coefficients, "unigram_loss"]
                 }

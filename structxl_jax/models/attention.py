@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from structxl_jax.models.dropout import Dropout
+from structxl_jax.models.functional import product
 from structxl_jax.models.positions import shift_consecutive, shift_scattered
 from structxl_jax.models.streams import Block
 
@@ -59,7 +60,7 @@ def _mix_forward(score_BHQK: Array, value_BHKE: Array, dropout: Dropout) -> tupl
     weight_BHQK = jnp.exp(score_BHQK - peak)
     total = jnp.maximum(weight_BHQK.sum(-1, keepdims=True), 1)  # under 1 only where nothing is seen
     kept_BHQK = dropout.zero(weight_BHQK).astype(value_BHKE.dtype)
-    mixed_BHQE = _product("bhqk,bhke->bhqe", kept_BHQK, value_BHKE) / (total * (1 - dropout.rate))
+    mixed_BHQE = product("bhqk,bhke->bhqe", kept_BHQK, value_BHKE) / (total * (1 - dropout.rate))
     return mixed_BHQE.astype(value_BHKE.dtype), (weight_BHQK, total, value_BHKE, mixed_BHQE, dropout)
 
 
@@ -67,10 +68,8 @@ def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, Array, Non
     weight_BHQK, total, value_BHKE, mixed_BHQE, dropout = saved
     dtype, rescale = value_BHKE.dtype, 1 / (1 - dropout.rate)
     kept_BHQK = dropout.zero(weight_BHQK).astype(dtype)
-    for_values_BHKE = _product(
-        "bhqk,bhqe->bhke", kept_BHQK, (gradient_BHQE * (rescale / total)).astype(dtype)
-    )
-    for_weights_BHQK = dropout.zero(_product("bhqe,bhke->bhqk", gradient_BHQE, value_BHKE)) * rescale
+    for_values_BHKE = product("bhqk,bhqe->bhke", kept_BHQK, (gradient_BHQE * (rescale / total)).astype(dtype))
+    for_weights_BHQK = dropout.zero(product("bhqe,bhke->bhqk", gradient_BHQE, value_BHKE)) * rescale
     expected = (gradient_BHQE * mixed_BHQE).sum(-1, keepdims=True)
     # The division comes last: XLA will not repeat one, so it stores this result for its three readers. It
     # would otherwise compute all of it again inside the relative shift, one number at a time.
@@ -78,10 +77,6 @@ def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, Array, Non
 
 
 _softmax_mix.defvjp(_mix_forward, _mix_backward)
-
-
-def _product(subscripts: str, left: Array, right: Array) -> Array:
-    return jnp.einsum(subscripts, left, right, preferred_element_type=jnp.float32)
 
 
 def _scaled(query_BHQE: Array, bias_HE: Array | None) -> Array:
@@ -92,8 +87,8 @@ def _scaled(query_BHQE: Array, bias_HE: Array | None) -> Array:
 def _scores(query_BHQE: Array, bias_HE: Array | None, key_BHKE: Array) -> Array:
     query_BHQE = _scaled(query_BHQE, bias_HE).astype(key_BHKE.dtype)
     if len(key_BHKE) < len(query_BHQE):
-        return _product("bhqe,hke->bhqk", query_BHQE, key_BHKE[0])
-    return _product("bhqe,bhke->bhqk", query_BHQE, key_BHKE)
+        return product("bhqe,hke->bhqk", query_BHQE, key_BHKE[0])
+    return product("bhqe,bhke->bhqk", query_BHQE, key_BHKE)
 
 
 def _position_scores(query_BHQE: Array, relative: RelativeTerms, block: Block, length: int) -> Array:

@@ -5,11 +5,19 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
+
+
+def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32) -> Array:
+    # Unless told otherwise, accelerators round the inputs of a float32 product.
+    precision = "highest" if left.dtype == jnp.float32 else None
+    return jnp.einsum(subscripts, left, right, precision=precision, preferred_element_type=dtype)
 
 
 def dense(inputs: Array, kernel: Array, bias: Array | None = None) -> Array:
-    outputs = inputs @ kernel.astype(inputs.dtype)
-    return outputs if bias is None else outputs + bias.astype(inputs.dtype)
+    outputs = product("...i,io->...o", inputs, kernel.astype(inputs.dtype), inputs.dtype)
+    # The bias stays float32, so that its gradient is summed over the tokens in float32.
+    return outputs if bias is None else (outputs + bias).astype(inputs.dtype)
 
 
 def layer_norm(inputs: Array, scale: Array, bias: Array, epsilon: float) -> Array:

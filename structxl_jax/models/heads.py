@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from structxl_jax.models.encoder import Weighted
-from structxl_jax.models.functional import activate, dense, layer_norm
+from structxl_jax.models.functional import activate, dense, layer_norm, product
 
 
 class Linear(Weighted):
@@ -37,6 +37,5 @@ class TokenHead(Weighted):
             hidden_BRD = dense(hidden_BRD, self.weight("kernel", width, width), self.weight("bias", width))
             scale, bias = self.weight("norm_scale", width), self.weight("norm_bias", width)
             hidden_BRD = layer_norm(activate(hidden_BRD, config.activation), scale, bias, config.norm_epsilon)
-        tied_VD = embedding_VD.astype(hidden_BRD.dtype)
-        logits_BRV = jnp.einsum("brd,vd->brv", hidden_BRD, tied_VD, preferred_element_type=jnp.float32)
+        logits_BRV = product("brd,vd->brv", hidden_BRD, embedding_VD.astype(hidden_BRD.dtype))
         return logits_BRV + self.weight("output_bias", len(embedding_VD))

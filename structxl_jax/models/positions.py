@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from structxl_jax.models.functional import dense
+from structxl_jax.models.functional import dense, product
 
 
 def distance_sinusoids(length: int, memory_length: int, width: int, clamp: int) -> Array:
@@ -37,7 +37,7 @@ def project_distances(sinusoid_TD: Array, kernel: Array, backward_B: Array | Non
     cosines = by_head(dense(sinusoid_TD[:, half:], kernel[half:]))
     # As a product, since the gradient of a broadcast over rows is a sum that CPUs are slow at.
     sign_B2 = jnp.where(backward_B[:, None] & jnp.array([True, False]), -1, 1).astype(sines.dtype)
-    return jnp.einsum("bs,shte->bhte", sign_B2, jnp.concatenate([sines, cosines]))
+    return product("bs,shte->bhte", sign_B2, jnp.concatenate([sines, cosines]), sines.dtype)
 
 
 @jax.custom_vjp

@@ -60,7 +60,7 @@ class _Passage(NamedTuple):
 
 def _passage_around(split: Split, place: int, length: int) -> _Passage | None:
     start, stop = document = split.document_at(place)
-    wanted = max(start, min(place - length // 2, stop - length - 2 * _ABOUT_A_SENTENCE))
+    wanted = max(start, min(place - length // 2, stop - length - _ABOUT_A_SENTENCE))
     starts = split.sentence_starts(max(start, wanted - length), min(stop, wanted + 3 * length)).tolist()
     if len(starts) < 2:
         return None
@@ -96,7 +96,9 @@ def draw_pair(
     if apart:
         own = next(_passages(window.split, length, is_unseen, uniform), None)
     else:
-        own = _passage_around(window.split, _middle(window), length)
+        ((start, stop),) = window.spans
+        sway = (next(uniform) - 0.5) * min(stop - start, 2 * _ABOUT_A_SENTENCE)  # other cuts in each epoch
+        own = _passage_around(window.split, int((start + stop) / 2 + sway), length)
     if own is None:
         return None
     a = max(1, int(length * (_SMALLEST_SIDE + (1 - 2 * _SMALLEST_SIDE) * next(uniform))))
@@ -123,12 +125,3 @@ def draw_pair(
     a_first = swapped == window.backward
     b_source = other if relation == Relation.RANDOM else own
     return Pair(own.cut(a, b, a_first)[0], b_source.cut(a, b, a_first)[1], relation)
-
-
-def _middle(window: Window) -> int:
-    offset = sum(stop - start for start, stop in window.spans) // 2
-    for start, stop in window.spans:
-        if offset < stop - start:
-            break
-        offset -= stop - start
-    return start + offset

@@ -91,6 +91,7 @@ class PretrainingTask:
             "token_loss": _mean(loss_BR[:, :count], targets.weight_BP),
             "unigram_loss": Term(jnp.sum(batch.unigram_loss_B), jnp.sum(targets.weight_BP)),
             "token_accuracy": _percent(is_right_BR[:, :count], targets.weight_BP),
+            "padding_share": _mean(jnp.mean(~batch.present_BL, axis=1), batch.row_weight_B),
         }
         if self.config.objective.word_order:
             copied_BP = take_positions(jnp.asarray(batch.token_BL), jnp.asarray(shuffled.position_BP))
@@ -119,12 +120,12 @@ class PretrainingTask:
 
 
 def _score(logits: Array, labels: Array) -> tuple[Array, Array]:
-    """Each label's cross-entropy, and whether it has the highest logit."""
-    peak = jax.lax.stop_gradient(logits).max(-1, keepdims=True)
+    """Each label's cross-entropy, and whether it alone has the highest logit."""
     # A comparison, since the gradient of a gather is a scatter.
     is_label = labels[..., None] == jnp.arange(logits.shape[-1])
-    below_peak = jnp.where(is_label, logits - peak, 0).sum(-1)
-    return jnp.log(jnp.exp(logits - peak).sum(-1)) - below_peak, below_peak >= 0
+    own, rival = jnp.where(is_label, logits, 0).sum(-1), jnp.where(is_label, -jnp.inf, logits).max(-1)
+    peak = jax.lax.stop_gradient(jnp.maximum(own, rival))
+    return jnp.log(jnp.exp(logits - peak[..., None]).sum(-1)) - (own - peak), own > rival
 
 
 def _mean(values: Array, weights: np.ndarray) -> Term:

@@ -1,5 +1,8 @@
 """Synthetic stores, and batches from the real pipeline."""
 
+import hashlib
+
+import jax
 import numpy as np
 
 from structxl_jax.config_files import load_pretrain_config
@@ -63,3 +66,8 @@ def is_scored(scored, length):
 
 def places(spans):
     return np.concatenate([np.arange(*span) for span in spans] + [np.zeros(0, int)])
+
+
+def digest(batch):
+    whole_numbers = jax.tree.leaves(batch._replace(unigram_loss_B=None))
+    return hashlib.sha256(b"".join(leaf.astype("<i8").tobytes() for leaf in whole_numbers)).hexdigest()[:12]

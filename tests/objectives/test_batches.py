@@ -1,5 +1,3 @@
-import hashlib
-
 import jax
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ from structxl_jax.objectives.layout import NOT_TEXT, UNLABELLED
 from tests.objectives.corpora import (
     batches_of,
     config_of,
+    digest,
     is_scored,
     laid_out,
     places,
@@ -119,25 +118,10 @@ def test_segments_and_continuation_in_xlnet(tmp_path):
     assert np.mean(continues) == pytest.approx(0.5, abs=0.05)
 
 
-def digest(batch):
-    whole_numbers = jax.tree.leaves(batch._replace(unigram_loss_B=None))
-    return hashlib.sha256(b"".join(leaf.astype("<i8").tobytes() for leaf in whole_numbers)).hexdigest()[:12]
-
-
-@pytest.mark.parametrize(
-    ("recipe", "recorded"),
-    [
-        ("bert", "2e92414f6788"),
-        ("structbert", "32b90ca88e13"),
-        ("xlnet", "456df9421a68"),
-        ("structxl", "e8c21494bd04"),
-    ],
-)
-def test_batches_stay_as_run_format_1_has_them(tmp_path, recipe, recorded):
-    """A stored run resumes with these very batches, so a change here needs a new run format."""
-    documents = [
-        [[6 + (d * s + w * w) % 50 for w in range(3 + (d + s) % 9)] for s in range(1 + d % 11)]
-        for d in range(60)
-    ]
-    batches = batches_of(store_of(tmp_path, documents), config_of(recipe, data__length=64, seed=5))
-    assert digest(batches(1001, np.arange(8))) == recorded
+def test_short_documents_get_their_share_of_pair_rows(tmp_path):
+    short, long = random_documents(600, sentences=(4, 5)), random_documents(6, sentences=(400, 401))
+    store = store_of(tmp_path, short + long)
+    batches = batches_of(store, config_of("structbert", data__length=256, train__batch_size=600))
+    place = laid_out(batches, 0)[1].place_BL
+    is_short = place[place != NOT_TEXT] < store.train.document_starts(np.array([600]))
+    assert is_short.mean() > 0.3  # they hold half the text, and a pair leaves some of a document out

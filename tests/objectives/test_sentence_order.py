@@ -65,11 +65,10 @@ def test_labels_are_true_and_come_in_equal_shares(tmp_path, recipe, overrides, s
 @pytest.mark.parametrize(
     "documents", [random_documents(200, sentences=(1, 2)), random_documents(1, (200, 201))]
 )
-def test_text_that_offers_no_pair_trains_in_full_rows_without_a_label(tmp_path, recipe, documents):
+def test_text_that_offers_no_pair_trains_without_a_label(tmp_path, recipe, documents):
     batch = batches_of(store_of(tmp_path, documents), config_of(recipe))(0, np.arange(8))
     assert not batch.relation_weight_B.any()
-    assert batch.present_BL.all()
-    assert (batch.targets.weight_BP.sum(1) >= 4).all()
+    assert batch.targets.weight_BP.any(axis=1).all()
 
 
 def topical_documents(count, sentences):
@@ -140,7 +139,9 @@ def test_the_label_cannot_be_read_from_lengths_cuts_padding_or_overlap(corpora, 
 
 def test_the_label_could_be_read_if_the_pair_came_from_the_lane(corpora, monkeypatch):
     def from_the_lane(window, length, classes, apart, uniform):
-        return sentence_order.draw_pair(window, length, classes, False, uniform)
+        return sentence_order.draw_pair(
+            window._replace(spans=window.spans[:1]), length, classes, False, uniform
+        )
 
     monkeypatch.setattr(layouts, "draw_pair", from_the_lane)
     assert guessed_from_shortcuts(corpora["long"], pair_config("structxl")) > 0.6

@@ -5,13 +5,16 @@ import scipy.special
 
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.lanes import Source, log_frequencies
+from structxl_jax.data.store_writer import write_store
 from structxl_jax.experiment.heldout import HeldoutScorer
 from structxl_jax.experiment.pretraining import build_task, build_trainer
 from structxl_jax.objectives.batches import blank_batch
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.training.placement import Placement
+from structxl_jax.training.task import Noise
 from tests.objectives.corpora import batches_of, config_of, random_documents, store_of
 from tests.tasks.tiny import random_task
+from tests.text.vocabularies import numbered_tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +79,23 @@ def test_terms_are_the_weighted_cross_entropies_and_baselines(store):
     frequencies = np.bincount(text[text >= 6]) / (text >= 6).sum()
     unigram = -np.log(frequencies[batch.targets.label_BP[batch.targets.weight_BP > 0]]).sum()
     assert float(terms["unigram_loss"].total) == pytest.approx(unigram, rel=0.01)
+
+
+@pytest.mark.parametrize("recipe", ["structxl", "structbert"])
+def test_bfloat16_gradients_stay_near_float32(store, recipe):
+    def gradients(dtype):
+        config = config_of(recipe, train__dtype=dtype, train__batch_size=32, model__dropout=0.1)
+        (task, params), batch = random_task(config), batches_of(store, config)(0, np.arange(32))
+
+        def loss(params):
+            terms, _ = task.measure(params, task.init_carry(32), batch, Noise(np.uint32(0), np.arange(32)))
+            return sum(terms[name].total for name in task.loss_coefficients)
+
+        return jax.jit(jax.grad(loss))(params)
+
+    exact, rounded = gradients("float32"), gradients("bfloat16")
+    errors = jax.tree.map(lambda a, b: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1)), exact, rounded)
+    assert 0 < max(jax.tree.leaves(errors)) < 0.06, errors
 
 
 def trained(store, **execution):
@@ -152,3 +172,13 @@ def test_a_fresh_model_is_the_unigram_model_and_a_mixture_is_scored_by_store(tmp
     assert scores["token_loss"] == pytest.approx(
         0.25 * scores["store_1_token_loss"] + 0.75 * scores["store_2_token_loss"]
     )
+
+
+def test_a_store_without_heldout_text_is_not_scored(tmp_path, caplog):
+    store = write_store(tmp_path / "store", numbered_tokenizer(60), random_documents(40))
+    config = config_of("xlnet", execution__devices=1)
+    task, params = random_task(config)
+    assert (
+        HeldoutScorer(task, [Source(store, 1.0)], Placement(config.execution))(params)["token_loss"] is None
+    )
+    assert "no held-out text" in caplog.text
