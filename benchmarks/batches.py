@@ -42,7 +42,7 @@ def write_sparse_store(path: Path, like: TokenStore) -> None:
     shard["train"] |= {"tokens": TOKENS, "documents": DOCUMENTS}
     (path / MANIFEST).write_text(json.dumps(manifest))
     stem = path / shard["folder"] / "train"
-    np.arange(0, TOKENS + 1, TOKENS // DOCUMENTS, POSITION_DTYPE).tofile(f"{stem}.documents")
+    np.arange(0, TOKENS + 1, TOKENS // DOCUMENTS, dtype=POSITION_DTYPE).tofile(f"{stem}.documents")
     for suffix, size in file_sizes(TOKENS, DOCUMENTS, np.dtype(manifest["token_dtype"])).items():
         os.truncate(f"{stem}.{suffix}", size)
 

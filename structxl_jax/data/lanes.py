@@ -72,8 +72,8 @@ class TrainingLanes:
                 Runs(store.train, config.data, windows, key)
                 for store, windows, key in zip(stores, _run_windows(sources, config), keys, strict=True)
             ]
-        for store, share, runs in zip(stores, shares(sources), self.runs, strict=True):
-            _require_a_run_for_each_lane(store, share, runs, config)
+        for index, share in enumerate(shares(sources)):
+            _require_a_run_for_each_lane(stores[index], share, self.runs[index], config)
         self.turn_windows = max(runs.run_windows for runs in self.runs)
 
     def read(self, step: int, rows: np.ndarray) -> Reading:

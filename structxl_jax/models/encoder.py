@@ -184,4 +184,4 @@ def _unstack(stacked: _PerLayer) -> list[_PerLayer]:
 
 def _cut(stacked: _PerLayer, cut: Callable[[Array], Any]) -> list[_PerLayer]:
     leaves, structure = jax.tree.flatten(stacked)
-    return [structure.unflatten(parts) for parts in zip(*map(cut, leaves), strict=True)]
+    return [jax.tree.unflatten(structure, parts) for parts in zip(*map(cut, leaves), strict=True)]

@@ -57,10 +57,19 @@ def blank_batch(config: PretrainConfig, rows: int) -> PretrainingBatch:
         Scored(zeros(np.int32, slots), zeros(np.int32, slots), zeros(np.float32, slots))
         for slots in slot_counts(config)
     )
-    tokens = (zeros(dtype, config.data.length) for dtype in (np.int32, np.int8, bool, np.int32))
-    weights = (zeros(np.float32) for _ in range(3))
     return PretrainingBatch(
-        *tokens, zeros(bool), zeros(np.int32), targets, shuffled, zeros(np.int32), *weights
+        token_BL=zeros(np.int32, config.data.length),
+        segment_BL=zeros(np.int8, config.data.length),
+        present_BL=zeros(bool, config.data.length),
+        rank_BL=zeros(np.int32, config.data.length),
+        backward_B=zeros(bool),
+        memory_filled_B=zeros(np.int32),
+        targets=targets,
+        shuffled=shuffled,
+        relation_B=zeros(np.int32),
+        relation_weight_B=zeros(np.float32),
+        row_weight_B=zeros(np.float32),
+        unigram_loss_B=zeros(np.float32),
     )
 
 
