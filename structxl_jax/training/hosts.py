@@ -104,8 +104,8 @@ def _join_hosts() -> None:
 
 def _keep_standard_output_for_python() -> None:
     """Gloo, which connects CPU processes, reports each connection there and would spoil a JSON result."""
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        sys.stdout.flush()
+    if (original := sys.__stdout__) and sys.stdout is original:
+        original.flush()
         sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
         os.dup2(2, 1)
 
