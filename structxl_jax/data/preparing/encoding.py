@@ -28,6 +28,7 @@ DIGEST_DTYPE = np.dtype("S16")
 # Starting processes costs more than they save on a corpus this small.
 MAX_BATCHES_WITHOUT_WORKERS = 8
 _SENTENCES_AT_ONCE = 512
+_QUEUED_A_WORKER = 6  # enough to keep them busy while the parent waits for the disk
 
 
 class EncodedBatch(NamedTuple):
@@ -90,7 +91,7 @@ def encode_batches(
     try:
         for batch in batches:
             pending.append((batch._replace(documents=[]), pool.submit(_encode_in_worker, batch.documents)))
-            if len(pending) > 2 * workers:
+            if len(pending) > _QUEUED_A_WORKER * workers:
                 done, future = pending.popleft()
                 yield done, future.result()
         yield from ((done, future.result()) for done, future in pending)
