@@ -16,7 +16,7 @@ def load(
     memory: int | None = None,
     dtype: Literal["auto", "float32", "bfloat16"] = "auto",
 ) -> "TextEncoder":
-    """An encoder with `embed`, `states` and `score`, from a run directory, a Hugging Face folder or a hub id.
+    """An encoder with `embed`, `states`, `score` and `predict`, from a run, a model's folder or a hub id.
 
     Args:
         window: the most tokens that are read at once, SEP and CLS included. By default all the positions

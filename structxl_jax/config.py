@@ -17,16 +17,16 @@ Section = TypeVar("Section")
 LAYOUT_TOKENS = 3  # two SEP and one CLS
 
 
-def _require(holds: bool, message: str) -> None:
+def require(holds: bool, message: str) -> None:
     if not holds:
         raise InputError(f"config: {message}")
 
 
-def _require_range(section: str, values: object, names: str, low: float, high: float = math.inf) -> None:
+def require_range(section: str, values: object, names: str, low: float, high: float = math.inf) -> None:
     bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
     for name in names.split():
         value = getattr(values, name)
-        _require(low <= value <= high, f"{section}{name} is {value}. Give a value that is {bounds}.")
+        require(low <= value <= high, f"{section}{name} is {value}. Give a value that is {bounds}.")
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,16 @@ class ModelConfig:
     clamp_distance: int = 0  # relative only; 0: no clamp
 
     def __post_init__(self) -> None:
-        _require_range("model.", self, "layers width heads max_positions segment_types", 1)
-        _require_range("model.", self, "inner_width clamp_distance norm_epsilon init_deviation", 0)
-        _require_range("model.", self, "dropout", 0, 0.9)
+        require_range("model.", self, "layers width heads max_positions segment_types", 1)
+        require_range("model.", self, "inner_width clamp_distance norm_epsilon init_deviation", 0)
+        require_range("model.", self, "dropout", 0, 0.9)
         divisors = [str(heads) for heads in range(1, 33) if self.width % heads == 0]
-        _require(
+        require(
             self.width % self.heads == 0,
             f"model.width ({self.width}) is not a multiple of model.heads ({self.heads}). "
             f"Set model.heads to one of {', '.join(divisors)}.",
         )
-        _require(
+        require(
             self.backbone == "absolute" or self.width % 2 == 0,
             f"model.width is {self.width}, but sines and cosines each fill half of it. Give an even width.",
         )
@@ -82,16 +82,16 @@ class DataConfig:
     elsewhere_share: float = 0.0
 
     def __post_init__(self) -> None:
-        _require_range("data.", self, "length", 8)
-        _require_range("data.", self, "reuse_length memory_length", 0)
-        _require_range("data.", self, "run_windows", 1)
-        _require_range("data.", self, "elsewhere_share", 0, 1)
-        _require(
+        require_range("data.", self, "length", 8)
+        require_range("data.", self, "reuse_length memory_length", 0)
+        require_range("data.", self, "run_windows", 1)
+        require_range("data.", self, "elsewhere_share", 0, 1)
+        require(
             self.pair_length >= 2,
             f"data.reuse_length ({self.reuse_length}) leaves no room for A SEP B SEP CLS in data.length "
             f"({self.length}). Set data.reuse_length to {self.length - LAYOUT_TOKENS - 2} or less.",
         )
-        _require(
+        require(
             self.reuse_length > 0 or self.memory_length == 0,
             "data.memory_length is set, but the memory is made of reused tokens and data.reuse_length is 0. "
             f"Set data.reuse_length={self.length // 2} or data.memory_length=0.",
@@ -123,11 +123,11 @@ class ObjectiveConfig:
     sentence_weight: float = 1.0
 
     def __post_init__(self) -> None:
-        _require_range("objective.", self, "mask_rate shuffle_rate", 0.001, 1)
-        _require_range("objective.", self, "pair_share", 0, 1)
-        _require_range("objective.", self, "tokens_per_target max_span_words", 1)
-        _require_range("objective.", self, "shuffle_length", 2, 8)
-        _require_range("objective.", self, "token_weight word_order_weight sentence_weight", 0)
+        require_range("objective.", self, "mask_rate shuffle_rate", 0.001, 1)
+        require_range("objective.", self, "pair_share", 0, 1)
+        require_range("objective.", self, "tokens_per_target max_span_words", 1)
+        require_range("objective.", self, "shuffle_length", 2, 8)
+        require_range("objective.", self, "token_weight word_order_weight sentence_weight", 0)
 
     @property
     def sentence_classes(self) -> int:
@@ -147,10 +147,10 @@ class OptimizerConfig:
     clip_norm: float = 1.0  # 0: no clipping
 
     def __post_init__(self) -> None:
-        _require_range("optimizer.", self, "learning_rate weight_decay clip_norm", 0)
-        _require_range("optimizer.", self, "epsilon", 1e-30)
-        _require_range("optimizer.", self, "warmup_share", 0, 1)
-        _require_range("optimizer.", self, "beta1 beta2", 0, 0.999999)
+        require_range("optimizer.", self, "learning_rate weight_decay clip_norm", 0)
+        require_range("optimizer.", self, "epsilon", 1e-30)
+        require_range("optimizer.", self, "warmup_share", 0, 1)
+        require_range("optimizer.", self, "beta1 beta2", 0, 0.999999)
 
 
 @dataclass(frozen=True)
@@ -168,9 +168,9 @@ class TrainConfig:
     max_skipped_streak: int = 10
 
     def __post_init__(self) -> None:
-        _require_range("train.", self, "steps eval_every checkpoint_every rolling_minutes", 0)
-        _require_range("train.", self, "batch_size log_every max_skipped_streak", 1)
-        _require_range("train.", self, "rolling_count", 2)
+        require_range("train.", self, "steps eval_every checkpoint_every rolling_minutes", 0)
+        require_range("train.", self, "batch_size log_every max_skipped_streak", 1)
+        require_range("train.", self, "rolling_count", 2)
 
 
 @dataclass(frozen=True)
@@ -182,8 +182,8 @@ class HeldoutConfig:
     batch_size: int = 0  # 0: the training's. It only groups the runs.
 
     def __post_init__(self) -> None:
-        _require_range("heldout.", self, "windows batch_size", 0)
-        _require_range("heldout.", self, "run_windows", 1)
+        require_range("heldout.", self, "windows batch_size", 0)
+        require_range("heldout.", self, "run_windows", 1)
 
 
 @dataclass(frozen=True)
@@ -201,8 +201,8 @@ class ExecutionConfig:
     profile_steps: int = 0
 
     def __post_init__(self) -> None:
-        _require_range("execution.", self, "devices data_workers profile_start profile_steps", 0)
-        _require_range("execution.", self, "fsdp accumulation", 1)
+        require_range("execution.", self, "devices data_workers profile_start profile_steps", 0)
+        require_range("execution.", self, "fsdp accumulation", 1)
 
 
 @dataclass(frozen=True)
@@ -217,8 +217,8 @@ class PretrainConfig:
     execution: ExecutionConfig = field(default_factory=ExecutionConfig)
 
     def __post_init__(self) -> None:
-        _require_range("", self, "seed", 0, 2**32 - 1)
-        _require(
+        require_range("", self, "seed", 0, 2**32 - 1)
+        require(
             self.objective.tokens == "masked" or self.objective.tokens_per_target <= self.data.length,
             f"objective.tokens_per_target ({self.objective.tokens_per_target}) exceeds data.length "
             f"({self.data.length}), so a row would have no target. Lower it.",
@@ -232,23 +232,23 @@ class PretrainConfig:
             (f"data.reuse_length={self.data.reuse_length}", self.data.reuse_length > 0, "0"),
             ("data.reversed_rows=true", self.data.reversed_rows, "false"),
         ]:
-            _require(
+            require(
                 not is_set,
                 f"{key} needs the relative backbone. Set it to {cure}, or start from xlnet or structxl.",
             )
-        _require(
+        require(
             self.data.length <= self.model.max_positions,
             f"data.length ({self.data.length}) exceeds model.max_positions ({self.model.max_positions}). "
             "Lower the first or raise the second.",
         )
-        _require(self.model.segment_types >= 2, "A and B need two segments. Set model.segment_types=2.")
+        require(self.model.segment_types >= 2, "A and B need two segments. Set model.segment_types=2.")
 
 
 def may_change_on_resume(key: str) -> bool:
     """Whether a dotted key changes neither what a run learns nor what it is scored on."""
     section, _, name = key.partition(".")
     if section == "train":
-        return name not in ("steps", "batch_size", "dtype")
+        return name not in ("steps", "epochs", "batch_size", "dtype")
     return section == "execution" or key == "heldout.batch_size"
 
 
@@ -273,7 +273,7 @@ def build(kind: type[Section], values: Mapping[str, Any]) -> Section:
     """A validated config from nested or dotted values. Absent keys keep their defaults."""
     types, flat = key_types(kind), flatten(values)
     for key in flat:
-        _require(key in types, f"unknown key {key}. {suggest(key, types)}")
+        require(key in types, f"unknown key {key}. {suggest(key, types)}")
     return _assemble(kind, {key: _checked(key, value, types[key]) for key, value in flat.items()}, "")
 
 
@@ -289,12 +289,15 @@ def _assemble(kind: type[Section], flat: Mapping[str, Any], prefix: str) -> Sect
 
 def _checked(key: str, value: Any, hint: Any) -> Any:
     if choices := typing.get_args(hint):
-        _require(value in choices, f"{key} is {value!r}. Choose from: {', '.join(choices)}.")
+        require(value in choices, f"{key} is {value!r}. Choose from: {', '.join(choices)}.")
         return value
     if hint is bool:
-        _require(isinstance(value, bool), f"{key} is {value!r}. Give true or false.")
+        require(isinstance(value, bool), f"{key} is {value!r}. Give true or false.")
+        return value
+    if hint is str:
+        require(isinstance(value, str), f"{key} is {value!r}. Give a string.")
         return value
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
     wanted = "a whole number" if hint is int else "a number"
-    _require(is_number and (hint is float or value == int(value)), f"{key} is {value!r}. Give {wanted}.")
+    require(is_number and (hint is float or value == int(value)), f"{key} is {value!r}. Give {wanted}.")
     return hint(value)

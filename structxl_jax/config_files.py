@@ -19,8 +19,14 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 def shipped_config(name: str) -> ConfigDict:
-    """A shipped pretraining config, such as `xlnet:base`, for a config file to build on."""
-    return _run_file(*_find("pretrain", name))
+    """A shipped config, such as `xlnet:base` or `glue:cola`, for a config file to build on."""
+    return _run_file(
+        *_find("finetune" if name.partition(":")[0] in _shipped("finetune") else "pretrain", name)
+    )
+
+
+def is_config_file(name: str) -> bool:
+    return Path(name).is_file() or Path(name.rpartition(":")[0]).is_file()
 
 
 def load_pretrain_config(name: str, overrides: Mapping[str, Any]) -> PretrainConfig:
@@ -30,8 +36,7 @@ def load_pretrain_config(name: str, overrides: Mapping[str, Any]) -> PretrainCon
 def load_values(kind: type, group: str, name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Dotted keys for `build`. `name` is a path or a name in configs/`group`/, then any `:argument`."""
     values = _run_file(*_find(group, name))
-    types = key_types(kind)
-    parsed = {key: _parse(value, types.get(key)) for key, value in overrides.items()}
+    parsed = parse_overrides(kind, overrides)
     known = flatten(values.to_dict())
     with values.ignore_type():
         # Set on the ConfigDict too, so that keys which the file derives from these follow them.
@@ -39,6 +44,11 @@ def load_values(kind: type, group: str, name: str, overrides: Mapping[str, Any])
             {key: value for key, value in parsed.items() if type(value) is type(known.get(key))}
         )
     return flatten(values.to_dict()) | parsed
+
+
+def parse_overrides(kind: type, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    types = key_types(kind)
+    return {key: _parse(value, types.get(key)) for key, value in overrides.items()}
 
 
 def _shipped(group: str) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""The four sizes that every recipe comes in. Config files start from these."""
+"""What config files start from: the four sizes of every recipe, and the keys of a fine-tuning task."""
 
 import dataclasses
 from typing import Any
@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from structxl_jax.config import PretrainConfig
 from structxl_jax.errors import InputError, suggest
+from structxl_jax.finetune_config import FinetuneConfig
 
 _SIZES: dict[str, dict[str, Any]] = {
     "tiny": {
@@ -45,3 +46,10 @@ def sized_config(size: str) -> ConfigDict:
     config = ConfigDict(dataclasses.asdict(PretrainConfig()))
     config.update(_SIZES[size])
     return config
+
+
+def task_config(name: str) -> ConfigDict:
+    """Every fine-tuning key but the architecture's, which comes from the checkpoint."""
+    values = dataclasses.asdict(FinetuneConfig())
+    values["model"], values["task"]["name"] = {"dropout": values["model"]["dropout"]}, name
+    return ConfigDict(values)

@@ -1,29 +1,86 @@
 """`structxl evaluate`"""
 
 import argparse
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from structxl_jax.cli import flags
+from structxl_jax.errors import InputError
+
+Scores = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_config(parser, "heldout")
-    flags.add_stores(parser)
-    parser.add_argument("--model", required=True, help="a run directory, a Hugging Face folder or a hub id")
+    flags.add_config(parser, f"heldout, {flags.TASK_CONFIGS}")
+    parser.add_argument(
+        "--data",
+        required=True,
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="for heldout, stores as STORE[:WEIGHT]; for a task, a file, a data set's folder or tfds:NAME",
+    )
+    scored = parser.add_mutually_exclusive_group(required=True)
+    scored.add_argument("--model", help=flags.MODELS)
+    scored.add_argument("--predictions", metavar="FILE", help="score this file and run no model")
+    parser.add_argument(
+        "--every-checkpoint",
+        action="store_true",
+        help="score each kept checkpoint of the run that --model names",
+    )
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from structxl_jax.cli.scores import print_scores
+def run(arguments: argparse.Namespace) -> Scores:
+    from structxl_jax.cli.tables import print_table, print_task_scores
     from structxl_jax.config import PretrainConfig
     from structxl_jax.config_files import load_values
-    from structxl_jax.experiment.evaluation import evaluate_heldout
-    from structxl_jax.experiment.sources import open_sources
+    from structxl_jax.finetune_config import FinetuneConfig
+
+    is_task = "task.name" in load_values(FinetuneConfig, "eval", arguments.config, {})
+    kind = FinetuneConfig if is_task else PretrainConfig
+    settings = load_values(kind, "eval", arguments.config, arguments.overrides)
+    if is_task and len(arguments.data) > 1:
+        raise InputError(f"--config {arguments.config} scores one data set. Give one --data.")
+    if arguments.predictions is not None:
+        if not is_task or arguments.every_checkpoint:
+            raise InputError("--predictions goes with a task's --config alone. Give --model instead.")
+        from structxl_jax.experiment.given_predictions import score_file
+
+        scores = score_file(arguments.predictions, arguments.data[0], settings)
+        print_task_scores(f"{arguments.predictions}:", scores)
+        return scores
+    scores_of = (_task_scorer if is_task else _heldout_scorer)(arguments.data, settings)
+
+    from structxl_jax.cli.scores import print_scores
+    from structxl_jax.interop.load import kept_checkpoints
     from structxl_jax.training import hosts
 
-    settings = load_values(PretrainConfig, "eval", arguments.config, arguments.overrides)
-    sources = open_sources(arguments.data)
     hosts.start_jax()
-    scores = evaluate_heldout(arguments.model, sources, settings)
-    if hosts.is_first_host():
+    if arguments.every_checkpoint:
+        results = [scores_of(model) for model in kept_checkpoints(arguments.model)]
+        if hosts.is_first_host():
+            print_table(results)
+        return {"checkpoints": results}
+    scores = scores_of(arguments.model)
+    if hosts.is_first_host() and is_task:
+        print_task_scores(f"{arguments.model}:", scores)
+    elif hosts.is_first_host():
         print_scores(scores)
     return scores
+
+
+def _heldout_scorer(stores: list[str], settings: Mapping[str, Any]) -> Callable[[str], Scores]:
+    from structxl_jax.experiment.evaluation import evaluate_heldout
+    from structxl_jax.experiment.sources import open_sources
+
+    sources = open_sources(stores)
+    return lambda model: evaluate_heldout(model, sources, settings)
+
+
+def _task_scorer(data: list[str], settings: Mapping[str, Any]) -> Callable[[str], Scores]:
+    from structxl_jax.experiment.predicting import TunedModel
+    from structxl_jax.experiment.task_settings import before_model
+    from structxl_jax.interop.load import load_model
+
+    before_model(settings)
+    return lambda model: TunedModel(load_model(model), settings).evaluate(data[0])

@@ -3,12 +3,16 @@
 import argparse
 
 PRETRAINING_CONFIGS = "structxl, xlnet, structbert or bert, with :tiny, :small, :base (the default) or :large"
+TASK_CONFIGS = "classify, rank, glue:TASK, snli, squad:v1.1, squad:v2.0, race or imdb"
+MODELS = "a run directory, a Hugging Face folder or a hub id"
 
 
-def add_config(parser: argparse.ArgumentParser, names: str = PRETRAINING_CONFIGS) -> None:
+def add_config(
+    parser: argparse.ArgumentParser, names: str = PRETRAINING_CONFIGS, required: bool = True
+) -> None:
     parser.add_argument(
         "--config",
-        required=True,
+        required=required,
         metavar="C",
         help=f"a config file, or {names}. Override any key as --config.SECTION.KEY=VALUE",
     )
@@ -24,3 +28,13 @@ def add_stores(parser: argparse.ArgumentParser) -> None:
         metavar="STORE[:WEIGHT]",
         help="token stores from `structxl prepare`; without weights they are mixed by size",
     )
+
+
+def add_finetuning(parser: argparse.ArgumentParser) -> None:
+    add_config(parser, TASK_CONFIGS)
+    parser.add_argument(
+        "--data", required=True, metavar="PATH", help="a file, a data set's folder or tfds:NAME"
+    )
+    parser.add_argument("--dev", metavar="PATH", help="by default the folder's dev set, or a share of --data")
+    parser.add_argument("--init", required=True, metavar="MODEL", help=MODELS)
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="a new folder, or one to resume")

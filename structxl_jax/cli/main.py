@@ -21,7 +21,10 @@ COMMANDS = {
     "prepare": "turn documents into a token store",
     "inspect": "print a training example with its targets and labels",
     "pretrain": "pretrain a model, or resume a run",
-    "evaluate": "score a model on held-out text",
+    "finetune": "train a model on labelled examples, or resume a run",
+    "sweep": "fine-tune over a grid and several seeds, and print the table",
+    "evaluate": "score a model on held-out text or labelled examples, or score a file of predictions",
+    "predict": "write a fine-tuned model's predictions",
     "export": "write a folder that transformers loads",
     "plan": "compile the training step for a TPU slice, and say whether it fits",
 }
@@ -43,7 +46,9 @@ class _StandardError(logging.Handler):
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(prog="structxl", description="Pretrain and evaluate XLNet, StructBERT and StructXL.")
+    parser = _Parser(
+        prog="structxl", description="Pretrain, fine-tune and evaluate XLNet, StructBERT and StructXL."
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -46,6 +46,7 @@ class _Lines(Observer):
         heldout = {key.removeprefix(HELDOUT): value for key, value in line.items() if key.startswith(HELDOUT)}
         headlines = {name: heldout[name] for name in HEADLINES if name in heldout}
         if any(value is not None for value in heldout.values()):
+            heldout = {name: value for name, value in heldout.items() if not name.startswith("cut_")}
             self._print(line["step"], f"held out: {_figures(headlines or heldout)}")
 
     def _show_step(self, step: int) -> None:

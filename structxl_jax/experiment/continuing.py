@@ -3,11 +3,10 @@
 import dataclasses
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from structxl_jax.config import ModelConfig, PretrainConfig, build
-from structxl_jax.config_files import load_values
+from structxl_jax.config_files import is_config_file, load_values
 from structxl_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -24,6 +23,11 @@ _AT_MOST = {
 }
 
 
+def rate_at_width(rate_for_base: float, width: int) -> float:
+    """Wider models take smaller steps, as the sizes do from scratch."""
+    return float(f"{rate_for_base * _BASE_WIDTH / width:.2g}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """`--config` and its overrides, before the model that they continue is known."""
@@ -38,7 +42,7 @@ class Recipe:
 
     @property
     def is_file(self) -> bool:
-        return Path(self.name).is_file() or Path(self.name.rpartition(":")[0]).is_file()
+        return is_config_file(self.name)
 
     def continuing(self, architecture: ModelConfig, model_name: str) -> PretrainConfig:
         """What the user set stands, or is refused if the checkpoint says otherwise."""
@@ -61,8 +65,7 @@ class Recipe:
             for key, most in _AT_MOST.items()
             if isinstance(self.values.get(key, most), int)
         }
-        # Wider models take smaller steps, as the sizes do from scratch.
-        defaults["optimizer.learning_rate"] = float(f"{_BASE_RATE * _BASE_WIDTH / architecture.width:.2g}")
+        defaults["optimizer.learning_rate"] = rate_at_width(_BASE_RATE, architecture.width)
         length = self.values.get("data.length", PretrainConfig().data.length)
         if architecture.backbone == "absolute" and isinstance(length, int):
             defaults["data.length"] = min(length, architecture.max_positions)

@@ -15,8 +15,10 @@ from structxl_jax.data.lanes import Source
 from structxl_jax.errors import InputError
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import LoadedModel
+from structxl_jax.interop.names import TASK_HEADS
 from structxl_jax.interop.runs import INIT_FACT
 from structxl_jax.interop.tensors import to_tensors
+from structxl_jax.tasks.finetuning import FinetuningTask
 from structxl_jax.tasks.pretraining import PretrainingTask
 from structxl_jax.training import hosts, run
 from structxl_jax.training.task import Params
@@ -35,6 +37,7 @@ class InitialModel:
 
     @classmethod
     def open(cls, name: str, sources: Sequence[Source], workdir: str) -> "InitialModel":
+        """The token stores, if there are any, must have been made with the model's tokenizer."""
         existing = run.Run(workdir) if run.is_run(workdir) else None
         recorded = existing.facts.get(INIT_FACT) if existing else None
         place = str(Path(name).resolve()) if Path(name).exists() else name
@@ -47,7 +50,8 @@ class InitialModel:
             model = load_model(name)
             if recorded and recorded["fingerprint"] != model.fingerprint:
                 raise _another_run(workdir, recorded, f"{name} (fingerprint {model.fingerprint[:12]})")
-            model.require_tokenizer_of(sources[0].store.path, sources[0].store.tokenizer)
+            for store, _ in sources[:1]:
+                model.require_tokenizer_of(store.path, store.tokenizer)
             record = {"name": place, "revision": model.revision, "fingerprint": model.fingerprint}
             record_shape = {"model": dataclasses.asdict(model.config), "vocab_size": model.vocab_size}
             initial = cls(name, record | record_shape, model)
@@ -63,15 +67,15 @@ class InitialModel:
     def vocab_size(self) -> int:
         return self.record["vocab_size"]
 
-    def take_params(self, task: PretrainingTask) -> Params:
-        """The model's modules where they have the shapes that the task needs, and fresh ones otherwise."""
+    def take_params(self, task: PretrainingTask | FinetuningTask) -> Params:
+        """The model's modules where their shapes suit the task. A fine-tuning head is always fresh."""
         model, self.loaded = self.loaded or load_model(self.name), None
         key = jax.random.key(task.config.seed)
         wanted = jax.eval_shape(task.init_params, key)
         loaded = {
             module: tree
             for module, tree in model.params.items()
-            if module in wanted and _shapes(tree) == _shapes(wanted[module])
+            if module in wanted and module not in TASK_HEADS and _shapes(tree) == _shapes(wanted[module])
         }
         if "pooler" not in loaded:
             loaded.pop("sentence_head", None)  # it would read a pooler that it was not trained with

@@ -4,16 +4,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from structxl_jax.config import PretrainConfig
 from structxl_jax.data.lanes import Source, log_frequencies
+from structxl_jax.experiment.compute import compute_for
 from structxl_jax.experiment.heldout import HeldoutScorer
 from structxl_jax.experiment.initial_model import InitialModel, require_fresh_start
 from structxl_jax.experiment.sources import training_batches
 from structxl_jax.interop.runs import INIT_FACT
-from structxl_jax.models.encoder import Compute
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.tasks.pretraining import PretrainingTask
 from structxl_jax.training import loop, run
@@ -21,19 +20,10 @@ from structxl_jax.training.observer import Observer
 from structxl_jax.training.placement import Placement
 from structxl_jax.training.trainer import Trainer, make_trainer
 
-_MOST_UNROLLED_LAYERS = 6  # on a CPU, where a scan costs run time; deeper models would compile for too long
-
 
 def build_task(config: PretrainConfig, log_frequency_V: np.ndarray, platform: str) -> PretrainingTask:
     """The platform is the target's, which for `plan` is not this machine's."""
-    on_cpu, dtype, scan = platform == "cpu", config.train.dtype, config.execution.scan_layers
-    compute = Compute(
-        dtype=jnp.float32 if dtype == "float32" or (dtype == "auto" and on_cpu) else jnp.bfloat16,
-        scan_layers=scan == "on"
-        or (scan == "auto" and (not on_cpu or config.model.layers > _MOST_UNROLLED_LAYERS)),
-        remat=config.execution.remat,
-    )
-    return PretrainingTask(config, log_frequency_V, compute)
+    return PretrainingTask(config, log_frequency_V, compute_for(config, platform))
 
 
 def build_trainer(task: PretrainingTask, placement: Placement) -> Trainer:

@@ -1,15 +1,18 @@
-"""A model applied to texts: vectors, token states and pseudo-log-likelihoods."""
+"""A model applied to texts: vectors, token states, pseudo-log-likelihoods and predictions."""
 
+import dataclasses
+import functools
 import logging
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from structxl_jax.errors import InputError
+from structxl_jax.experiment.predicting import TunedModel
 from structxl_jax.inference import windows
 from structxl_jax.inference.passes import Passes
 from structxl_jax.inference.windows import MARKERS, Window
@@ -36,12 +39,10 @@ class TextEncoder:
         automatic = jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
         compute = Compute(_DTYPES.get(dtype, automatic), scan_layers=config.layers > _MOST_UNROLLED_LAYERS)
         self._passes = Passes(config, model.vocab_size, model.tokenizer.special.mask, compute)
-        needed = {
-            module: tree for module, tree in model.params.items() if module in ("encoder", "token_head")
-        }
-        self._params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), needed)
+        self._params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), model.params)
         # The same model without the host's copy of the weights.
-        self._model = LoadedModel(model.name, config, model.tokenizer, self._params)
+        self._model = dataclasses.replace(model, params=self._params, unused_tensors={}, redundant_tensors={})
+        self._dtype = dtype
 
     def tokens(self, texts: Iterable[str]) -> list[list[str]]:
         """Each text's pieces, with SEP and CLS: one for each row of its `states`."""
@@ -85,6 +86,14 @@ class TextEncoder:
                 value_B = self._passes.log_probabilities(self._params, batch, position_B, memory)
                 np.add.at(totals, [window.text for window in own], np.asarray(value_B)[: len(own)])
         return totals
+
+    def predict(self, examples: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """A fine-tuned model's record for each example, which has the columns that it was trained on."""
+        return self._tuned.predict_records(examples)
+
+    @functools.cached_property
+    def _tuned(self) -> TunedModel:
+        return TunedModel(self._model, {"train.dtype": self._dtype})
 
     def _window_states(self, texts: Sequence[str]) -> Iterator[tuple[Window, np.ndarray]]:
         for length, group, _, streamed_BLD in self._groups(texts):

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from structxl_jax.config import PretrainConfig, build, flatten
+from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.interop.folder import ASIDE_FILE
 from structxl_jax.interop.model import History, LoadedModel
 from structxl_jax.interop.names import FAMILIES
@@ -23,7 +24,8 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
     history = model.history
     if history:
         base, is_on_hub = history.base_model, history.base_revision
-        origin = f"continued from {_code(base)}" if base else "pretrained from scratch"
+        verb = "fine-tuned" if history.head else "continued"
+        origin = f"{verb} from {_code(base)}" if base else "pretrained from scratch"
     else:
         base, is_on_hub = model.name if model.revision else PurePath(model.name).name, model.revision
         origin = f"converted from {_code(base)}"
@@ -44,7 +46,11 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
     if aside:
         names = ", ".join(map(_code, aside))
         sections.append(f"`{ASIDE_FILE}` holds what transformers has no place for: {names}.")
-    if history:
+    if history and history.head:
+        sections += ["## Fine-tuning", _table(("Setting", "Value"), _finetuning(history, history.head))]
+        dev = [(name, f"{value:,.6g}") for name, value in history.heldout.items() if value is not None]
+        sections += ["## Dev set", _table(("Measure", "Value"), dev)] if dev else []
+    elif history:
         sections += ["## Training", _table(("Setting", "Value"), _training(history))]
         if scores := list(_scores(history.heldout)):
             sections += ["## Held-out text", _table(("Measure", "This model", "Baseline", "Count"), scores)]
@@ -92,6 +98,21 @@ def _training(history: History) -> list[tuple[str, str]]:
         ("Peak learning rate", f"{config.optimizer.learning_rate:g}"),
         ("Seed", str(config.seed)),
         ("Data", "; ".join(stores)),
+        ("Full config", "under `structxl` in `config.json`"),
+    ]
+
+
+def _finetuning(history: History, head: Mapping[str, Any]) -> list[tuple[str, str]]:
+    config = build(FinetuneConfig, history.config)
+    return [
+        ("Task", f"{config.task.name} ({head['kind']})"),
+        ("Texts", ", ".join(map(_code, head["text_columns"]))),
+        ("Labels", ", ".join(map(_code, head["labels"] or [head["label_column"]]))),
+        ("Steps", f"{history.step:,} of {config.train.steps:,}"),
+        ("Batch", f"{config.train.batch_size:,} rows of at most {config.data.length} tokens"),
+        ("Peak learning rate", f"{config.optimizer.learning_rate:g}"),
+        ("Seed", str(config.seed)),
+        ("Data", "; ".join(_code(part["name"]) for part in history.data)),
         ("Full config", "under `structxl` in `config.json`"),
     ]
 

@@ -20,6 +20,7 @@ from structxl_jax.interop.folder import ASIDE_FILE
 from structxl_jax.interop.load import HISTORY_KEY, HISTORY_VERSION
 from structxl_jax.interop.model import LoadedModel, Tensors
 from structxl_jax.interop.names import ASIDE, FAMILIES
+from structxl_jax.interop.task_heads import head_config
 from structxl_jax.interop.tensors import to_tensors
 from structxl_jax.interop.write_tokenizer import tokenizer_files
 from structxl_jax.training.buckets import open_path
@@ -76,7 +77,9 @@ def _config(model: LoadedModel, tensors: Tensors) -> dict[str, Any]:
     config: dict[str, Any] = write_architecture(model.config, model.vocab_size) | {
         "pad_token_id": special.pad
     }
-    if family.model_type == "xlnet" and model.history:
+    if model.history and model.history.head:
+        config |= head_config(model)
+    elif family.model_type == "xlnet" and model.history:
         config["mem_len"] = model.history.config["data"]["memory_length"] or None
     config |= {key: value for key, value in model.source_config.items() if key not in _DROPPED_KEYS}
     if not any(str(name).lower().startswith(family.model_type) for name in config.get("architectures") or []):

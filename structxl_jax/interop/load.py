@@ -49,8 +49,17 @@ def tokenizer_of(name: str) -> Tokenizer:
         return read_tokenizer(folder)
 
 
+def kept_checkpoints(name: str) -> list[str]:
+    """Each of a run's kept checkpoints as a MODEL."""
+    from structxl_jax.training.run import Run
+
+    if not (steps := Run(name).checkpoints.kept_steps()):
+        raise InputError(f"{name} has no kept checkpoint yet. Let the run reach one.")
+    return [f"{name.rstrip('/')}/checkpoints/{step}" for step in steps]
+
+
 def _run_and_step(name: str) -> tuple[epath.Path, int | None] | None:
-    """RUN stands for its newest checkpoint, and RUN/checkpoints/STEP for that one."""
+    """RUN stands for its best or newest checkpoint, and RUN/checkpoints/STEP for that one."""
     path = open_path(name)
     is_step = path.name.isdecimal() and path.parent.name == "checkpoints"
     run, step = (path.parent.parent, int(path.name)) if is_step else (path, None)

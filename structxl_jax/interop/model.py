@@ -27,6 +27,7 @@ class History:
     heldout: Mapping[str, Any]  # the scores at this step; empty where it was not evaluated
     base_model: str | None = None  # the hub id or the folder's name that the run started from
     base_revision: str | None = None  # on the hub
+    head: Mapping[str, Any] | None = None  # after fine-tuning: the fields of data.labelled.examples.Head
 
 
 @dataclass(frozen=True, eq=False)

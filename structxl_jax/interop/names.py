@@ -1,7 +1,7 @@
 """Which tensor of transformers is which parameter of ours. A new head is a new `Part` here.
 
-A shape is transformers', in the letters of the models package, with I for the inner width and S for segments.
-Each word is one axis of ours: "D HE" is [D, H, E] there and [D, H * E] here.
+A shape is transformers', in the letters of the models package, with I for the inner width, W for twice
+the width and S for segments. Each word is one axis of ours: "D HE" is [D, H, E] there, [D, H * E] here.
 """
 
 import re
@@ -59,6 +59,20 @@ def _in_layers(theirs: str, slots: list[Slot]) -> list[Slot]:
     ]
 
 
+def _conditional_span(prefix: str) -> Part:
+    return Part(
+        "conditional_span",
+        [
+            *_dense("start_", f"{prefix}start_logits.dense", outputs="1"),
+            *_dense("end_inner_", f"{prefix}end_logits.dense_0", inputs="W"),
+            *_norm("end_", f"{prefix}end_logits.LayerNorm"),
+            *_dense("end_", f"{prefix}end_logits.dense_1", outputs="1"),
+            *_dense("answer_inner_", f"{prefix}answer_class.dense_0", inputs="W"),
+            *_dense("answer_", f"{prefix}answer_class.dense_1", outputs="1")[:1],
+        ],
+    )
+
+
 _BERT_LAYER = [
     *_dense("query_", "attention.self.query"),
     *_dense("key_", "attention.self.key"),
@@ -85,6 +99,8 @@ _XLNET_LAYER = [
     *_norm("outer_", "ff.layer_norm"),
 ]
 _THREE_WAY_HEAD = Part("sentence_head", _dense("", f"{ASIDE}sentence_order", outputs="3"))
+_INDEPENDENT_SPAN = Part("independent_span", _dense("", "qa_outputs", outputs="2"))
+TASK_HEADS = ("classifier", "independent_span", "conditional_span")
 
 BERT = Family(
     "bert",
@@ -116,6 +132,9 @@ BERT = Family(
         Part("pooler", _dense("", "bert.pooler.dense")),
         Part("sentence_head", _dense("", TWO_WAY_HEAD, outputs="2")),
         _THREE_WAY_HEAD,
+        Part("classifier", _dense("", "classifier", outputs="C")),
+        _INDEPENDENT_SPAN,
+        _conditional_span(ASIDE),
     ],
     classes=[
         ("classifier.weight", "BertForSequenceClassification"),
@@ -147,6 +166,9 @@ XLNET = Family(
         Part("pooler", _dense("", "sequence_summary.summary")),
         Part("sentence_head", _dense("", f"{ASIDE}next_sentence", outputs="2")),
         _THREE_WAY_HEAD,
+        Part("classifier", _dense("", "logits_proj", outputs="C")),
+        _INDEPENDENT_SPAN,
+        _conditional_span(""),
     ],
     classes=[
         ("logits_proj.weight", "XLNetForSequenceClassification"),

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from sentencepiece import sentencepiece_model_pb2
 
 from structxl_jax.errors import InputError
 from structxl_jax.interop.folder import ModelFolder, read_json
-from structxl_jax.text.sentence_piece import XLNET_NORMALIZER, SentencePieceTokenizer
+from structxl_jax.text.sentence_piece import XLNET_NORMALIZER, ModelProto, SentencePieceTokenizer
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
 
@@ -19,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 # In tokenizer_config.json, where transformers keeps it when it saves the tokenizer again.
 NORMALIZER_KEY = "structxl_normalizer"
-ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
 
 _KNOWN_CLASSES = ("Bert", "DistilBert", "Electra", "Sbert", "XLNet", "PreTrained")
 _XLNET_CONTROLS = ("<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>")

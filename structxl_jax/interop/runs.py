@@ -10,6 +10,7 @@ from structxl_jax.interop.model import History, LoadedModel
 from structxl_jax.training.run import Run
 
 INIT_FACT = "init"  # among a run's facts: the model that it started from
+HEAD_FACT = "head"  # of a fine-tuning run: what its outputs mean
 _HELDOUT = "heldout_"
 
 
@@ -17,6 +18,9 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
     run = Run(path)
     step, params = run.params(step)
     base = run.facts.get(INIT_FACT, {"name": None, "revision": None})
+    head = run.facts.get(HEAD_FACT)
+    if head and head["kind"] == "regression":
+        params, head = _in_the_labels_units(params, head)
     is_folder = base["name"] and not base["revision"]
     history = History(
         step,
@@ -28,9 +32,17 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         heldout=_heldout_scores(path / "metrics.jsonl", step),
         base_model=epath.Path(base["name"]).name if is_folder else base["name"],
         base_revision=base["revision"],
+        head=head,
     )
     config = build(ModelConfig, run.config_values["model"])
     return LoadedModel(name, config, run.tokenizer(), dict(params), history=history)
+
+
+def _in_the_labels_units(params: Any, head: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Training standardizes a target. Folded into the last layer, that is undone for every reader."""
+    kernel, bias = params["classifier"]["kernel"], params["classifier"]["bias"]
+    classifier = {"kernel": kernel * head["scale"], "bias": bias * head["scale"] + head["mean"]}
+    return {**params, "classifier": classifier}, head | {"mean": 0.0, "scale": 1.0}
 
 
 def _heldout_scores(metrics: epath.Path, step: int) -> dict[str, Any]:

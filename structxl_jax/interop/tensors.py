@@ -35,10 +35,10 @@ class Sorted(NamedTuple):
 class _Shapes:
     """What the letters of the name tables stand for in one model."""
 
-    def __init__(self, config: ModelConfig, vocab_size: int) -> None:
+    def __init__(self, config: ModelConfig, vocab_size: int, classes: int) -> None:
         self._layers = config.layers
         self._sizes = {"V": vocab_size, "D": config.width, "I": config.feed_forward_width}
-        self._sizes |= {"H": config.heads, "E": config.head_width}
+        self._sizes |= {"H": config.heads, "E": config.head_width, "W": 2 * config.width, "C": classes}
         self._sizes |= {"L": config.max_positions, "S": config.segment_types}
 
     def names(self, *slots: Slot) -> list[str]:
@@ -61,8 +61,9 @@ class _Shapes:
 
 def to_params(stored: Tensors, config: ModelConfig, vocab_size: int, place: object) -> Sorted:
     """Accounts for every stored tensor. The encoder must be whole, and so must any head that is there."""
-    family, shapes = FAMILIES[config.backbone], _Shapes(config, vocab_size)
-    tensors = _with_standard_names(stored, config, place)
+    family, tensors = FAMILIES[config.backbone], _with_standard_names(stored, config, place)
+    (classifier,) = (part.slots[0].theirs for part in family.parts if part.module == "classifier")
+    shapes = _Shapes(config, vocab_size, len(np.atleast_1d(tensors.get(classifier, ()))))
     params: dict[str, Any] = {}
     used, redundant = set(), set(BUFFERS)
     for part in family.parts:
@@ -87,7 +88,8 @@ def to_params(stored: Tensors, config: ModelConfig, vocab_size: int, place: obje
 
 def to_tensors(params: Mapping[str, Any], config: ModelConfig) -> Tensors:
     """Every parameter under its standard name."""
-    shapes = _Shapes(config, len(params["encoder"]["token_embedding"]))
+    classes = len(params["classifier"]["bias"]) if "classifier" in params else 0
+    shapes = _Shapes(config, len(params["encoder"]["token_embedding"]), classes)
     tensors = {}
     for module, tree in params.items():
         arrays = flatten(tree)

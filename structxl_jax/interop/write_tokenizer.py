@@ -2,20 +2,14 @@
 
 import dataclasses
 import json
-import re
-import sys
-import unicodedata
-from collections.abc import Callable, Iterator
 from typing import Any
 
-import tokenizers
-from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import processors
 
 from structxl_jax.config import ModelConfig
-from structxl_jax.errors import InputError
-from structxl_jax.interop.read_tokenizer import NORMALIZER_KEY, ModelProto
-from structxl_jax.text.sentence_piece import SPACE, Normalizer
+from structxl_jax.interop.read_tokenizer import NORMALIZER_KEY
 from structxl_jax.text.tokenizer import Tokenizer
+from structxl_jax.text.twin import twin_of
 from structxl_jax.text.word_piece import BertNormalizer
 
 _TEMPLATES = {
@@ -23,17 +17,15 @@ _TEMPLATES = {
     "relative": ("$A:0 {sep}:0 {cls}:2", "$A:0 {sep}:0 $B:1 {sep}:1 {cls}:2"),
 }
 _ROLES = ("unk", "cls", "sep", "pad", "mask")
-_FINAL_SIGMA = r"(?<=\p{Cased})Σ(?!\p{Case_Ignorable}*\p{Cased})"
 
 
 def tokenizer_files(tokenizer: Tokenizer, config: ModelConfig) -> dict[str, bytes]:
     ids = {role: getattr(tokenizer.special, role) for role in _ROLES}
     pieces = {role: tokenizer.vocabulary[index] for role, index in ids.items()}
-    normalizer = tokenizer.normalizer
+    backend, normalizer = twin_of(tokenizer), tokenizer.normalizer
     # XLNetTokenizer would put its own normalizer, which strips marks, in the place of ours.
     settings: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
     if isinstance(normalizer, BertNormalizer):
-        backend = _word_piece(tokenizer, normalizer)
         settings |= {
             "do_lower_case": normalizer.lowercase,
             "strip_accents": normalizer.strip_accents,
@@ -42,7 +34,6 @@ def tokenizer_files(tokenizer: Tokenizer, config: ModelConfig) -> dict[str, byte
         if config.backbone == "absolute":
             settings["tokenizer_class"] = "BertTokenizer"
     else:
-        backend = _sentence_piece(tokenizer)
         settings[NORMALIZER_KEY] = dataclasses.asdict(normalizer)
     single, pair = (template.format(**pieces) for template in _TEMPLATES[config.backbone])
     backend.post_processor = processors.TemplateProcessing(
@@ -62,87 +53,3 @@ def tokenizer_files(tokenizer: Tokenizer, config: ModelConfig) -> dict[str, byte
         "tokenizer.json": backend.to_str().encode(),
         "tokenizer_config.json": (json.dumps(settings, indent=2) + "\n").encode(),
     }
-
-
-def _word_piece(tokenizer: Tokenizer, normalizer: BertNormalizer) -> tokenizers.Tokenizer:
-    ids = {piece: index for index, piece in enumerate(tokenizer.vocabulary)}
-    backend = tokenizers.Tokenizer(
-        models.WordPiece(ids, unk_token=tokenizer.vocabulary[tokenizer.special.unk])
-    )
-    backend.normalizer = normalizers.BertNormalizer(
-        handle_chinese_chars=normalizer.split_chinese_characters,
-        strip_accents=normalizer.strip_accents,
-        lowercase=normalizer.lowercase,
-    )
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
-    return backend
-
-
-def _sentence_piece(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
-    proto = ModelProto.FromString(tokenizer.vocabulary_bytes())
-    backend, own = tokenizers.Tokenizer(_pieces_model(proto, tokenizer.special.unk)), proto.normalizer_spec
-    steps = list(_normalizing_steps(tokenizer.normalizer))
-    if own.precompiled_charsmap:
-        steps.append(normalizers.Precompiled(own.precompiled_charsmap))
-    steps += [normalizers.Replace(Regex(r"\A +| +\z"), ""), normalizers.Replace(Regex(" {2,}"), " ")]
-    backend.normalizer = normalizers.Sequence(steps)
-    spaces: dict[str, Any] = {
-        "replacement": SPACE,
-        "prepend_scheme": "always" if own.add_dummy_prefix else "never",
-    }
-    backend.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Metaspace(**spaces, split=proto.trainer_spec.split_by_whitespace),
-            pre_tokenizers.Split(_end_of_marker(tokenizer), "merged_with_next"),
-        ]
-    )
-    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace(**spaces)])
-    return backend
-
-
-def _pieces_model(proto: Any, unknown: int) -> models.Model:
-    spec, scored = proto.trainer_spec, [(piece.piece, piece.score) for piece in proto.pieces]
-    if spec.model_type == spec.UNIGRAM:
-        return models.Unigram(scored, unknown, spec.byte_fallback)
-    if spec.model_type != spec.BPE:
-        raise InputError(
-            "transformers has no tokenizer for this SentencePiece model. Use a unigram or BPE one."
-        )
-    ids = {piece: index for index, (piece, _) in enumerate(scored)}
-    merges = [
-        (piece[:cut], piece[cut:])
-        for piece, _ in sorted(scored, key=lambda entry: -entry[1])
-        for cut in range(1, len(piece))
-        if piece[:cut] in ids and piece[cut:] in ids
-    ]
-    return models.BPE(
-        ids, merges, unk_token=scored[unknown][0], fuse_unk=True, byte_fallback=spec.byte_fallback
-    )
-
-
-def _normalizing_steps(normalizer: Normalizer) -> Iterator[normalizers.Normalizer]:
-    for old, new in normalizer.replacements:
-        yield normalizers.Replace(old, new)
-    if normalizer.unicode_form:
-        yield getattr(normalizers, normalizer.unicode_form)()
-    if normalizer.strip_marks:
-        # StripAccents would take the vowel signs of Indian scripts too.
-        yield normalizers.Replace(_any_of(unicodedata.combining), "")
-    if normalizer.lowercase:
-        yield normalizers.Replace(Regex(_FINAL_SIGMA), "ς")
-        yield normalizers.Lowercase()
-    yield normalizers.Replace(_any_of(lambda character: character.isspace() and character != " "), " ")
-
-
-def _any_of(belongs: Callable[[str], object]) -> Regex:
-    points = (point for point in range(sys.maxunicode + 1) if belongs(chr(point)))
-    return Regex("[" + "".join(f"\\x{{{point:X}}}" for point in points) + "]")
-
-
-def _end_of_marker(tokenizer: Tokenizer) -> Regex:
-    """A cut there keeps text such as `<s>` or `<0x41>` from being read as the piece of that name."""
-    markers = [
-        piece for piece, special in zip(tokenizer.vocabulary, tokenizer.is_special, strict=True) if special
-    ]
-    openings = [re.escape(marker[:-1]) for marker in markers if len(marker) > 1 and marker[-1] in ">]"]
-    return Regex(rf"(?<={'|'.join([*openings, '<0x[0-9A-F][0-9A-F]'])})[>\]]")

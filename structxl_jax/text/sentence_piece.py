@@ -20,8 +20,8 @@ from structxl_jax.text.words import Piece
 logger = logging.getLogger(__name__)
 
 SPACE = "▁"
-_ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
-_Type = _ModelProto.SentencePiece
+ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
+_Type = ModelProto.SentencePiece
 _MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _OTHER_ASCII_SPACES = "\t\n\v\f\r\x1c\x1d\x1e\x1f"
@@ -145,7 +145,7 @@ def with_rounded_scores(model: bytes) -> bytes:
 
 def _parse(model: bytes) -> Any:
     try:
-        proto = _ModelProto.FromString(model)
+        proto = ModelProto.FromString(model)
     except DecodeError as error:
         raise InputError("not a SentencePiece model") from error
     if not any(piece.type == _Type.UNKNOWN for piece in proto.pieces):

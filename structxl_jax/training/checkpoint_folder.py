@@ -1,5 +1,6 @@
 """The folder of checkpoints: which are whole, what each says of itself, and which may go."""
 
+import contextlib
 import json
 import zlib
 from typing import Any
@@ -10,6 +11,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.training.storage import first_line, is_remote, names_in
 
 RECORD, CARRY = "record", "carry"
+BEST = "best"  # among a record's notes: the step that has scored best so far, with its scores
 DAMAGED, DISCARDED = ".damaged", ".discarded"
 UNFINISHED = ".orbax-checkpoint-tmp"
 COMMITTED = "commit_success.txt"  # a bucket cannot rename, so there orbax writes this file last
@@ -55,6 +57,22 @@ class CheckpointFolder:
             raise DamagedCheckpoint("its record does not match its checksum")
         return stored["record"]
 
+    def best_steps(self, steps: list[int]) -> list[int]:
+        """The best step that each of these names, if it is readable and its run picks one."""
+        best = []
+        for step in steps:
+            with contextlib.suppress(DamagedCheckpoint, KeyError):
+                best.append(self.record(step)["notes"][BEST]["step"])
+        return best
+
+    def kept_steps(self) -> list[int]:
+        """Those that a running trainer will not delete, and the best."""
+        steps, kept = self.steps(), []
+        for step in steps:
+            with contextlib.suppress(DamagedCheckpoint):
+                kept += [step] * self.record(step)["kept"]
+        return sorted({*kept, *self.best_steps(steps)[-1:]})
+
     def set_aside(self, step: int) -> str:
         """Keeps a damaged checkpoint under a name that no resume reads."""
         taken, name = self.names(), f"{step}{DAMAGED}"
@@ -71,10 +89,12 @@ class CheckpointFolder:
                 (self.path / name).rmtree()
 
     def prune(self, rolling_count: int) -> None:
-        """The newest few stay whole. Older ones stay, without their carry, only if saved to be kept."""
-        for step in self.steps()[:-rolling_count]:
+        """The newest few stay whole. Older ones stay, without their carry, if kept or still the best."""
+        steps = self.steps()
+        best = self.best_steps(steps[-rolling_count:])  # a resume may go back to any of these
+        for step in steps[:-rolling_count]:
             try:
-                kept = self.record(step)["kept"]
+                kept = self.record(step)["kept"] or step in best
             except DamagedCheckpoint:
                 continue  # it may be one that was to be kept
             doomed = self.at(step) / CARRY if kept else self.at(step)

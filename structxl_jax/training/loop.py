@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from etils import epath
 
 from structxl_jax.errors import StoppedBySignal, StructXLError
 from structxl_jax.training import hosts
+from structxl_jax.training.checkpoint_folder import BEST
 from structxl_jax.training.logs import Logs
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.prefetch import Batches, Prefetcher
@@ -38,18 +40,19 @@ class Job(NamedTuple):
     tokens_per_step: int
     flops_per_step: float | None = None
     initial_params: Callable[[], Params] | None = None  # called only when no checkpoint exists
+    best_by: str | None = None  # the evaluation's key whose highest value picks the run's model
 
 
 def train(
     workdir: epath.PathLike, spec: RunSpec, job: Job, observer: Observer | None = None
 ) -> dict[str, Any]:
-    """Runs to the last step, from wherever the directory stands. Returns `step` and the last evaluation."""
+    """Runs to the last step, from wherever the directory stands. Returns the last or best evaluation."""
     trainer = job.trainer
     with StopSignal() as stop, claim_run(workdir, spec) as claim, contextlib.ExitStack() as stack:
         restored = restore_newest(claim.run.checkpoints, trainer.abstract_state)
         if restored and restored.step == trainer.train.steps:
             logger.info("%s has already finished its %d steps.", workdir, restored.step)
-            return {"step": restored.step, **restored.notes["evaluation"]}
+            return restored.notes.get(BEST) or {"step": restored.step, **restored.notes["evaluation"]}
         loop = _Loop(job, claim, stop, (observer if hosts.is_first_host() else None) or Observer(), stack)
         loop.begin(restored)
         del restored  # under pmap it is a second copy of the state
@@ -67,6 +70,7 @@ class _Loop:
         self.step = 0  # the steps whose metrics have been read
         self.tally, self.speed = Tally(), Speedometer()
         self.evaluation: dict[str, Any] = {}
+        self.best: dict[str, Any] | None = None  # a step and its evaluation
         self.agreed = Requests()
         self.saved_at = time.monotonic()
         self.profile = stack.enter_context(contextlib.ExitStack())
@@ -80,6 +84,7 @@ class _Loop:
         if restored:
             self.state = self.trainer.from_global(restored.state)
             self.tally = Tally.from_json(restored.notes["tally"])
+            self.best = restored.notes.get(BEST)
             logger.info("Resuming %s from step %d.", self.claim.run.path, self.step)
             if not restored.exact:
                 logger.warning(
@@ -121,7 +126,7 @@ class _Loop:
         if self.config.steps == 0:
             self._save()
         self.saver.wait()
-        return {"step": self.step, **self.evaluation}
+        return self.best or {"step": self.step, **self.evaluation}
 
     def _evaluates(self, step: int) -> bool:
         return step == self.config.steps or _is_multiple(step, self.config.eval_every)
@@ -182,6 +187,10 @@ class _Loop:
     def _evaluate(self) -> dict[str, Any]:
         params = self.trainer.global_params(self.state)
         self.evaluation = finite_or_none({k: _plain(v) for k, v in self.job.evaluate(params).items()})
+        if (key := self.job.best_by) and (self.step or not self.config.steps):
+            score, best = (_or_lowest(scores.get(key)) for scores in (self.evaluation, self.best or {}))
+            if score >= best:
+                self.best = {"step": self.step, **self.evaluation}
         return {f"heldout_{name}": value for name, value in self.evaluation.items()}
 
     def _log(self, line: dict[str, Any]) -> None:
@@ -191,7 +200,7 @@ class _Loop:
 
     def _save_or_stop(self) -> None:
         agreed, self.agreed = self.agreed, Requests()
-        if any(agreed) or self._keeps(self.step):
+        if any(agreed) or self._keeps(self.step) or (self.best and self.best["step"] == self.step):
             self._save()
         if agreed.stop and self.step < self.config.steps:
             self.saver.wait()
@@ -203,7 +212,7 @@ class _Loop:
         if self.logs:
             self.logs.flush()  # a resume from here will not write these lines again
         state = self.trainer.to_global(self.state)
-        notes: dict[str, Any] = {"tally": self.tally.to_json()}
+        notes: dict[str, Any] = {"tally": self.tally.to_json()} | ({BEST: self.best} if self.best else {})
         if self.step == self.config.steps:
             state, notes = state._replace(carry=()), notes | {"evaluation": self.evaluation}
         self.saver.save(self.step, state, notes, kept=self._keeps(self.step))
@@ -238,6 +247,10 @@ class _Loop:
 
 def _is_multiple(step: int, interval: int) -> bool:
     return interval > 0 and step % interval == 0
+
+
+def _or_lowest(score: float | None) -> float:
+    return -math.inf if score is None else score
 
 
 def _plain(number: Any) -> Any:

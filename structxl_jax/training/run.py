@@ -86,10 +86,11 @@ class Run:
         return load_tokenizer(self.path / TOKENIZER)
 
     def params(self, step: int | None = None) -> tuple[int, Params]:
-        """A step (by default the newest intact one) and its verified parameters, as NumPy arrays."""
+        """A step (by default the best, or the newest intact one) and its verified parameters, in NumPy."""
         from structxl_jax.training.restoring import read_params  # orbax is slow to import
 
-        return read_params(self.checkpoints, step)
+        best = self.checkpoints.best_steps(self.checkpoints.steps()) if step is None else []
+        return read_params(self.checkpoints, best[-1] if best else step)
 
 
 class Claim(NamedTuple):

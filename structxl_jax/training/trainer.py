@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from structxl_jax.config import OptimizerConfig, TrainConfig
 from structxl_jax.errors import InputError
-from structxl_jax.training.optimizer import adamw_direction, learning_rate
+from structxl_jax.training.optimizer import UpdateScales, adamw_direction, learning_rate
 from structxl_jax.training.placement import AXES, Placement, put_whole
 from structxl_jax.training.step import (
     Dials,
@@ -34,12 +34,18 @@ class Trainer(abc.ABC):
     """
 
     def __init__(
-        self, task: Task, placement: Placement, optimizer: OptimizerConfig, train: TrainConfig, seed: int
+        self,
+        task: Task,
+        placement: Placement,
+        optimizer: OptimizerConfig,
+        train: TrainConfig,
+        seed: int,
+        update_scales: UpdateScales | None = None,
     ) -> None:
         placement.require_divisible(train.batch_size)
         self.task, self.placement, self.train, self.seed = task, placement, train, seed
         self.rate = functools.partial(learning_rate, optimizer, train.steps)
-        self._direction = adamw_direction(optimizer)
+        self._direction = adamw_direction(optimizer, update_scales)
         self._gradient = functools.partial(global_gradient, task, placement.execution.accumulation)
         # To skip a step, a select would copy both moments on a CPU, and a branch would stall a GPU.
         self._update = functools.partial(apply_gradient, self._direction, placement.platform == "cpu")
@@ -206,10 +212,15 @@ class PmapTrainer(Trainer):
 
 
 def make_trainer(
-    task: Task, placement: Placement, optimizer: OptimizerConfig, train: TrainConfig, seed: int
+    task: Task,
+    placement: Placement,
+    optimizer: OptimizerConfig,
+    train: TrainConfig,
+    seed: int,
+    update_scales: UpdateScales | None = None,
 ) -> Trainer:
     kind = PmapTrainer if placement.execution.strategy == "pmap" else MeshTrainer
-    return kind(task, placement, optimizer, train, seed)
+    return kind(task, placement, optimizer, train, seed, update_scales)
 
 
 def _with_device_axis(piece: jax.Array) -> jax.Array:

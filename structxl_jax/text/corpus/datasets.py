@@ -44,7 +44,7 @@ def parquet_records(file: str | Stream, fields: Sequence[str], faults: Faults) -
             names = reader.schema_arrow.names
             columns = {match_name(field, names) or match_name(field.split(".")[0], names) for field in fields}
             # With a column missing, all are read: the message names the one that holds most text.
-            wanted = None if None in columns else list(columns)
+            wanted = None if None in columns or not columns else list(columns)
             for batch in reader.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
                 for record in batch.to_pylist():
                     number += 1
@@ -54,30 +54,49 @@ def parquet_records(file: str | Stream, fields: Sequence[str], faults: Faults) -
             raise faults.error(number + 1 if number else None, cause, "Download or write it again") from error
 
 
-def tfds_records(name: str, faults: Faults) -> Iterator[tuple[int, Any]]:
-    """`name` is DATASET[/CONFIG][:VERSION][@SPLIT]. A set that is not in TFDS_DATA_DIR is downloaded."""
-    tfds = _import_extra("tensorflow_datasets", "tfds", faults)
+def tfds_records(name: str, faults: Faults, class_names: bool = False) -> Iterator[tuple[int, Any]]:
+    """`name` is DATASET[/CONFIG][:VERSION][@SPLIT]. A class is its number, or with `class_names` its name."""
     name, _, split = name.partition("@")
     faults.unit = "example"
+    builder = tfds_builder(name, faults)
+    with _opening(builder, name, faults):
+        examples = builder.as_data_source(split=split or "train")
+    features = builder.info.features.items() if class_names else ()
+    classes = {key: feature.names for key, feature in features if hasattr(feature, "names")}
+    for index in range(len(examples)):
+        record = _plain(examples[index])
+        named = {key: names[record[key]] if record[key] >= 0 else None for key, names in classes.items()}
+        yield index + 1, record | named if named else record
+
+
+def tfds_builder(name: str, faults: Faults) -> Any:
+    """A prepared set. One that is not in TFDS_DATA_DIR is downloaded."""
+    tfds = _import_extra("tensorflow_datasets", "tfds", faults)
     visibility = importlib.import_module("tensorflow_datasets.core.visibility")
     # The index of community sets is in a bucket, which TFDS would ask about any name that it does not know.
     with visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]):
         builder = _find_builder(tfds, name, faults)
-    try:
+    with _opening(builder, name, faults), contextlib.redirect_stdout(sys.stderr):
         if not builder.is_prepared():
-            with contextlib.redirect_stdout(sys.stderr):
-                config = tfds.download.DownloadConfig(try_download_gcs=False)
-                builder.download_and_prepare(download_config=config, file_format="array_record")
-        examples = builder.as_data_source(split=split or "train")
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=config, file_format="array_record")
+    return builder
+
+
+@contextlib.contextmanager
+def _opening(builder: Any, name: str, faults: Faults) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # Each builder, and each library under it, fails in its own way.
+        is_readable = (
+            builder.is_prepared() and getattr(builder.info.file_format, "value", "") == "array_record"
+        )
         cure = (
             "Name a split that it has, as in tfds:NAME@test"
-            if builder.is_prepared() and builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD
+            if is_readable
             else f"Build it with `tfds build {name} --file_format=array_record`, in a new TFDS_DATA_DIR"
         )
         raise faults.error(None, f"TFDS cannot open it ({_first_line(error)})", cure) from error
-    for index in range(len(examples)):
-        yield index + 1, _plain(examples[index])
 
 
 def _find_builder(tfds: Any, name: str, faults: Faults) -> Any:

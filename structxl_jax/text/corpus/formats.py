@@ -30,8 +30,8 @@ _HEAD_LINES = 1000
 _HEAD_CHARACTERS = 1 << 18
 _JUDGED_CHARACTERS = 2000  # Of one line.
 _LONG_SENTENCE_CHARACTERS = 300
-_JSON_OBJECT = re.compile(r"""\{\s*(["'][^"']*["']\s*:|\}|$)""")
-_JSON_LIST = re.compile(r'\[\s*(\{\s*("|\}|$)|"(?:[^"\\]|\\.)*+"\s*[,\]]|\[\s*[\["{]|\]$|$)')
+JSON_OBJECT = re.compile(r"""\{\s*(["'][^"']*["']\s*:|\}|$)""")
+JSON_LIST = re.compile(r'\[\s*(\{\s*("|\}|$)|"(?:[^"\\]|\\.)*+"\s*[,\]]|\[\s*[\["{]|\]$|$)')
 _CHAPTER_OR_DIALOGUE = re.compile(r"#+ |(chapter|part|book) \w+\b|第.{1,5}[章回]|[\"“‘«—「]", re.IGNORECASE)
 
 
@@ -54,16 +54,16 @@ def detect_format(head: Sequence[Line], suffixes: Sequence[str], fields: Sequenc
     """Content decides. A suffix only tips a file that is too short or too broken to speak for itself."""
     lines = _judged_lines(head)
     filled = [line for line in lines if line]
-    first, objects = filled[0], sum(bool(_JSON_OBJECT.match(line)) for line in filled)
+    first, objects = filled[0], sum(bool(JSON_OBJECT.match(line)) for line in filled)
     if DOC_TAG.fullmatch(first):
         return "wikiextractor"
     if WIKITEXT_TITLE.fullmatch(first) and not any(lines[1:2]):
         return "wikitext"
-    if _JSON_LIST.match(first) and not (objects and first.endswith("]")):
+    if JSON_LIST.match(first) and not (objects and first.endswith("]")):
         return "json"
     if first == "{" or (objects and len(filled) == 1 and ".jsonl" not in suffixes):
         return "json"
-    if _JSON_OBJECT.match(first) or 2 * objects >= len(filled):
+    if JSON_OBJECT.match(first) or 2 * objects >= len(filled):
         return "jsonl"
     if {".jsonl", ".ndjson"} & set(suffixes) and (objects or first[0] in '"{'):
         return "jsonl"

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 STANDARD_INPUT = "-"
 TFDS_PREFIX = "tfds:"
 # Passed over in a folder, never when named.
-_NOT_TEXT = re.compile(
+NOT_TEXT = re.compile(
     r"\..*|__MACOSX|__pycache__|_SUCCESS|_(common_)?metadata|Thumbs\.db|desktop\.ini|~\$.*|.*~"
     r"|(README|LICEN[CS]E|COPYING)(\.(md|txt|rst))?",
     re.IGNORECASE,
@@ -91,7 +91,7 @@ def _walk(
     elif not is_output(path) and path.resolve() not in seen:  # A link may lead back up.
         seen.add(path.resolve())
         for child in sorted(path.iterdir()):
-            if _NOT_TEXT.fullmatch(child.name):
+            if NOT_TEXT.fullmatch(child.name):
                 passed_over.append(child)
             else:
                 yield from _walk(child, is_output, passed_over, seen)

@@ -34,7 +34,7 @@ def find_table(head: Sequence[Line], fields: Sequence[str], delimiters: str, exp
     head = [(number, line[:_MAX_TRIED_CHARACTERS]) for number, line in head if line.strip()]
     for index, (number, line) in enumerate(head[:_MAX_ROWS_ABOVE_HEADER]):
         for delimiter in sorted(delimiters, key=lambda each: -line.count(each)):
-            header = _parse([line], delimiter)[0]
+            header = parse_leniently([line], delimiter)[0]
             if not fields[0].isdecimal() and match_name(fields[0], header):
                 if len(header) == 1 and (expected or (index == 0 and header[0] == fields[0])):
                     return Table(",", number, has_header=True)
@@ -42,15 +42,15 @@ def find_table(head: Sequence[Line], fields: Sequence[str], delimiters: str, exp
                     return Table(delimiter, number, has_header=True)
     if not head:
         return None
-    delimiter = max(delimiters, key=lambda each: _evenness(head, each))
+    delimiter = max(delimiters, key=lambda each: evenness(head, each))
     number, line = head[0]
-    first = _parse([line], delimiter)[0]
+    first = parse_leniently([line], delimiter)[0]
     has_header = all(_is_name(cell) and not _NUMBER.fullmatch(cell) for cell in first)
     if not expected:
         # Prose puts a space after its commas, and a tab only before a line.
         is_tight = f"{delimiter} " not in line and not line.startswith("\t")
         is_plausible = is_tight and (has_header or delimiter == "\t" or line.startswith('"'))
-        if len(head) < 3 or not is_plausible or _evenness(head, delimiter) < 0.95:
+        if len(head) < 3 or not is_plausible or evenness(head, delimiter) < 0.95:
             return None
     return Table(delimiter if len(first) > 1 else ",", number, has_header)
 
@@ -62,15 +62,15 @@ def _is_name(cell: str) -> bool:
 def _heads_rows(head: Sequence[Line], header: Sequence[str], delimiter: str) -> bool:
     """A line such as "Images, text, and sound" names the field too."""
     if f"{delimiter} " in head[0][1]:
-        return len(head) > 2 and all(map(_is_name, header)) and _evenness(head, delimiter) > 0.9
-    return len(head) > 1 and _evenness(head, delimiter) >= 0.5
+        return len(head) > 2 and all(map(_is_name, header)) and evenness(head, delimiter) > 0.9
+    return len(head) > 1 and evenness(head, delimiter) >= 0.5
 
 
 def read_table(
     lines: Iterable[Line], table: Table, fields: Sequence[str], faults: Faults
 ) -> Iterator[Document]:
     lines = itertools.dropwhile(lambda line: line[0] < table.first_line, lines)
-    rows = (row for row in _rows(lines, table.delimiter, faults) if any(map(str.strip, row[1])))
+    rows = (row for row in table_rows(lines, table.delimiter, faults) if any(map(str.strip, row[1])))
     leading = list(itertools.islice(rows, 2))
     if not leading:
         return
@@ -109,7 +109,7 @@ def _column(field: str, header: list[str] | None, example: list[str]) -> int:
     )
 
 
-def _parse(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+def parse_leniently(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     """Lenient, for looking at a table and not for reading it."""
     return list(csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True))
 
@@ -118,15 +118,15 @@ def _share_as_wide_as_first(rows: Sequence[Sequence[str]]) -> float:
     return sum(len(row) == len(rows[0]) for row in rows) / len(rows) if len(rows[0]) > 1 else 0.0
 
 
-def _evenness(head: Sequence[Line], delimiter: str) -> float:
+def evenness(head: Sequence[Line], delimiter: str) -> float:
     lines = [line for _, line in head[:_LOOK_AHEAD_LINES]]
-    quoted = _share_as_wide_as_first(_parse(lines, delimiter))
+    quoted = _share_as_wide_as_first(parse_leniently(lines, delimiter))
     if delimiter != "\t":
         return quoted
     return max(quoted, _share_as_wide_as_first([line.split("\t") for line in lines]))
 
 
-def _rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Iterator[tuple[int, list[str]]]:
+def table_rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Iterator[tuple[int, list[str]]]:
     """A TSV file is quoted, as pandas writes it, or not, as GLUE is. Its first quote shows which."""
     first, is_quoted = None, None if delimiter == "\t" else True
     while is_quoted is not True and (line := next(lines, None)):
@@ -145,7 +145,7 @@ def _is_quoted(lines: Sequence[str]) -> bool:
     unquoted = [line.split("\t") for line in lines]
     if all(_QUOTED_CELL.fullmatch(cell) for row in unquoted for cell in row if '"' in cell):
         return True
-    return _share_as_wide_as_first(_parse(lines, "\t")) > _share_as_wide_as_first(unquoted)
+    return _share_as_wide_as_first(parse_leniently(lines, "\t")) > _share_as_wide_as_first(unquoted)
 
 
 def _quoted_rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Iterator[tuple[int, list[str]]]:

@@ -1,0 +1,1 @@
+"""Labelled examples: from files as people have them to batches."""

@@ -1,0 +1,125 @@
+"""Batches of features of like length. As in pretraining, a batch is a pure function of seed, step and row."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from structxl_jax.data.hashing import derive
+from structxl_jax.data.labelled.features import Feature
+
+_LENGTH_UNIT = 4
+_SHORTEST = 8
+
+
+class LabelledBatch(NamedTuple):
+    """C counts an example's options. Padding is on the right."""
+
+    token_BCL: np.ndarray
+    segment_BCL: np.ndarray
+    length_BC: np.ndarray
+    passage_B2: np.ndarray
+    target_B2: np.ndarray
+    weight_B: np.ndarray  # 0 in rows that only fill the batch
+
+
+def collate(features: Sequence[Feature | None], options: int, length: int) -> LabelledBatch:
+    rows = len(features)
+    batch = LabelledBatch(
+        *(np.zeros((rows, options, length), np.int32) for _ in range(2)),
+        *(np.zeros(shape, np.int32) for shape in [(rows, options), (rows, 2)]),
+        *(np.zeros(shape, np.float32) for shape in [(rows, 2), rows]),
+    )
+    for index, feature in enumerate(features):
+        if feature is None:
+            continue
+        batch.passage_B2[index], batch.target_B2[index], batch.weight_B[index] = (
+            feature.passage,
+            feature.target,
+            1,
+        )
+        for option, row in enumerate(feature.rows):
+            size = batch.length_BC[index, option] = len(row.token_L)
+            batch.token_BCL[index, option, :size], batch.segment_BCL[index, option, :size] = row
+    return batch
+
+
+def _rounded(length: int, window: int) -> int:
+    """Past one window, a row is whole windows."""
+    unit = _LENGTH_UNIT if length <= window else window
+    rounded = math.ceil(length / unit) * unit
+    return min(rounded, window) if length <= window else rounded
+
+
+def fitted_lengths(lengths: Sequence[int], window: int, most: int) -> np.ndarray:
+    """At most `most` padded lengths, each of which costs a compilation, that waste the fewest tokens."""
+    sizes, counts = np.unique([_rounded(length, window) for length in lengths], return_counts=True)
+    below = np.concatenate([[0], np.cumsum(counts)])
+    # best[n] covers the n shortest sizes: its tokens, and its lengths.
+    best: list[tuple[float, tuple[int, ...]]] = [(0, ()), *[(math.inf, ())] * len(sizes)]
+    for _ in range(min(most, len(sizes))):
+        best = best[:1] + [
+            min((best[m][0] + (below[n] - below[m]) * size, (*best[m][1], size)) for m in range(n))
+            for n, size in enumerate(sizes.tolist(), 1)
+        ]
+    return np.array(best[-1][1])
+
+
+def ladder_length(length: int, window: int) -> int:
+    """8, 12, 16, 24, ... tokens, then 2, 3, 4, 6, ... windows: the same few shapes for any input."""
+
+    def rung(count: int) -> int:
+        power = 1 << (count - 1).bit_length()
+        return power * 3 // 4 if power * 3 // 4 >= count else power
+
+    return (
+        min(rung(max(length, _SHORTEST)), window) if length <= window else rung(-(-length // window)) * window
+    )
+
+
+class TrainingBatches:
+    """Each epoch holds every feature once. Which features of a length meet in a batch is drawn anew."""
+
+    def __init__(
+        self, features: Sequence[Feature], batch_size: int, window: int, buckets: int, seed: int
+    ) -> None:
+        self._features, self._seed = features, seed
+        self._options = max(len(feature.rows) for feature in features)
+        own = [feature.length for feature in features]
+        lengths = fitted_lengths(own, window, buckets)
+        self._padded = lengths[np.searchsorted(lengths, own)]
+        self.steps_per_epoch = math.ceil(len(features) / batch_size)
+        tokens = sum(len(row.token_L) for feature in features for row in feature.rows)
+        self.tokens_per_step = round(tokens / self.steps_per_epoch)
+        self._epoch: tuple[int, list[np.ndarray]] = (-1, [])
+
+    def __call__(self, step: int, rows: np.ndarray) -> LabelledBatch:
+        chosen = self.members(step)
+        own = [self._features[chosen[row]] if row < len(chosen) else None for row in rows]
+        return collate(own, self._options, int(self._padded[chosen].max()))
+
+    def members(self, step: int) -> np.ndarray:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        if self._epoch[0] != epoch:
+            noise = derive(self._seed, "features", epoch, np.arange(len(self._features)))
+            # Split evenly: one short last batch would give its few examples more weight than any others.
+            batches = np.array_split(np.lexsort([noise, self._padded]), self.steps_per_epoch)
+            order = np.argsort(derive(self._seed, "batches", epoch, np.arange(len(batches))), kind="stable")
+            self._epoch = epoch, [batches[number] for number in order]
+        return self._epoch[1][index]
+
+
+class OrderedBatches:
+    """For scoring and predicting: every feature once, from the shortest to the longest."""
+
+    def __init__(self, features: Sequence[Feature], rows: int, window: int) -> None:
+        self._features, self._rows, self._window = features, rows, window
+        self._options = max(len(feature.rows) for feature in features)
+        self.order = np.argsort([feature.length for feature in features], kind="stable")
+        self.steps = math.ceil(len(features) / rows)
+
+    def __call__(self, step: int, rows: np.ndarray) -> LabelledBatch:
+        chosen = [self._features[index] for index in self.order[step * self._rows : (step + 1) * self._rows]]
+        own = [chosen[row] if row < len(chosen) else None for row in rows]
+        return collate(own, self._options, ladder_length(chosen[-1].length, self._window))

@@ -1,0 +1,78 @@
+"""The tasks. They differ only in what this table says."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from structxl_jax.errors import InputError, suggest
+
+Kind = Literal["classification", "regression", "choice", "span", "ranking"]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    kind: Kind
+    scores: tuple[str, ...]  # the first picks the best checkpoint
+    labels: tuple[str, ...] = ()  # in the order in which TFDS numbers them; none: they come from the data
+    folder: str = ""  # in the official download
+    unquoted: bool = False  # a quote in its TSV is only a character
+    headerless: tuple[str, str] | None = None  # the numbers of the text's and the label's column
+    variants: tuple[str, ...] = ()  # of the dev and test sets
+    version: str = ""  # in the official files' names
+    unanswerable: bool = False
+    no_label: tuple[str, ...] = ()  # what marks an example that the annotators did not agree on
+    is_glue: bool = False
+
+
+def _glue(folder: str, scores: tuple[str, ...], labels: tuple[str, ...] = ("0", "1")) -> Benchmark:
+    return Benchmark(
+        "classification" if labels else "regression",
+        scores,
+        labels,
+        folder,
+        unquoted=True,
+        is_glue=True,
+        headerless=("4", "2") if folder == "CoLA" else None,
+        variants=("matched", "mismatched") if folder == "MNLI" else (),
+    )
+
+
+_ACCURACY, _ANSWERS = ("accuracy",), ("f1", "exact_match")
+_TWO_WAY, _THREE_WAY = ("entailment", "not_entailment"), ("entailment", "neutral", "contradiction")
+REGRESSION_SCORES = ("pearson", "spearman", "rmse")
+
+BENCHMARKS = {
+    "glue:cola": _glue("CoLA", ("matthews", "accuracy")),
+    "glue:sst2": _glue("SST-2", _ACCURACY),
+    "glue:mrpc": _glue("MRPC", ("f1", "accuracy")),
+    "glue:stsb": _glue("STS-B", REGRESSION_SCORES, ()),
+    "glue:qqp": _glue("QQP", ("f1", "accuracy")),
+    "glue:mnli": _glue("MNLI", _ACCURACY, _THREE_WAY),
+    "glue:qnli": _glue("QNLI", _ACCURACY, _TWO_WAY),
+    "glue:rte": _glue("RTE", _ACCURACY, _TWO_WAY),
+    "glue:wnli": _glue("WNLI", _ACCURACY),
+    "snli": Benchmark(
+        "classification", _ACCURACY, _THREE_WAY, "snli_1.0", unquoted=True, no_label=("-", "-1")
+    ),
+    "imdb": Benchmark("classification", _ACCURACY, ("neg", "pos"), "aclImdb"),
+    "squad:v1.1": Benchmark("span", _ANSWERS, version="v1.1"),
+    "squad:v2.0": Benchmark("span", _ANSWERS, version="v2.0", unanswerable=True),
+    "race": Benchmark("choice", _ACCURACY, folder="RACE"),
+    "classify": Benchmark("classification", ("accuracy", "f1", "matthews")),
+    "rank": Benchmark("ranking", ("map", "mrr", "ndcg@20", "err@20")),
+}
+
+
+def task_name(family: str, argument: str) -> str:
+    """`glue:SST-2` and `glue:sst2` are one task, and so are `squad:1.1` and `squad:v1.1`."""
+    version = "v" if family == "squad" and argument[:1].isdecimal() else ""
+    name = f"{family}:{version}{argument.lower().replace('-', '')}"
+    if name not in BENCHMARKS:
+        known = [each for each in BENCHMARKS if each.startswith(f"{family}:")]
+        raise InputError(f"--config {family}:{argument}: no such task. Choose from: {', '.join(known)}.")
+    return name
+
+
+def benchmark_named(name: str) -> Benchmark:
+    if name not in BENCHMARKS:
+        raise InputError(f"config: there is no task {name!r}. {suggest(name, BENCHMARKS)}")
+    return BENCHMARKS[name]

@@ -1,0 +1,60 @@
+"""A labelled example, and what a model's outputs mean."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from structxl_jax.data.labelled.benchmarks import Kind
+
+
+class Answer(NamedTuple):
+    text: str
+    start: int  # in the passage's characters; -1 if it is not known
+
+
+class Example(NamedTuple):
+    place: str  # for messages
+    id: str | int
+    texts: tuple[str, ...]  # span and choice: the passage, the question, then any options
+    label: Any = None  # as the file has it, or a tuple of answers; None where it was not asked for
+    group: str = ""  # a candidate's query, or a RACE question's level
+
+
+class Examples(NamedTuple):
+    """One set, with the columns that it was read from."""
+
+    name: str
+    rows: Sequence[Example]
+    text_columns: tuple[str, ...]
+    label_column: str
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for a file that was moved or saved in another form."""
+        digest = hashlib.sha256()
+        for row in self.rows:
+            digest.update(json.dumps([row.texts, str(row.label), row.group]).encode())
+        return digest.hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Head:
+    """Stored with a fine-tuned run and its export."""
+
+    kind: Kind
+    labels: tuple[str, ...] = ()
+    # A number is learned as (number - mean) / scale, so that prices train as well as similarities do.
+    mean: float = 0.0
+    scale: float = 1.0
+    text_columns: tuple[str, ...] = ()
+    label_column: str = ""
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Head":
+        return cls(**{**values, **{name: tuple(values[name]) for name in ("labels", "text_columns")}})
+
+    @property
+    def outputs(self) -> int:
+        return len(self.labels) or 1

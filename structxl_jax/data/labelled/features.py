@@ -1,0 +1,133 @@
+"""Lays examples out as rows of tokens, and counts what had to be cut."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from structxl_jax.data.labelled.examples import Example, Head
+from structxl_jax.errors import InputError
+from structxl_jax.finetune_config import FinetuneConfig
+from structxl_jax.text.tokenizer import SpecialIds, Tokenizer
+
+_CLS_SEGMENT = 2  # on the relative backbone, unless a text has that one
+_EXAMPLES_AT_A_TIME = 4096
+
+
+class Row(NamedTuple):
+    token_L: np.ndarray
+    segment_L: np.ndarray
+
+
+class Feature(NamedTuple):
+    """What the model reads at once: an example, or one window of its passage."""
+
+    example: int
+    rows: tuple[Row, ...]  # one, or one for each option
+    target: tuple[
+        float, float
+    ]  # a class, an option or a number and then 0; or an answer's first and last place
+    passage: tuple[int, int] = (0, 0)  # where answers may lie
+    offset_L2: np.ndarray | None = None  # each passage token's characters
+
+    @property
+    def length(self) -> int:
+        return max(len(row.token_L) for row in self.rows)
+
+
+@dataclass
+class Cuts:
+    examples: int = 0
+    cut_examples: int = 0
+    tokens: int = 0
+    cut_tokens: int = 0
+
+    def add(self, tokens: int, kept: int) -> None:
+        self.examples, self.cut_examples = self.examples + 1, self.cut_examples + (kept < tokens)
+        self.tokens, self.cut_tokens = self.tokens + tokens, self.cut_tokens + tokens - kept
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """In percent."""
+        return {
+            "cut_examples": 100 * self.cut_examples / max(self.examples, 1),
+            "cut_tokens": 100 * self.cut_tokens / max(self.tokens, 1),
+        }
+
+
+def lay_out(segments: Sequence[Sequence[int]], special: SpecialIds, backbone: str) -> Row:
+    """CLS A SEP B SEP, or A SEP B SEP ... CLS."""
+    tokens = [token for segment in segments for token in (*segment, special.sep)]
+    numbers = [number for number, segment in enumerate(segments) for _ in range(len(segment) + 1)]
+    if backbone == "absolute":
+        tokens, numbers = [special.cls, *tokens], [0, *numbers]
+    else:
+        tokens, numbers = [*tokens, special.cls], [*numbers, max(_CLS_SEGMENT, len(segments))]
+    return Row(np.array(tokens, np.int32), np.array(numbers, np.int16))
+
+
+def cut_longest_first(segments: Sequence[Sequence[int]], room: int) -> list[Sequence[int]]:
+    kept = list(segments)
+    for done, index in enumerate(sorted(range(len(kept)), key=lambda index: len(kept[index]))):
+        kept[index] = kept[index][: room // (len(kept) - done)]
+        room -= len(kept[index])
+    return kept
+
+
+def sequence_features(
+    examples: Sequence[Example],
+    targets: Sequence[float],
+    head: Head,
+    tokenizer: Tokenizer,
+    config: FinetuneConfig,
+) -> tuple[list[Feature], Cuts]:
+    """For every task that reads CLS."""
+    features, cuts = [], Cuts()
+    for first in range(0, len(examples), _EXAMPLES_AT_A_TIME):
+        chunk = examples[first : first + _EXAMPLES_AT_A_TIME]
+        texts = [
+            _with_options(example.texts) if head.kind == "choice" else [example.texts] for example in chunk
+        ]
+        distinct = list({text: None for own in texts for row in own for text in row})
+        ids = dict(zip(distinct, tokenizer.encode(distinct), strict=True))
+        for index, own in enumerate(texts, first):
+            whole = [[ids[text] for text in row] for row in own]
+            kept = [_fitted(segments, config, examples[index]) for segments in whole]
+            cuts.add(*(sum(len(segment) for row in rows for segment in row) for rows in (whole, kept)))
+            rows = (lay_out(segments, tokenizer.special, config.model.backbone) for segments in kept)
+            windowed = tuple(_with_cls_in_each_window(row, config.data.length) for row in rows)
+            features.append(Feature(index, windowed, ((targets[index] - head.mean) / head.scale, 0)))
+    return features, cuts
+
+
+def _with_options(texts: Sequence[str]) -> list[tuple[str, ...]]:
+    """An option fills the question's gap, or follows the question."""
+    passage, question, *options = texts
+    before, *after = re.split("_+", question, maxsplit=1)
+    return [(passage, before + option + after[0] if after else f"{question} {option}") for option in options]
+
+
+def _fitted(
+    segments: Sequence[Sequence[int]], config: FinetuneConfig, example: Example
+) -> Sequence[Sequence[int]]:
+    model, length = config.model, config.data.length
+    if model.backbone == "absolute" and len(segments) > model.segment_types:
+        raise InputError(
+            f"{example.place}: {len(segments)} texts, but this model has only {model.segment_types} "
+            "segments. Name fewer in --config.data.text_columns, or start from an XLNet."
+        )
+    if length <= 2 * len(segments):
+        raise InputError(f"config: data.length ({length}) has no room for {len(segments)} texts. Raise it.")
+    return (
+        segments
+        if config.data.long_text == "memory"
+        else cut_longest_first(segments, length - len(segments) - 1)
+    )
+
+
+def _with_cls_in_each_window(row: Row, length: int) -> Row:
+    """A row that is read through memory: every `length` tokens end in a CLS, as the last ones do."""
+    places = np.arange(length - 1, len(row.token_L) - 1, length - 1)
+    return Row(*(np.insert(values, places, values[-1]) for values in row)) if len(places) else row

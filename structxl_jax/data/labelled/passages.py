@@ -1,0 +1,90 @@
+"""Slides windows over a question's passage, and maps tokens back to the passage's characters."""
+
+import itertools
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tokenizers
+
+from structxl_jax.config import LAYOUT_TOKENS
+from structxl_jax.data.labelled.benchmarks import benchmark_named
+from structxl_jax.data.labelled.examples import Example
+from structxl_jax.data.labelled.features import Cuts, Feature, lay_out
+from structxl_jax.errors import InputError
+from structxl_jax.finetune_config import FinetuneConfig
+from structxl_jax.text.tokenizer import SpecialIds
+
+
+def span_features(
+    examples: Sequence[Example], twin: tokenizers.Tokenizer, special: SpecialIds, config: FinetuneConfig
+) -> tuple[list[Feature], Cuts]:
+    """No passage is cut, only a long question. A window without the whole answer points at CLS."""
+    data, backbone = config.data, config.model.backbone
+    passage_first = backbone == "relative" or config.conditional_end
+    first_place = 1 if backbone == "absolute" else 0
+    features, cuts, passage = [], Cuts(), None
+    for index, example in enumerate(examples):
+        if example.texts[0] != passage:
+            passage = example.texts[0]
+            ids, offset_L2 = _tokens_with_offsets(passage, twin)
+        whole = twin.encode(example.texts[1]).ids
+        question = whole[: min(data.question_length, (data.length - LAYOUT_TOKENS) // 2)]
+        cuts.add(len(ids) + len(whole), len(ids) + len(question))
+        answer = _answer_tokens(example, offset_L2, config) if example.label is not None else None
+        begin = first_place + (0 if passage_first else len(question) + 1)
+        for start, stop in _windows(len(ids), data.length - LAYOUT_TOKENS - len(question), data.stride):
+            parts = [ids[start:stop], question]
+            row = lay_out(parts if passage_first else parts[::-1], special, backbone)
+            first = last = 0 if backbone == "absolute" else len(row.token_L) - 1
+            if answer and start <= answer[0] and answer[1] < stop:
+                first, last = (begin + token - start for token in answer)
+            place = (begin, begin + stop - start)
+            features.append(Feature(index, (row,), (first, last), place, offset_L2[start:stop]))
+    return features, cuts
+
+
+def _tokens_with_offsets(text: str, twin: tokenizers.Tokenizer) -> tuple[list[int], np.ndarray]:
+    encoded, offsets = twin.encode(text), []
+    for start, stop in _bytes_by_character(encoded, text, twin):
+        while start < stop and text[start].isspace():
+            start += 1
+        # A mark that the normalizer dropped or composed still belongs to its letter.
+        while start < stop < len(text) and unicodedata.combining(text[stop]):
+            stop += 1
+        offsets.append((start, stop))
+    return encoded.ids, np.array(offsets, np.int32).reshape(-1, 2)
+
+
+def _bytes_by_character(
+    encoded: tokenizers.Encoding, text: str, twin: tokenizers.Tokenizer
+) -> Iterator[tuple[int, int]]:
+    """`tokenizers` gives each byte of a stretch without pieces the whole stretch's offsets."""
+    for (start, stop), run in itertools.groupby(encoded.offsets):
+        count, spans = len(list(run)), []
+        if count > 1:
+            edges = [at for at in range(start + 1, stop) if not unicodedata.combining(text[at])]
+            for first, last in itertools.pairwise([start, *edges, stop]):
+                spans += [(first, last)] * len(twin.normalizer.normalize_str(text[first:last]).encode())
+        yield from spans if len(spans) == count else [(start, stop)] * count
+
+
+def _windows(tokens: int, room: int, stride: int) -> Iterator[tuple[int, int]]:
+    # Never further than half a window, so that an answer near one window's edge is whole in the next.
+    step = max(1, min(stride, room // 2))
+    for start in range(0, max(tokens - room, 0) + step, step):
+        yield start, min(start + room, tokens)
+
+
+def _answer_tokens(example: Example, offset_L2: np.ndarray, config: FinetuneConfig) -> tuple[int, int] | None:
+    if not example.label:
+        if benchmark_named(config.task.name).unanswerable:
+            return None
+        raise InputError(
+            f"{example.place}: the question has no answer. Use --config squad:v2.0 for such sets."
+        )
+    text, start = example.label[0]
+    if start < 0:
+        raise InputError(f'{example.place}: the answer "{text:.60}" is not in the passage. Copy it exactly.')
+    inside = np.flatnonzero((offset_L2[:, 1] > start) & (offset_L2[:, 0] < start + len(text)))
+    return (int(inside[0]), int(inside[-1])) if len(inside) else None

@@ -1,0 +1,178 @@
+"""Writes predictions in the form that a file's name asks for, and reads any of those forms."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from structxl_jax.data.labelled.benchmarks import Benchmark
+from structxl_jax.data.labelled.columns import find_name
+from structxl_jax.data.labelled.examples import Example, Examples, Head
+from structxl_jax.data.labelled.labels import numbers, with_label_names
+from structxl_jax.data.labelled.reader import as_label
+from structxl_jax.data.labelled.records import Reading, Record, read_records
+from structxl_jax.errors import InputError
+
+Prediction = dict[str, Any]
+
+_TREC = (".trec", ".run")
+_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", *_TREC)
+_FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+_SIMILARITY_RANGE = (0.0, 5.0)
+
+
+def require_writable(out: Path, data: str, kind: str) -> None:
+    suffixes = _SUFFIXES if kind == "ranking" else _SUFFIXES[: -len(_TREC)]
+    if out.suffix.lower() not in suffixes or out.is_dir():
+        raise InputError(
+            f"--out {out}: the name decides the format. Give a file that ends in {', '.join(suffixes)}."
+        )
+    if out.exists() and Path(data).exists() and out.samefile(data):
+        raise InputError(f"--out {out} is the data itself, which would be lost. Give another file.")
+
+
+def write_predictions(
+    out: Path, examples: Examples, predictions: Sequence[Prediction], benchmark: Benchmark
+) -> None:
+    suffix, partial = out.suffix.lower(), out.with_name(out.name + ".partial")
+    if suffix in _TREC:
+        text = _trec_run(predictions)
+    elif suffix == ".jsonl":
+        text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in predictions)
+    elif suffix == ".json":
+        answers = {str(record["id"]): record["prediction"] for record in predictions}
+        as_squad = benchmark.kind == "span" and len(answers) == len(predictions)
+        text = json.dumps(answers if as_squad else predictions, ensure_ascii=False, indent=1) + "\n"
+    elif suffix == ".tsv" and benchmark.is_glue:
+        text = _glue_submission(predictions)
+    else:
+        text = _table(examples, predictions, "\t" if suffix == ".tsv" else ",")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(text.encode())
+        partial.replace(out)
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror}. Give another --out.") from error
+
+
+def spreadsheet_text(rows: Sequence[Sequence[Any]], delimiter: str = ",") -> str:
+    """With a byte-order mark, for Excel, and an apostrophe before text that would pass for a formula."""
+
+    def safe(cell: Any) -> Any:
+        is_risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell)
+        return f"'{cell}" if is_risky else cell
+
+    text = io.StringIO()
+    # All text is quoted, so that a spreadsheet that splits at semicolons finds no cell inside it.
+    writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([safe(cell) for cell in row] for row in rows)
+    return "\ufeff" + text.getvalue()
+
+
+def _table(examples: Examples, predictions: Sequence[Prediction], delimiter: str) -> str:
+    records = []
+    for example, prediction in zip(examples.rows, predictions, strict=True):
+        own = {key: value for key, value in prediction.items() if key != "probabilities"}
+        own |= {f"probability {name}": value for name, value in prediction.get("probabilities", {}).items()}
+        texts = zip(examples.text_columns, example.texts, strict=False)
+        records.append(own | {name: text for name, text in texts if name not in own})
+    header = list({name: None for record in records for name in record})
+    return spreadsheet_text(
+        [header, *([record.get(name) for name in header] for record in records)], delimiter
+    )
+
+
+def _glue_submission(predictions: Sequence[Prediction]) -> str:
+    def shown(value: Any) -> str:
+        low, high = _SIMILARITY_RANGE
+        return value if isinstance(value, str) else f"{min(max(value, low), high):.3f}"
+
+    # TFDS shuffles a split, and numbers its examples as the official files do.
+    ordered = (
+        sorted(predictions, key=lambda p: p["id"])
+        if all(isinstance(p["id"], int) for p in predictions)
+        else predictions
+    )
+    return "index\tprediction\n" + "".join(f"{p['id']}\t{shown(p['prediction'])}\n" for p in ordered)
+
+
+def _word(value: object) -> str:
+    return re.sub(r"\s", "_", str(value)) or "_"
+
+
+def _trec_run(predictions: Sequence[Prediction]) -> str:
+    ordered = sorted(predictions, key=lambda record: (record["query_id"], record["rank"]))
+    return "".join(
+        f"{_word(p['query_id'])} Q0 {_word(p['id'])} {p['rank']} {p['prediction']!r} structxl\n"
+        for p in ordered
+    )
+
+
+def read_predictions(name: str, examples: Examples, head: Head, benchmark: Benchmark) -> list[Prediction]:
+    """One for each example: by id where the file has ids that tell examples apart, and otherwise in order."""
+    records = _matched(_prediction_records(name), examples.rows, name)
+    if head.kind == "span":
+        return [{"prediction": str(record.fields["prediction"] or "")} for record in records]
+    rows = [Example(r.place, "", (), as_label(r.fields["prediction"], r)) for r in records]
+    rows = list(with_label_names(examples._replace(rows=rows), benchmark.labels).rows)
+    values = numbers(rows) if head.kind in ("regression", "ranking") else [row.label for row in rows]
+    return [{"prediction": value, "place": row.place} for row, value in zip(rows, values, strict=True)]
+
+
+def _prediction_records(name: str) -> list[Record]:
+    if not Path(name).is_file():
+        raise InputError(f"--predictions {name}: no such file. Give one that `structxl predict` wrote.")
+    if name.lower().endswith(_TREC):
+        return _trec_records(name)
+    records = list(read_records(name, Reading(lambda cells: 2 * bool(find_name(["prediction"], cells)))))
+    if len(records) == 1 and "prediction" not in records[0].fields:
+        return [Record(name, {"id": key, "prediction": answer}) for key, answer in records[0].fields.items()]
+    return [Record(record.place, _prediction_fields(record)) for record in records]
+
+
+def _prediction_fields(record: Record) -> Mapping[str, Any]:
+    names = {"prediction": ["prediction"], "id": ["id", "index", "idx"], "query_id": ["query_id"]}
+    found = {key: find_name(wanted, list(record.fields)) for key, wanted in names.items()}
+    if not found["prediction"]:
+        raise InputError(f'{record.place}: no field "prediction". Give each record one, and an "id".')
+    fields = {key: record.fields[name] for key, name in found.items() if name}
+    is_guarded = lambda cell: isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell)  # noqa: E731
+    return {key: value[1:] if is_guarded(value) else value for key, value in fields.items()}
+
+
+def _trec_records(name: str) -> list[Record]:
+    records = []
+    for number, line in enumerate(Path(name).read_text("utf-8-sig", "replace").split("\n"), 1):
+        if len(words := line.split()) not in (0, 6):
+            raise InputError(f"{name}, line {number}: {len(words)} words. Write QUERY Q0 ID RANK SCORE NAME.")
+        if words:
+            fields = {"query_id": words[0], "id": words[2], "prediction": words[4]}
+            records.append(Record(f"{name}, line {number}", fields))
+    return records
+
+
+def _matched(records: list[Record], examples: Sequence[Example], name: str) -> list[Record]:
+    by_query = bool(records) and all("query_id" in record.fields for record in records)
+    wanted = [(_word(row.group) if by_query else "", _word(row.id)) for row in examples]
+    if all("id" in record.fields for record in records) and len(set(wanted)) == len(wanted):
+        by_key: dict[tuple[str, str], Record] = {}
+        for record in records:
+            key = (_word(record.fields["query_id"]) if by_query else "", _word(record.fields["id"]))
+            if by_key.setdefault(key, record) is not record:
+                raise InputError(f"{record.place}: a second prediction for the id {key[1]}. Keep one.")
+        if missing := [row for row, key in zip(examples, wanted, strict=True) if key not in by_key]:
+            raise InputError(
+                f"{name} has no prediction for {len(missing):,} examples, such as the id {missing[0].id} "
+                f"({missing[0].place}). Predict the same data that is scored."
+            )
+        return [by_key[key] for key in wanted]
+    if len(records) != len(examples) or name.lower().endswith(_TREC):
+        raise InputError(
+            f"{name}: its {len(records):,} predictions cannot be matched to the {len(examples):,} examples. "
+            "Give one for each in the data's order, or give both files ids that differ."
+        )
+    return records

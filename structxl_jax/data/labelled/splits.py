@@ -1,0 +1,125 @@
+"""Finds a data set's train, dev and test parts, and makes a dev part where there is none."""
+
+import hashlib
+import logging
+import re
+from pathlib import Path
+
+from structxl_jax.data.labelled.benchmarks import Benchmark
+from structxl_jax.data.labelled.examples import Example, Examples, Head
+from structxl_jax.data.labelled.records import visible_entries
+from structxl_jax.errors import InputError
+from structxl_jax.text.corpus.datasets import tfds_builder
+from structxl_jax.text.corpus.faults import Faults
+from structxl_jax.text.corpus.sources import TFDS_PREFIX
+
+logger = logging.getLogger(__name__)
+
+_SYNONYMS = {"training": "train", "valid": "dev", "validation": "dev", "val": "dev", "testing": "test"}
+_SPLITS = {"train", "dev", "test"}
+# Official downloads hold a split in several forms. The first of these is taken.
+_SUFFIXES = [".jsonl", ".json", ".tsv", ".csv", ".parquet", ".txt"]
+
+
+def find_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]:
+    """The split's file or folder, under the name of each variant that it has. Empty if there is none.
+
+    A file, a folder of classes and `tfds:NAME@SPLIT` are no more than they are, which `is_whole` tells.
+    """
+    parts = _parts(data, benchmark)
+    variants = benchmark.variants if split in ("dev", "test") else ()
+    found = {variant: _choose(parts, f"{split}_{variant}", benchmark) for variant in variants or [""]}
+    return {variant: name for variant, name in found.items() if name}
+
+
+def is_whole(data: str, benchmark: Benchmark) -> bool:
+    return not _parts(data, benchmark)
+
+
+def require_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]:
+    if is_whole(data, benchmark):
+        return {"": data}
+    if found := find_split(data, split, benchmark):
+        return found
+    raise InputError(
+        f"{data} has no {split} set (it has {', '.join(_parts(data, benchmark))}). Give the file itself"
+        + ("." if split == "train" else ", or choose with --config.data.split.")
+    )
+
+
+def _words(name: str) -> set[str]:
+    return {_SYNONYMS.get(word, word) for word in re.findall("[a-z]+", name.lower())}
+
+
+def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
+    """By their own names, the parts that are named after a split."""
+    if data.startswith(TFDS_PREFIX):
+        name = data.removeprefix(TFDS_PREFIX)
+        splits = [] if "@" in name else tfds_builder(name, Faults(data, skip=False)).info.splits
+        return {split: f"{data}@{split}" for split in splits}
+    path = Path(data)
+    if not data or not path.exists():
+        raise InputError(f"{data}: no such file or folder. Give a file, a data set's folder or tfds:NAME.")
+    if not path.is_dir():
+        return {}
+    path = path / benchmark.folder if benchmark.folder and (path / benchmark.folder).is_dir() else path
+    entries = [entry for entry in visible_entries(path) if _words(entry.name) & _SPLITS]
+    # A class may be called "train", as in car, plane, train. Its folder holds texts and no folders.
+    is_class = benchmark.kind == "classification"
+    return {
+        entry.name: str(entry)
+        for entry in entries
+        if not (is_class and entry.is_dir() and not any(child.is_dir() for child in visible_entries(entry)))
+        or (len(entries) > 1 and "test" in _words(entry.name))
+    }
+
+
+def _choose(parts: dict[str, str], split: str, benchmark: Benchmark) -> str | None:
+    wanted = _words(split)
+
+    def preference(name: str) -> tuple[bool, bool, int]:
+        suffixes = [_SUFFIXES.index(s) for s in Path(name.lower()).suffixes if s in _SUFFIXES]
+        is_exact = _words(name.partition(".")[0]) == wanted
+        return benchmark.version not in name, not is_exact, min(suffixes, default=len(_SUFFIXES))
+
+    named = sorted((name for name in parts if wanted <= _words(name)), key=preference)
+    if len(named) > 1 and preference(named[0])[:2] == preference(named[1])[:2]:
+        stems = {re.sub(r"(\.[a-z]\w*)+$", "", name.lower()) for name in named[:2]}
+        if len(stems) > 1:
+            raise InputError(
+                f"{parts[named[0]]} and {named[1]} could each be the {split.rstrip('_')} set. "
+                "Give the file itself, or move one away."
+            )
+    if named and re.search(r"v\d\.\d", named[0]) and benchmark.version not in named[0]:
+        return None
+    return parts[named[0]] if named else None
+
+
+def make_dev_split(examples: Examples, head: Head, share: float) -> tuple[Examples, Examples]:
+    """Equal texts, a passage's questions and a query's candidates stay together, and each class is shared."""
+
+    def unit(row: Example) -> bytes:
+        texts = row.texts if head.kind in ("classification", "regression") else row.texts[:1]
+        return hashlib.sha256("\0".join(texts).encode()).digest()
+
+    units = [unit(row) for row in examples.rows]
+    strata: dict[str, list[bytes]] = {}
+    for key, row in sorted(dict(zip(units, examples.rows, strict=True)).items()):
+        strata.setdefault(row.label if head.kind == "classification" else "", []).append(key)
+    held = {
+        key
+        for keys in strata.values()
+        for key in keys[: min(max(1, round(share * len(keys))), len(keys) - 1)]
+    }
+    if not held:
+        raise InputError(
+            f"{examples.name} is too small to spare a dev set. Add examples, or pass --dev FILE."
+        )
+    train, dev = (
+        [r for r, key in zip(examples.rows, units, strict=True) if (key in held) == side]
+        for side in (False, True)
+    )
+    logger.info(
+        "There is no dev set, so %s of the %s examples are held out.", f"{len(dev):,}", f"{len(units):,}"
+    )
+    return examples._replace(rows=train), examples._replace(rows=dev)

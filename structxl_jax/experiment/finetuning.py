@@ -1,0 +1,58 @@
+"""A fine-tuning run, put together."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+from structxl_jax.data.labelled.batches import TrainingBatches
+from structxl_jax.data.labelled.sets import TrainingSets
+from structxl_jax.experiment.initial_model import InitialModel
+from structxl_jax.experiment.task_runner import TaskRunner
+from structxl_jax.experiment.task_settings import TaskSettings
+from structxl_jax.interop.runs import HEAD_FACT, INIT_FACT
+from structxl_jax.tasks.scoring import score_names
+from structxl_jax.training import loop, run
+from structxl_jax.training.observer import Observer
+from structxl_jax.training.trainer import make_trainer
+
+
+def finetune(
+    settings: TaskSettings, sets: TrainingSets, model: str, workdir: str, observer: Observer | None = None
+) -> dict[str, Any]:
+    """Starts or resumes the run. Returns the step that scored best on the dev set, and its scores."""
+    initial = InitialModel.open(model, (), workdir)
+    config = settings.for_training(initial.architecture, model)
+    tokenizer = initial.loaded.tokenizer if initial.loaded else run.Run(workdir).tokenizer()
+    runner = TaskRunner(config, sets.head, tokenizer, initial.vocab_size)
+    train, dev = runner.encode(sets.train), {name: runner.encode(own) for name, own in sets.dev.items()}
+    data, schedule = config.data, config.train
+    batches = TrainingBatches(train.features, schedule.batch_size, data.length, data.buckets, config.seed)
+    schedule = dataclasses.replace(
+        schedule,
+        steps=schedule.steps or math.ceil(round(schedule.epochs * batches.steps_per_epoch, 6)),
+        eval_every=schedule.eval_every or batches.steps_per_epoch,
+    )
+    scales = runner.task.update_scales if config.optimizer.layer_decay < 1 else None
+    trainer = make_trainer(runner.task, runner.placement, config.optimizer, schedule, config.seed, scales)
+    job = loop.Job(
+        trainer,
+        batches,
+        evaluate=lambda params: runner.evaluate(params, dev),
+        tokens_per_step=batches.tokens_per_step,
+        initial_params=functools.partial(initial.take_params, runner.task),
+        best_by=score_names(runner.benchmark, sets.head)[0],
+    )
+    training = {"train_examples": len(sets.train.rows)} | {
+        f"train_{k}": v for k, v in train.cuts.shares.items()
+    }
+    facts = {
+        "parameters": trainer.parameter_count,
+        INIT_FACT: initial.record,
+        HEAD_FACT: dataclasses.asdict(sets.head),
+    }
+    sources = [run.Source(source.fingerprint, 1.0, source.name) for source in sets.sources]
+    spec = run.RunSpec(
+        "finetune", dataclasses.replace(config, train=schedule), sources, tokenizer, facts | training
+    )
+    return loop.train(workdir, spec, job, observer) | {"steps": schedule.steps} | training

@@ -1,0 +1,97 @@
+"""Takes labelled examples through a fine-tuning task: to features, predictions and scores."""
+
+import functools
+import logging
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from structxl_jax.data.labelled.batches import OrderedBatches
+from structxl_jax.data.labelled.benchmarks import benchmark_named
+from structxl_jax.data.labelled.examples import Examples, Head
+from structxl_jax.data.labelled.features import Cuts, Feature, sequence_features
+from structxl_jax.data.labelled.labels import targets
+from structxl_jax.data.labelled.passages import span_features
+from structxl_jax.data.labelled.prediction_files import Prediction
+from structxl_jax.experiment.compute import compute_for
+from structxl_jax.finetune_config import FinetuneConfig
+from structxl_jax.tasks.finetuning import SequenceTask, SpanTask
+from structxl_jax.tasks.predictions import to_predictions
+from structxl_jax.tasks.scoring import score
+from structxl_jax.text.tokenizer import Tokenizer
+from structxl_jax.text.twin import twin_of
+from structxl_jax.training.placement import Placement
+from structxl_jax.training.prediction import Predictor
+from structxl_jax.training.task import Params
+
+logger = logging.getLogger(__name__)
+
+_MOST_ROWS_A_DEVICE = 32
+
+
+class Encoded(NamedTuple):
+    examples: Examples
+    features: list[Feature]
+    cuts: Cuts
+
+
+class TaskRunner:
+    def __init__(self, config: FinetuneConfig, head: Head, tokenizer: Tokenizer, vocab_size: int) -> None:
+        self.config, self.head, self.tokenizer = config, head, tokenizer
+        self.benchmark, self.placement = benchmark_named(config.task.name), Placement(config.execution)
+        kind = SpanTask if head.kind == "span" else SequenceTask
+        self.task = kind(config, head, vocab_size, compute_for(config, self.placement.platform))
+        self._predictor = Predictor(self.task.predict, self.placement)
+
+    def encode(self, examples: Examples) -> Encoded:
+        rows = examples.rows
+        if self.head.kind == "span":
+            features, cuts = span_features(rows, self._twin, self.tokenizer.special, self.config)
+        else:
+            wanted = targets(rows, self.head) if examples.label_column else [0.0] * len(rows)
+            features, cuts = sequence_features(rows, wanted, self.head, self.tokenizer, self.config)
+        if cuts.cut_examples:
+            logger.warning(
+                "%s: %.3g%% of the examples are cut, which loses %.3g%% of the tokens. %s",
+                *(examples.name, *cuts.shares.values(), self._cure_for_cuts),
+            )
+        return Encoded(examples, features, cuts)
+
+    def predict(self, params: Params, encoded: Encoded) -> tuple[list[Prediction], float]:
+        """A record for each example, and the mean loss."""
+        count, config = len(encoded.features), self.config
+        most = min(
+            config.train.batch_size // config.execution.accumulation,
+            _MOST_ROWS_A_DEVICE * self.placement.device_count,
+        )
+        rows = self.placement.whole_rows(min(most, 1 << (count - 1).bit_length()))
+        batches = OrderedBatches(encoded.features, rows, config.data.length)
+        place = np.argsort(batches.order)
+        found = self._predictor(params, batches, batches.steps, rows)
+        found = {name: values[place] for name, values in found.items()}
+        predictions = to_predictions(encoded.examples.rows, encoded.features, found, self.head, config)
+        return predictions, float(found["loss"].mean(dtype=np.float64))
+
+    def evaluate(self, params: Params, variants: Mapping[str, Encoded]) -> dict[str, Any]:
+        """The first variant's scores have their plain names, and the others' start with their own."""
+        scores: dict[str, Any] = {}
+        for variant, encoded in variants.items():
+            predictions, loss = self.predict(params, encoded)
+            own = score(encoded.examples.rows, predictions, self.benchmark, self.head)
+            prefix = f"{variant}_" if scores else ""
+            scores |= {
+                prefix + name: value for name, value in (own | {"loss": loss} | encoded.cuts.shares).items()
+            }
+        return scores
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        return twin_of(self.tokenizer)
+
+    @property
+    def _cure_for_cuts(self) -> str:
+        if self.head.kind == "span":
+            return "Only questions are: raise data.question_length."
+        is_relative = self.config.model.backbone == "relative"
+        return "Raise data.length" + (", or set data.long_text=memory." if is_relative else ".")

@@ -1,0 +1,125 @@
+"""The settings of fine-tuning, and of scoring or predicting with its result. See docs/finetuning.md."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from structxl_jax.config import (
+    ExecutionConfig,
+    ModelConfig,
+    OptimizerConfig,
+    TrainConfig,
+    require,
+    require_range,
+)
+
+
+@dataclass(frozen=True)
+class TaskConfig:
+    """What is predicted."""
+
+    name: str = "classify"  # a row of data/labelled/benchmarks.py
+    target: Literal["auto", "classes", "number"] = "auto"  # for classify
+    span_head: Literal["auto", "independent", "conditional"] = "auto"
+    max_answer_tokens: int = 30
+    beam: int = 5
+    no_answer_threshold: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_range("task.", self, "max_answer_tokens beam", 1)
+
+
+@dataclass(frozen=True)
+class LabelledDataConfig:
+    """Which examples are read, and how they become rows. An empty column name stands for the usual ones."""
+
+    text_columns: str = ""  # with commas between them
+    label_column: str = ""
+    id_column: str = ""
+    query_id_column: str = ""
+    encoding: str = ""
+    split: str = "dev"  # of a folder, to score or to predict
+    dev_share: float = 0.1  # where there is no dev set
+    length: int = 128
+    long_text: Literal["cut", "memory"] = "cut"
+    stride: int = 128
+    question_length: int = 64
+    buckets: int = 6
+
+    def __post_init__(self) -> None:
+        require_range("data.", self, "length", 8)
+        require_range("data.", self, "stride question_length buckets", 1)
+        require_range("data.", self, "dev_share", 0.001, 0.9)
+
+
+@dataclass(frozen=True)
+class LayeredOptimizerConfig(OptimizerConfig):
+    learning_rate: float = 2e-5
+    layer_decay: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("optimizer.", self, "layer_decay", 0, 1)
+
+
+@dataclass(frozen=True)
+class EpochsConfig(TrainConfig):
+    epochs: float = 3.0
+    steps: int = 0  # 0: as many as the epochs take
+    batch_size: int = 32
+    log_every: int = 50
+    eval_every: int = 0  # 0: after each epoch
+    checkpoint_every: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("train.", self, "epochs", 0)
+
+
+@dataclass(frozen=True)
+class FinetuneConfig:
+    seed: int = 0
+    model: ModelConfig = field(default_factory=ModelConfig)
+    task: TaskConfig = field(default_factory=TaskConfig)
+    data: LabelledDataConfig = field(default_factory=LabelledDataConfig)
+    optimizer: LayeredOptimizerConfig = field(default_factory=LayeredOptimizerConfig)
+    train: EpochsConfig = field(default_factory=EpochsConfig)
+    execution: ExecutionConfig = field(default_factory=ExecutionConfig)
+
+    def __post_init__(self) -> None:
+        require_range("", self, "seed", 0, 2**32 - 1)
+        if self.model.backbone == "relative":
+            return
+        require(
+            self.data.long_text == "cut",
+            "data.long_text=memory needs the relative backbone. Set it to cut, or start from an XLNet.",
+        )
+        require(
+            self.data.length <= self.model.max_positions,
+            f"data.length ({self.data.length}) exceeds the model's {self.model.max_positions} positions. "
+            "Lower it.",
+        )
+
+    @property
+    def conditional_end(self) -> bool:
+        """Whether spans are found by XLNet's head, and not by BERT's."""
+        head = self.task.span_head
+        return head == "conditional" or (head == "auto" and self.model.backbone == "relative")
+
+
+@dataclass(frozen=True)
+class GridConfig:
+    """What `sweep` tries, with commas between the values. The defaults are StructBERT's grid."""
+
+    batch_sizes: str = "16,24,32"
+    learning_rates: str = "2e-5,3e-5,5e-5"
+    epochs: str = "2,3"
+    dropouts: str = "0.05,0.1"
+    seeds: int = 5
+
+    def __post_init__(self) -> None:
+        require_range("sweep.", self, "seeds", 1)
+
+
+@dataclass(frozen=True)
+class SweepConfig(FinetuneConfig):
+    sweep: GridConfig = field(default_factory=GridConfig)

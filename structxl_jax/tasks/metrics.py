@@ -1,0 +1,89 @@
+"""The benchmarks' metrics, as shares of 1. One that is undefined, as a constant's correlation is, is 0."""
+
+import collections
+import re
+import string
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from structxl_jax.data.labelled.examples import Example
+
+DEPTH = 20
+_TREC_TOP_GRADE = 4
+_ARTICLE = re.compile(r"\b(a|an|the)\b")
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def class_metrics(gold: ArrayLike, predicted: ArrayLike, classes: int) -> dict[str, float]:
+    """`f1` is the mean over the classes that occur, and `last_f1` the last class's."""
+    gold, predicted = np.asarray(gold, int), np.asarray(predicted, int)
+    true, said, right = (
+        np.bincount(values, minlength=classes).astype(float)
+        for values in (gold, predicted, gold[gold == predicted])
+    )
+    total, f1 = len(gold), 2 * right / np.maximum(true + said, 1)
+    spread = np.sqrt((total**2 - said @ said) * (total**2 - true @ true))
+    return {
+        "accuracy": right.sum() / total,
+        "f1": f1[true + said > 0].mean(),
+        "last_f1": f1[-1],
+        "matthews": (right.sum() * total - true @ said) / spread if spread else 0.0,
+    }
+
+
+def correlations(gold: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
+    return {"pearson": _pearson(gold, predicted), "spearman": _pearson(_ranks(gold), _ranks(predicted))}
+
+
+def _pearson(left: ArrayLike, right: ArrayLike) -> float:
+    return float(np.corrcoef(np.array([left, right]))[0, 1]) if np.ptp(left) and np.ptp(right) else 0.0
+
+
+def _ranks(values: ArrayLike) -> np.ndarray:
+    """Ties share their mean rank."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[which]
+
+
+def rankings(examples: Sequence[Example], scores: Sequence[float]) -> list[list[int]]:
+    """Each query's candidates, best first. As in trec_eval, a tie goes to the later id."""
+    queries = collections.defaultdict(list)
+    for index, example in enumerate(examples):
+        queries[example.group].append(index)
+    return [
+        sorted(own, key=lambda i: (scores[i], str(examples[i].id)), reverse=True) for own in queries.values()
+    ]
+
+
+def ranking_metrics(grades: ArrayLike, top_grade: float) -> dict[str, float]:
+    """Of one query that has a relevant candidate, from the grades in ranked order."""
+    grades = np.maximum(grades, 0)
+    rank = np.arange(1, len(grades) + 1)
+    hits, discount = rank[grades > 0], (rank <= DEPTH) / np.log2(rank + 1)
+    satisfied = (2.0**grades - 1) / 2.0 ** max(_TREC_TOP_GRADE, top_grade)
+    reached = np.cumprod([1, *(1 - satisfied[:-1])])
+    return {
+        "map": (rank[: len(hits)] / hits).mean(),
+        "mrr": 1 / hits[0],
+        f"ndcg@{DEPTH}": grades @ discount / (np.sort(grades)[::-1] @ discount),
+        f"err@{DEPTH}": (reached * satisfied / rank)[:DEPTH].sum(),
+    }
+
+
+def answer_metrics(answers: Sequence[str], predicted: str, unanswerable: bool) -> tuple[float, float]:
+    """Exact match and F1 against the nearest answer, as SQuAD 1.1 and 2.0 define them."""
+    said, gold = _answer_words(predicted), [_answer_words(answer) for answer in answers]
+    gold = ([words for words in gold if words] if unanswerable else gold) or [[]]
+
+    def f1(words: list[str]) -> float:
+        if not words and not said:
+            return float(unanswerable)
+        return 2 * (collections.Counter(words) & collections.Counter(said)).total() / (len(words) + len(said))
+
+    return float(said in gold), max(map(f1, gold))
+
+
+def _answer_words(text: str) -> list[str]:
+    return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()

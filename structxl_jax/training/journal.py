@@ -1,0 +1,77 @@
+"""A folder of several runs, which remembers what they are for and which of them have finished."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from structxl_jax.errors import InputError
+from structxl_jax.training import hosts
+from structxl_jax.training.buckets import open_path
+from structxl_jax.training.run import CHECKPOINTS, IGNORED
+from structxl_jax.training.storage import PARTIAL, first_line, names_in, write_whole, writing
+
+FORMAT_VERSION = 1
+
+
+class Journal:
+    """Every host must call it alike. Each run in the folder has its own lock."""
+
+    def __init__(self, workdir: str, command: str, identity: Mapping[str, Any]) -> None:
+        self.path, self._name, self._identity = open_path(workdir), f"{command}.json", dict(identity)
+        self.results: dict[str, Any] = hosts.on_first_host(self._read)
+
+    def add(self, name: str, result: Mapping[str, Any]) -> None:
+        self.results[name] = result
+        hosts.on_first_host(self._save)
+
+    def write(self, name: str, text: str) -> None:
+        hosts.on_first_host(lambda: self._write(name, text))
+
+    def discard_checkpoints(self, name: str) -> None:
+        def discard() -> None:
+            with writing(self.path / name):
+                if (folder := self.path / name / CHECKPOINTS).exists():
+                    folder.rmtree()
+
+        hosts.on_first_host(discard)
+
+    def _read(self) -> dict[str, Any]:
+        file = self.path / self._name
+        try:
+            names = set(names_in(self.path)) - IGNORED - {self._name + PARTIAL}
+            if names and self._name not in names:
+                raise InputError(f"{self.path} is not empty and has no {self._name}. Give a new --workdir.")
+            if not names:
+                self.results = {}
+                self._save()
+            stored = json.loads(file.read_bytes())
+            version, identity, results = stored["format_version"], stored["identity"], stored["results"]
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{file} cannot be read ({first_line(error)}). Give another --workdir."
+            ) from error
+        if version != FORMAT_VERSION:
+            raise InputError(f"{file} has format {version}, not {FORMAT_VERSION}. Upgrade structxl-jax.")
+        # Keys that a later release adds are not in the file, and the runs check those themselves.
+        differing = [key for key, value in self._identity.items() if identity.get(key, value) != value]
+        if differing and (results or len(names) > 1):
+            key = differing[0]
+            raise InputError(
+                f"{self.path} holds other runs: {key} is {identity[key]!r} there and {self._identity[key]!r} "
+                "here. Give the same settings to resume them, or another --workdir."
+            )
+        if differing:  # the start that wrote it failed before any run began
+            self.results = results
+            self._save()
+        return results
+
+    def _save(self) -> None:
+        stored = {"format_version": FORMAT_VERSION, "identity": self._identity, "results": self.results}
+        self._write(self._name, json.dumps(stored, indent=2) + "\n")
+
+    def _write(self, name: str, text: str) -> None:
+        with writing(self.path / name):
+            self.path.mkdir(parents=True, exist_ok=True)
+            write_whole(self.path / name, text)
