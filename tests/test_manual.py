@@ -5,7 +5,11 @@ from pathlib import Path
 import pytest
 
 from structxl_jax.cli.main import _parse
+from structxl_jax.config import PretrainConfig, key_types
 from structxl_jax.config_files import load_pretrain_config
+from structxl_jax.experiment.sweep import Sweep
+from structxl_jax.experiment.task_settings import TaskSettings
+from structxl_jax.finetune_config import SweepConfig
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -32,3 +36,19 @@ def test_every_command_in_the_manual_parses_with_its_config():
         arguments = _parse(shlex.split(command, comments=True))
         if arguments.command in ("pretrain", "inspect", "plan") and "$" not in arguments.config:
             load_pretrain_config(arguments.config, arguments.overrides)
+        elif arguments.command == "finetune":
+            TaskSettings.load(arguments.config, arguments.overrides)
+        elif arguments.command == "sweep":
+            Sweep.load(arguments.config, arguments.overrides)
+
+
+def test_the_finetuning_page_lists_the_keys_that_pretraining_lacks():
+    keys = (CHECKOUT / "docs/finetuning.md").read_text(encoding="utf-8").partition("## Keys")[2]
+    listed = {
+        key for cell in re.findall(r"(?m)^\| (`[^|]*) \|", keys) for key in re.findall(r"`([\w.]+)`", cell)
+    }
+    assert (
+        key_types(SweepConfig).keys() - key_types(PretrainConfig).keys()
+        <= listed
+        <= key_types(SweepConfig).keys()
+    )

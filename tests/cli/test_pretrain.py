@@ -125,7 +125,7 @@ def test_inspect_shows_what_restores_the_text(tmp_path, capsys):
 
     assert main(list(map(str, command))) == 0
     printed = capsys.readouterr().out
-    assert f"1:{example['targets'][0]['answer']}" in printed
+    assert printed.count("⟦") == len(example["targets"]) + 1  # and the legend
     assert f"{example['sentence_label']}: B " in printed
     assert "[red]" in printed
     assert "\x1b" not in printed

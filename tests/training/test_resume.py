@@ -45,6 +45,9 @@ def test_a_run_stopped_on_four_devices_goes_on_with_two_then_one(store, tmp_path
         settings = {"train.steps": 12} | {f"execution.{key}": value for key, value in execution.items()}
         return main(pretrain_words(store, tmp_path / name, settings))
 
+    def numbers(line):
+        return {key: value for key, value in line.items() if value is not None}
+
     def signal_at_two_and_six(self, step):
         if step in (2, 6):
             os.kill(os.getpid(), signal.SIGTERM)
@@ -64,4 +67,4 @@ def test_a_run_stopped_on_four_devices_goes_on_with_two_then_one(store, tmp_path
         (9, 1, True),
     ]
     for line, expected in zip(logged(tmp_path / "moved"), logged(tmp_path / "calm"), strict=True):
-        assert line == pytest.approx(expected, rel=1e-5)
+        assert numbers(line) == pytest.approx(numbers(expected), rel=1e-5)

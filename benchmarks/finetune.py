@@ -1,0 +1,123 @@
+"""Times fine-tuning on MRPC in steady state: ours, and transformers with dynamic padding, each in a process.
+
+    python benchmarks/finetune.py --data "$STRUCTXL_DATA/glue"
+
+Each side forms a whole epoch's batches in its own way. They are sorted by padded length, and evenly spaced ones
+are timed, so that a few steps stand for the epoch. Both have dropout, clipping and AdamW, in float32.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from structxl_jax.data.labelled.sets import TrainingSets, read_training_sets
+from structxl_jax.experiment.task_settings import TaskSettings
+
+SETTINGS = TaskSettings.load("glue:mrpc", {"train.dtype": "float32", "train.steps": 1000})
+
+
+class Side(NamedTuple):
+    batches: Sequence[Any]
+    lengths: Sequence[int]
+    step: Callable[[Any], object]  # returns when the update is done
+    compiles: bool
+
+
+def ours(model: str, sets: TrainingSets) -> Side:
+    from structxl_jax.data.labelled.batches import TrainingBatches
+    from structxl_jax.experiment.initial_model import InitialModel
+    from structxl_jax.experiment.task_runner import TaskRunner
+    from structxl_jax.interop.load import load_model
+    from structxl_jax.training.hosts import start_jax
+    from structxl_jax.training.trainer import make_trainer
+
+    start_jax()
+    loaded = load_model(model)
+    config = SETTINGS.for_training(loaded.config, model)
+    runner, rows = TaskRunner(config, sets.head, loaded.tokenizer, loaded.vocab_size), config.train.batch_size
+    epoch = TrainingBatches(
+        runner.encode(sets.train).features, rows, config.data.length, config.data.buckets, 0
+    )
+    trainer = make_trainer(runner.task, runner.placement, config.optimizer, config.train, config.seed)
+    state = trainer.init_state(InitialModel(model, {}, loaded).take_params(runner.task))
+
+    def step(batch: Any) -> object:
+        nonlocal state
+        state, metrics = trainer.step(state, batch, 0)
+        return trainer.fetch(metrics)
+
+    batches = [epoch(index, np.arange(rows)) for index in range(epoch.steps_per_epoch)]
+    return Side(batches, [batch.token_BCL.shape[2] for batch in batches], step, compiles=True)
+
+
+def peer(name: str, sets: TrainingSets) -> Side:
+    import torch
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    config, tokenizer = SETTINGS.config, AutoTokenizer.from_pretrained(name)
+    model = AutoModelForSequenceClassification.from_pretrained(name).train()
+    optimizer = torch.optim.AdamW(
+        model.parameters(), 1e-6, weight_decay=config.optimizer.weight_decay, fused=True
+    )
+    order, batches = np.random.default_rng(0).permutation(len(sets.train.rows)), []
+    for chosen in np.array_split(order, -(-len(order) // config.train.batch_size)):
+        rows = [sets.train.rows[index] for index in chosen]
+        texts = [[row.texts[side] for row in rows] for side in (0, 1)]
+        inputs = tokenizer(
+            *texts, padding=True, truncation=True, max_length=config.data.length, return_tensors="pt"
+        )
+        batches.append({**inputs, "labels": torch.tensor([int(row.label) for row in rows])})
+
+    def step(batch: Any) -> None:
+        model(**batch).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), config.optimizer.clip_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return Side(batches, [batch["input_ids"].shape[1] for batch in batches], step, compiles=False)
+
+
+def measure(side: Side, steps: int) -> dict[str, float]:
+    chosen = np.argsort(side.lengths)[((np.arange(steps) + 0.5) * len(side.lengths) / steps).astype(int)]
+    for index in {side.lengths[index]: index for index in chosen}.values() if side.compiles else chosen[-1:]:
+        side.step(side.batches[index])
+    started = time.perf_counter()
+    for index in chosen:
+        side.step(side.batches[index])
+    return {
+        "seconds": (time.perf_counter() - started) / steps,
+        "timed_length": float(np.mean(np.array(side.lengths)[chosen])),
+        "epoch_length": float(np.mean(side.lengths)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", required=True, help="GLUE's folder, or MRPC's")
+    parser.add_argument("--model", default="google-bert/bert-base-cased")
+    parser.add_argument("--steps", type=int, default=6, help="timed steps a side")
+    parser.add_argument("--side", help=argparse.SUPPRESS)
+    arguments, sides = parser.parse_args(), {"ours": ours, "transformers": peer}
+    if arguments.side:
+        sets = read_training_sets(arguments.data, None, SETTINGS.config.task, SETTINGS.config.data)
+        print(json.dumps(measure(sides[arguments.side](arguments.model, sets), arguments.steps)))
+        return
+    results = {}
+    for name in sides:
+        output = subprocess.check_output([sys.executable, __file__, *sys.argv[1:], "--side", name])
+        results[name] = own = json.loads(output.splitlines()[-1])
+        print(
+            f"{name:13}{own['seconds']:6.2f} s a step, {own['seconds'] / results['ours']['seconds']:.2f} times ours;"
+            f" rows of {own['timed_length']:.1f} tokens were timed, and the epoch's have {own['epoch_length']:.1f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from structxl_jax.config import ModelConfig
+from structxl_jax.data.labelled.batches import TrainingBatches, fitted_lengths, ladder_length
+from structxl_jax.data.labelled.examples import Answer, Example, Head
+from structxl_jax.data.labelled.features import Feature, Row, lay_out, sequence_features
+from structxl_jax.data.labelled.passages import span_features
+from structxl_jax.errors import InputError
+from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
+from structxl_jax.tasks.predictions import to_predictions
+from structxl_jax.text.train_tokenizer import train_tokenizer
+from structxl_jax.text.twin import twin_of
+from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
+from tests.text.corpora import make_documents, texts_of
+from tests.text.vocabularies import SPECIAL_PIECES, numbered_tokenizer
+
+NUMBERED = numbered_tokenizer(40)
+CLS, SEP = NUMBERED.special.cls, NUMBERED.special.sep
+
+
+def test_cls_is_first_for_bert_and_last_in_a_segment_of_its_own_for_xlnet():
+    def laid_out(segments, backbone):
+        return [values.tolist() for values in lay_out(segments, NUMBERED.special, backbone)]
+
+    assert laid_out([[7, 8], [9]], "absolute") == [[CLS, 7, 8, SEP, 9, SEP], [0, 0, 0, 0, 1, 1]]
+    assert laid_out([[7]], "relative") == [[7, SEP, CLS], [0, 0, 2]]
+    assert laid_out([[7], [8], [9]], "relative") == [[7, SEP, 8, SEP, 9, SEP, CLS], [0, 0, 1, 1, 2, 2, 3]]
+
+
+def test_an_option_fills_the_gap_or_follows_and_holds_no_other():
+    examples = [Example("", 0, ("w6", question, "w10", "w11")) for question in ("w7  __ w8", "w7")]
+    features, _ = sequence_features(examples, [0, 0], Head("choice"), NUMBERED, FinetuneConfig())
+    rows = [row.token_L[3:-1].tolist() for feature in features for row in feature.rows]
+    assert rows == [[7, 10, 8], [7, 11, 8], [7, 10], [7, 11]]
+
+
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=40), st.integers(1, 9), st.integers(1, 4))
+def test_each_epoch_holds_each_example_once_in_few_shapes(lengths, batch_size, buckets):
+    features = [
+        Feature(n, (Row(np.full(size, n), np.zeros(size)),), (n, 0)) for n, size in enumerate(lengths)
+    ]
+    batches, shapes = TrainingBatches(features, batch_size, 30, buckets, seed=1), set()
+    for epoch in (1, 0):
+        steps = range(epoch * batches.steps_per_epoch, (epoch + 1) * batches.steps_per_epoch)
+        made = [batches(step, np.arange(batch_size)) for step in steps]
+        assert sorted(n for batch in made for n in batch.target_B2[batch.weight_B > 0, 0]) == list(
+            range(len(lengths))
+        )
+        assert sum(batch.length_BC.sum() for batch in made) == sum(lengths)
+        shapes |= {batch.token_BCL.shape[2] for batch in made}
+    assert len(shapes) <= buckets
+    assert all(size <= 30 or size % 30 == 0 for size in shapes)
+
+
+def test_epochs_differ_and_hosts_share_a_batch():
+    features = [Feature(n, (Row(np.full(1 + n % 9, n), np.zeros(1 + n % 9)),), (n, 0)) for n in range(64)]
+    batches = TrainingBatches(features, 8, 30, 3, seed=0)
+    assert {frozenset(batches.members(step)) for step in range(8)}.isdisjoint(
+        frozenset(batches.members(step)) for step in range(8, 16)
+    )
+    for whole, part in zip(batches(3, np.arange(8)), batches(3, np.arange(4, 8)), strict=True):
+        np.testing.assert_array_equal(whole[4:], part)
+
+
+@given(st.lists(st.integers(1, 10).map(lambda n: 4 * n), min_size=1, max_size=30))
+def test_no_three_lengths_waste_fewer_tokens(lengths):
+    def tokens(sizes):
+        return sum(min(size for size in sizes if size >= length) for length in lengths)
+
+    least = min(tokens([*two, max(lengths)]) for two in itertools.product(set(lengths), repeat=2))
+    assert tokens(fitted_lengths(lengths, 128, 3)) == least
+
+
+def test_any_length_takes_one_of_a_few_shapes():
+    padded = {length: ladder_length(length, 100) for length in range(1, 900)}
+    assert all(size >= length for length, size in padded.items())
+    assert sorted(set(padded.values())) == [8, 12, 16, 24, 32, 48, 64, 96, 100, 200, 300, 400, 600, 800, 1200]
+
+
+PASSAGE = "  Il ﬁt\u00a0 «Déjà vu» à Zu\u0308rich.\n北京是中国的首都 😀 [SEP] <sep> Ｘ１ किताब fin"
+BYTES = train_tokenizer(texts_of(make_documents(40), " "), 310)  # spells most of the passage in bytes
+UNCASED = WordPieceTokenizer(
+    [*SPECIAL_PIECES, "deja", "zur", "##ich", "中", "国"], BertNormalizer(True, True)
+)
+
+
+@pytest.mark.parametrize(
+    "answer", ["Déjà vu", "Zu\u0308rich", "中国", "😀", "Ｘ１", "किताब", "ﬁt", "Il", "fin"]
+)
+@pytest.mark.parametrize(("tokenizer", "backbone"), [(UNCASED, "absolute"), (BYTES, "relative")])
+def test_the_gold_tokens_give_back_the_answers_own_characters(answer, tokenizer, backbone):
+    length = 14 if backbone == "absolute" else 48
+    config = FinetuneConfig(
+        model=ModelConfig(backbone), task=TaskConfig("squad:v1.1"), data=LabelledDataConfig(length=length)
+    )
+    example = Example("", 0, (PASSAGE, "?"), (Answer(answer, PASSAGE.index(answer)),))
+    features, _ = span_features([example], twin_of(tokenizer), tokenizer.special, config)
+    assert len(features) > 1
+    assert all((feature.rows[0].token_L == tokenizer.special.sep).sum() == 2 for feature in features)
+    start, end = np.array([feature.target for feature in features]).T
+    holds = [
+        feature.rows[0].token_L[first] != tokenizer.special.cls
+        for feature, first in zip(features, start, strict=True)
+    ]
+    found = {"start": start, "end": end, "score": np.where(holds, 0, -np.inf)}
+    (said,) = to_predictions([example], features, found, Head("span"), config)
+    assert said["prediction"] == answer == PASSAGE[said["start"] : said["end"]]
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"), [((), "squad:v2.0"), ((Answer("w9", -1),), "not in the passage")]
+)
+def test_an_answer_that_cannot_be_learned_is_refused(answers, message):
+    example = Example("a.json, question 7", 7, ("w7 w8", "w6"), answers)
+    with pytest.raises(InputError, match=f"question 7: .*{message}"):
+        span_features(
+            [example], twin_of(NUMBERED), NUMBERED.special, FinetuneConfig(task=TaskConfig("squad:v1.1"))
+        )

@@ -1,0 +1,171 @@
+"""Labelled files as people save them."""
+
+import csv
+import gzip
+import io
+import json
+
+import pytest
+
+from structxl_jax.data.labelled.labels import targets
+from structxl_jax.data.labelled.sets import read_training_sets
+from structxl_jax.errors import InputError
+from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
+
+ROWS = [('She said "no", twice', 1.5), ("Two\nlines; and\u0085more", 0.25), ("text", 1250.0), ("Ça va", -3.0)]
+
+
+def read(path, task="classify", dev=None, **data):
+    return read_training_sets(str(path), dev and str(dev), TaskConfig(task), LabelledDataConfig(**data))
+
+
+def table(rows=ROWS, header=("text", "score"), **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows([header, *rows] if header else rows)
+    return text.getvalue()
+
+
+def saved(folder, content, name="data.csv"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name
+
+
+GERMAN = [(text, f"{value:,}".translate(str.maketrans(",.", ".,"))) for text, value in ROWS]
+AS_RECORDS = [{"text": text, "score": value} for text, value in ROWS]
+VARIANTS = {
+    "clean": table(),
+    "bom and crlf": "\ufeff" + table().replace("\n", "\r\n"),
+    "semicolons and decimal commas": table(GERMAN, delimiter=";"),
+    "quoted decimal commas": table(GERMAN),
+    "thousands": table([(text, f"{value:,}") for text, value in ROWS]),
+    "utf-16 tabs": table(delimiter="\t").encode("utf-16"),
+    "blank rows": "\n" + table([ROWS[0], ("", ""), (), *ROWS[1:]]) + ",\n\n",
+    "a title": "Reviews, third quarter\nExported,\n\n" + table(),
+    "excel's hint": "sep=;\n" + table(delimiter=";"),
+    "another header": table(header=(" TEXT", "Score ")),
+    "pandas's index": table([(n, *row) for n, row in enumerate(ROWS)], header=("", "text", "score")),
+    "joined files": table(ROWS[:2]) + table(ROWS[2:]),
+    "gzip": gzip.compress(table().encode()),
+    "json lines": "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in AS_RECORDS),
+    "a json list": json.dumps(AS_RECORDS, indent=2),
+}
+
+
+@pytest.mark.parametrize("content", VARIANTS.values(), ids=VARIANTS)
+def test_a_variant_gives_the_clean_files_examples(content, tmp_path):
+    sets = read(saved(tmp_path, content))
+    rows = sets.sources[0].rows
+    assert sets.head.kind == "regression"
+    assert list(zip([row.texts[0] for row in rows], targets(rows, sets.head), strict=True)) == ROWS
+
+
+def test_parquet_a_legacy_encoding_and_no_header_are_read_too(tmp_path):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    parquet.write_table(arrow.Table.from_pylist(AS_RECORDS), tmp_path / "part")
+    for sets in [
+        read(tmp_path / "part"),
+        read(saved(tmp_path, table().encode("latin-1")), encoding="latin-1"),
+        read(saved(tmp_path, table(header=None)), text_columns="1", label_column="2"),
+    ]:
+        assert [row.texts[0] for row in sets.sources[0].rows] == [text for text, _ in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "holds no examples"),
+        ("text,label\n", "holds no examples"),
+        ("words,label\na,b\n", r'line 2: no column .* text \(it has "words", "label"\).*data.text_columns'),
+        ("text,verdict\na,b\n", "no column with a usual name for the label.*data.label_column"),
+        ("text,label\na,x\nb, c,y\n", "line 3: 3 columns, where the first row has 2"),
+        ("text,label\na,x\nb\n", 'line 3: "label" is missing'),
+        ("text,label\na,x\nb,\n", "line 3: the label is empty"),
+        ('text,label\na,x\n"b,y\nc,z\n', "line 3: cannot read the row"),
+        ("text,label,text\na,x,b\n", 'two columns are named "text"'),
+        ("text,label\na,x\nb,x\n", 'every label is "x"'),
+        ('text,score\na,"1,250"\nb,"2,500"\n', 'line 2: the comma in "1,250" may mark decimals or thousands'),
+        ('text,score\na,"1,5"\nb,2.5\n', 'line 2: "1,5" has a decimal comma'),
+        ("text,score\n" + "a,0.5\n" * 20 + "b,n/a\n", 'line 22: "n/a" is not a number'),
+        ("text,label\n" + "".join(f"a,{n}\n" for n in range(30)), "target=number"),
+        ('{"text": "a", "label": 1}\n{"text": "b", "label": }\n', "line 2: not valid JSON"),
+        (
+            '{"text": "a", "label": 1}\n{"text": "b", "label": [1, 2]}\n',
+            "line 2: .* stands where text belongs",
+        ),
+        ("text,label\nÇa,x\n".encode("cp1252"), "line 2: not valid UTF-8.*--config.data.encoding=cp1252"),
+        (b"PK\x03\x04" + bytes(40), "save it as text or CSV"),
+    ],
+)
+def test_a_fault_names_its_place_and_cure(content, message, tmp_path):
+    with pytest.raises(InputError, match=f"data.csv.*{message}"):
+        read(saved(tmp_path, content))
+
+
+def test_a_label_unseen_in_training_names_its_line(tmp_path):
+    saved(tmp_path, "text,label\na,1\nb,2\n", "train.csv")
+    saved(tmp_path, "Text,Label\na,1\n\nb,0\n", "validation.csv")
+    with pytest.raises(InputError, match=r'validation.csv, line 4: the label "0" was not seen in training'):
+        read(tmp_path)
+
+
+def test_a_made_dev_set_shares_each_class_and_no_text(tmp_path):
+    rows = [(f"text {n % 100}", "rare" if n % 100 < 3 else "common") for n in range(200)] + [
+        ("alone", "single")
+    ]
+    sets = read(saved(tmp_path, table(rows, ("text", "label"))))
+    train, dev = sets.train.rows, sets.dev[""].rows
+    assert (len(train), len(dev)) == (179, 22)
+    assert not {row.texts for row in train} & {row.texts for row in dev}
+    assert ({row.label for row in train}, {row.label for row in dev}) == (
+        {"common", "rare", "single"},
+        {"common", "rare"},
+    )
+
+
+def test_a_folder_is_a_class_even_one_called_train(tmp_path):
+    for name in ["car/1.txt", "car/2.txt", "car/.DS_Store", "train/1.txt"]:
+        saved(tmp_path, f"\ufeffabout\r\n{name}", name)
+    rows = read(tmp_path).sources[0].rows
+    assert [(row.id, row.label) for row in rows] == [
+        ("car/1.txt", "car"),
+        ("car/2.txt", "car"),
+        ("train/1.txt", "train"),
+    ]
+    assert rows[0].texts == ("about\ncar/1.txt",)
+
+
+def test_two_candidates_for_a_split_are_refused(tmp_path):
+    for name in ("train_old.csv", "train_new.csv"):
+        saved(tmp_path, table(), name)
+    with pytest.raises(InputError, match="could each be the train set"):
+        read(tmp_path)
+
+
+def test_race_is_read_from_its_folders(tmp_path):
+    article = {
+        "article": "A.",
+        "questions": ["Q _ .", "R?"],
+        "options": [list("abcd"), list("efgh")],
+        "answers": ["D", "A"],
+    }
+    for name in ("train/high/1", "train/middle/2", "dev/middle/3"):
+        saved(
+            tmp_path, json.dumps(article | {"id": "".join(name.split("/")[1:]) + ".txt"}), f"RACE/{name}.txt"
+        )
+    sets = read(tmp_path, "race")
+    assert [row.group for row in sets.train.rows] == ["high", "high", "middle", "middle"]
+    assert sets.dev[""].rows[1].texts == ("A.", "R?", *"efgh")
+    assert targets(sets.dev[""].rows, sets.head) == [3, 0]
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [[{"text": "fox", "answer_start": 13}], {"text": ["fox"], "answer_start": [11]}],
+    ids=["squad", "tfds, and a little off"],
+)
+def test_an_answer_is_found_near_where_it_is_said_to_be(answers, tmp_path):
+    file = saved(
+        tmp_path, json.dumps({"context": "A fox and a  fox.", "question": "Who?", "answers": answers})
+    )
+    assert read(file, "squad:v1.1", dev=file).train.rows[0].label == (("fox", 13),)

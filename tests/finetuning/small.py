@@ -1,0 +1,103 @@
+"""Small models and small labelled sets, one of each kind of task."""
+
+import functools
+import json
+
+import numpy as np
+
+from structxl_jax.config import ModelConfig
+from structxl_jax.interop.export import export
+from structxl_jax.interop.model import LoadedModel
+from structxl_jax.models.pretraining import PretrainingModel
+from tests.models.oracles import random_params
+from tests.text.vocabularies import numbered_tokenizer
+
+PIECES = 60
+BACKBONES = ("absolute", "relative")
+CONFIGS = {
+    "classes": "classify",
+    "number": "classify",
+    "choice": "race",
+    "span": "squad:v2.0",
+    "rank": "rank",
+}
+QUICK = {
+    "data.length": 24,
+    "data.stride": 8,
+    "data.buckets": 1,
+    "train.batch_size": 8,
+    "train.steps": 150,
+    "train.eval_every": 150,
+    "optimizer.learning_rate": 5e-3,
+    "model.dropout": 0,
+    "execution.devices": 1,
+}
+
+
+def flags(**changes):
+    settings = QUICK | {key.replace("__", "."): value for key, value in changes.items()}
+    return [f"--config.{key}={value}" for key, value in settings.items()]
+
+
+@functools.cache
+def _params(config):
+    params = random_params(PretrainingModel(config, PIECES, 0), deviation=0.1)
+    return {"encoder": params["encoder"], "token_head": params["token_head"]}
+
+
+def write_pretrained(folder, backbone):
+    config = ModelConfig(backbone, layers=2, width=32, heads=2, inner_width=48, max_positions=64)
+    config = config if backbone == "absolute" else ModelConfig(backbone, 2, 32, 2, 48)
+    export(LoadedModel("random", config, numbered_tokenizer(PIECES), _params(config)), folder)
+    return folder
+
+
+def words(random, count):
+    return " ".join(f"w{index}" for index in random.integers(6, PIECES, count))
+
+
+def records(kind):
+    random = np.random.default_rng(0)
+    if kind == "classes":
+        names = ["=bad", "good", "très bien"]
+        return [
+            {"sentence1": words(random, 3 + n % 5), "sentence2": words(random, 6), "label": names[n % 3]}
+            for n in range(13)
+        ]
+    if kind == "number":
+        return [{"text": words(random, 13 + n % 4), "score": 1000.5 + 250 * n} for n in range(13)]
+    if kind == "rank":
+        queries = [words(random, 3) for _ in range(3)]
+        return [
+            {"query": queries[n // 4], "candidate": words(random, 11), "relevance": [0, 2, 0, 1][n % 4]}
+            for n in range(12)
+        ]
+    if kind == "choice":
+        return [
+            {
+                "article": words(random, 10),
+                "question": f"{words(random, 2)} _ w7" if n % 2 else words(random, 3),
+                "options": [words(random, 2) for _ in range(4)],
+                "answer": "ABCD"[n % 4],
+            }
+            for n in range(9)
+        ]
+    return [_question(random, n) for n in range(8)]
+
+
+def _question(random, number):
+    """Three have no answer, and the first is answered only past the first window."""
+    pieces = [f"w{index}" for index in random.permutation(np.arange(6, PIECES))[: 12 if number else 26]]
+    first = number + 1 if number else 22
+    answer = {"text": " ".join(pieces[first : first + 2]), "answer_start": len(" ".join(pieces[:first])) + 1}
+    asked = {"id": f"q{number}", "context": " ".join(pieces), "question": words(random, 3)}
+    return asked | {"answers": [answer] if number < 5 else []}
+
+
+def write_lines(file, listed):
+    file.write_text("".join(json.dumps(record) + "\n" for record in listed))
+    return file
+
+
+def read_lines(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
