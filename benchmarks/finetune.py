@@ -2,8 +2,8 @@
 
     python benchmarks/finetune.py --data "$STRUCTXL_DATA/glue"
 
-Each side forms a whole epoch's batches in its own way. They are sorted by padded length, and evenly spaced ones
-are timed, so that a few steps stand for the epoch. Both have dropout, clipping and AdamW, in float32.
+Each side forms a whole epoch's batches in its own way. They are sorted by padded length, and evenly spaced
+ones are timed, so that a few steps stand for the epoch. Both have dropout, clipping and AdamW, in float32.
 """
 
 import argparse
@@ -112,11 +112,9 @@ def main() -> None:
     for name in sides:
         output = subprocess.check_output([sys.executable, __file__, *sys.argv[1:], "--side", name])
         results[name] = own = json.loads(output.splitlines()[-1])
-        print(
-            f"{name:13}{own['seconds']:6.2f} s a step, {own['seconds'] / results['ours']['seconds']:.2f} times ours;"
-            f" rows of {own['timed_length']:.1f} tokens were timed, and the epoch's have {own['epoch_length']:.1f}",
-            flush=True,
-        )
+        ratio = own["seconds"] / results["ours"]["seconds"]
+        lengths = f"{own['timed_length']:.1f} tokens a timed row, {own['epoch_length']:.1f} over the epoch"
+        print(f"{name:13}{own['seconds']:6.2f} s a step, {ratio:.2f} times ours; {lengths}", flush=True)
 
 
 if __name__ == "__main__":

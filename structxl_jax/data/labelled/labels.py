@@ -5,6 +5,7 @@ import math
 import re
 import statistics
 import string
+import unicodedata
 from collections.abc import Sequence
 
 from structxl_jax.data.labelled.benchmarks import Benchmark
@@ -47,7 +48,7 @@ def targets(rows: Sequence[Example], head: Head) -> list[float]:
 
 def numbers(rows: Sequence[Example]) -> list[float]:
     """The whole column decides between a decimal point and a decimal comma."""
-    spelled = [_GROUP_SPACE.sub("", row.label) for row in rows]
+    spelled = [_spelled(row) for row in rows]
     marks: dict[str, Example] = {}
     for row, text in zip(rows, spelled, strict=True):
         if not _NUMBER.fullmatch(text):
@@ -70,6 +71,10 @@ def numbers(rows: Sequence[Example]) -> list[float]:
     ]
 
 
+def _spelled(row: Example) -> str:
+    return _GROUP_SPACE.sub("", unicodedata.normalize("NFKC", row.label))
+
+
 def _finite(text: str, row: Example) -> float:
     if text.count(".") > 1 or not math.isfinite(float(text)):
         raise InputError(f'{row.place}: "{row.label:.40}" is not a finite number. Correct it.')
@@ -87,9 +92,9 @@ def _decimal_mark(text: str) -> str:
 def _are_numbers(rows: Sequence[Example], target: str) -> bool:
     if target != "auto":
         return target == "number"
-    numeric = [row for row in rows if _NUMBER.fullmatch(_GROUP_SPACE.sub("", row.label))]
-    # One stray word among fractions is a fault to name, not a reason to make each number a class.
-    if len(numeric) < 0.9 * len(rows) or all(number.is_integer() for number in numbers(numeric)):
+    numeric = [row for row in rows if _NUMBER.fullmatch(_spelled(row))]
+    # A stray word among fractions is a fault to name, not a reason to make each number a class.
+    if len(numeric) < 0.5 * len(rows) or all(number.is_integer() for number in numbers(numeric)):
         return False
     logger.info(
         "The labels hold fractions, so this is regression. --config.task.target=classes overrules that."
@@ -110,8 +115,11 @@ def _class_names(examples: Examples) -> tuple[str, ...]:
             f"{examples.name}: {len(names):,} different labels in {len(examples.rows):,} examples. "
             "To predict them as numbers, pass --config.task.target=number. Otherwise check data.label_column."
         )
-    if len({name.casefold() for name in names}) < len(names):
-        logger.warning("%s: some labels differ only in letter case. Each is a class.", examples.name)
+    alike: dict[str, str] = {}
+    for name in names:
+        first = alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name:
+            logger.warning('%s: "%s" and "%s" look alike, but each is a class.', examples.name, first, name)
     shown = ", ".join(names[:_MOST_RARE_CLASSES]) + (", ..." if len(names) > _MOST_RARE_CLASSES else "")
     hint = " To predict them as numbers, pass --config.task.target=number." if are_whole else ""
     logger.info("%d classes: %s.%s", len(names), shown, hint if len(names) > 2 else "")

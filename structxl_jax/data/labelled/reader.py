@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -35,6 +36,10 @@ def read_examples(name: str, finder: ColumnFinder, labelled: bool) -> Examples:
         raise InputError(f"{name} holds no examples. Give a file with a row for each.")
     columns = ", ".join(examples.text_columns) + (f"; label {examples.label_column}" if labelled else "")
     logger.info("Read %s examples from %s (text %s).", f"{len(examples.rows):,}", name, columns)
+    if empty := [row for row in examples.rows if not any(row.texts)]:
+        logger.warning(
+            "%s has no text, and is an example all the same (%d in all).", empty[0].place, len(empty)
+        )
     return examples
 
 
@@ -122,7 +127,7 @@ def as_label(value: Any, record: Record) -> str:
         value = int(value)
     if not (label := json.dumps(value) if isinstance(value, bool) else _text(value, record).strip()):
         raise InputError(f"{record.place}: the label is empty. Fill it in, or remove the row.")
-    return label
+    return unicodedata.normalize("NFC", label)
 
 
 def _options(record: Record) -> tuple[str, ...]:
