@@ -16,6 +16,10 @@ class InputError(StructXLError, ValueError):
     exit_code = 2
 
 
+class Diverged(StructXLError):
+    """Too many steps in a row were not finite."""
+
+
 class StoppedBySignal(StructXLError):
     """A signal stopped the run after a checkpoint was written: the same command continues it."""
 

@@ -12,10 +12,11 @@ from structxl_jax.config import build, flatten, may_change_on_resume
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.data.labelled.prediction_files import spreadsheet_text
 from structxl_jax.data.labelled.sets import TrainingSets
-from structxl_jax.errors import InputError
+from structxl_jax.errors import Diverged, InputError
 from structxl_jax.experiment.finetuning import finetune
 from structxl_jax.experiment.task_settings import TaskSettings
 from structxl_jax.finetune_config import GridConfig, SweepConfig
+from structxl_jax.interop.load import load_model
 from structxl_jax.tasks.scoring import score_names
 from structxl_jax.training.journal import Journal
 from structxl_jax.training.observer import Observer
@@ -64,7 +65,9 @@ class Sweep:
         identity = {
             k: v for k, v in config.items() if k not in _KEYS.values() and not may_change_on_resume(k)
         }
-        identity |= {"--init": model, "--data": [source.fingerprint for source in sets.sources]}
+        # With another grid, the winner might be a trial whose checkpoints were discarded.
+        identity |= {"the grid": self.grid, "seed": self.seeds[0], "--init": load_model(model).fingerprint}
+        identity |= {"--data": [source.fingerprint for source in sets.sources]}
         journal = Journal(workdir, "sweep", identity)
 
         def result_of(point: Trial, seed: int) -> Trial:
@@ -73,8 +76,13 @@ class Sweep:
             if folder not in journal.results:
                 logger.info("\nTrial %s:", folder)
                 settings = self.settings.choosing({_KEYS[label]: value for label, value in trial.items()})
-                with progress() as observer:
-                    journal.add(folder, finetune(settings, sets, model, str(journal.path / folder), observer))
+                try:
+                    with progress() as observer:
+                        result = finetune(settings, sets, model, str(journal.path / folder), observer)
+                except Diverged:
+                    logger.warning("trial %s diverged, and has no scores.", folder)
+                    result = dict.fromkeys(["step", "examples", *names])
+                journal.add(folder, result)
             return trial | journal.results[folder] | {"run": folder}
 
         def merit(trial: Trial) -> float:
@@ -83,11 +91,11 @@ class Sweep:
         trials: list[Trial] = []
         for point in self.grid:
             trials.append(result_of(point, self.seeds[0]))
-            for trial in sorted(trials, key=merit, reverse=True)[
-                1:
-            ]:  # a grid of Base models would fill a disk
+            best, *beaten = sorted(trials, key=merit, reverse=True)
+            for trial in beaten:  # a grid of Base models would fill a disk
                 journal.discard_checkpoints(trial["run"])
-        best = max(trials, key=merit)
+        if best["step"] is None:
+            raise Diverged(f"{workdir}: every trial diverged. Sweep lower rates, in another --workdir.")
         point = {label: best[label] for _, _, label in _AXES}
         repeats = [best, *(result_of(point, seed) for seed in self.seeds[1:])]
         trials += repeats[1:]

@@ -62,7 +62,8 @@ def ranking_metrics(grades: ArrayLike, top_grade: float) -> dict[str, float]:
     grades = np.maximum(grades, 0)
     rank = np.arange(1, len(grades) + 1)
     hits, discount = rank[grades > 0], (rank <= DEPTH) / np.log2(rank + 1)
-    satisfied = (2.0**grades - 1) / 2.0 ** max(_TREC_TOP_GRADE, top_grade)
+    top_grade = max(_TREC_TOP_GRADE, top_grade)
+    satisfied = 2.0 ** (grades - top_grade) - 2.0**-top_grade
     reached = np.cumprod([1, *(1 - satisfied[:-1])])
     return {
         "map": (rank[: len(hits)] / hits).mean(),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 from etils import epath
 
-from structxl_jax.errors import StoppedBySignal, StructXLError
+from structxl_jax.errors import Diverged, StoppedBySignal
 from structxl_jax.training import hosts
 from structxl_jax.training.checkpoint_folder import BEST
 from structxl_jax.training.logs import Logs
@@ -159,7 +159,7 @@ class _Loop:
             self._log_interval(means, evaluate=self._evaluates(self.step) and not diverged)
         if diverged:
             self.saver.wait()
-            raise StructXLError(
+            raise Diverged(
                 f"{self.tally.skipped_streak} steps in a row, up to step {self.step}, had a loss or gradient "
                 "that is not finite. The checkpoints are intact. Start a run with a lower "
                 "optimizer.learning_rate, or raise train.max_skipped_streak to go on."

@@ -115,6 +115,15 @@ def test_a_sweep_picks_the_best_settings_takes_medians_and_resumes(start, tmp_pa
     assert not (tmp_path / "sweep" / result["trials"][0]["run"] / "checkpoints").exists()
     assert load_model(result["model"]).history.heldout["accuracy"] == max(accuracies)
     assert "data.length is 24 there" in refusal(capsys, *words, "--config.data.length=32")
+    assert "the grid is" in refusal(capsys, *words, "--config.sweep.learning_rates=1e-9")
+
+
+def test_a_sweep_goes_on_after_a_trial_that_diverges(start, tmp_path, capsys):
+    grid = ["--config.sweep.learning_rates=1e30,1e-3", "--config.sweep.epochs=1", "--config.sweep.seeds=1"]
+    fixed = [f for f in flags(train__steps=6, train__max_skipped_streak=2) if "learning_rate" not in f]
+    _, result, _ = command(capsys, "sweep", *start, *grid, *fixed, "--workdir", tmp_path / "sweep")
+    assert [trial["accuracy"] is None for trial in result["trials"]] == [True, False]
+    assert result["settings"]["optimizer.learning_rate"] == 1e-3
 
 
 def test_the_default_sweep_is_structberts_grid():

@@ -92,8 +92,8 @@ class ColumnFinder:
         if labelled and not label:
             raise missing("the label", "label_column")
         ids = ("candidate_id", "SentenceID", "passage_id", "doc_id", "pid", "document_id", "id")
-        own_id = find_name([data.id_column] if data.id_column else ids if is_ranking else _IDS, others)
-        query_ids = [data.query_id_column] if data.query_id_column else ["query_id", "qid", "QuestionID"]
+        own_id = find_name(self._id_choices("id_column", ids if is_ranking else _IDS), others)
+        query_ids = self._id_choices("query_id_column", ("query_id", "qid", "QuestionID"))
         query_id = find_name(query_ids, others) if is_ranking else ""
         for key, found in [("id_column", own_id), ("query_id_column", query_id)]:
             if getattr(data, key) and not found:
@@ -116,6 +116,10 @@ class ColumnFinder:
         usual += [headerless[:1]] if headerless else []
         trained = self.head.text_columns if self.head else ()
         return [trained, *(names for names in usual if len(names) == len(trained))] if trained else usual
+
+    def _id_choices(self, key: str, usual: Names) -> Names:
+        given = getattr(self.data, key)
+        return (given,) if given else (getattr(self.head, key, ""), *usual)
 
     def _label_choices(self) -> list[str]:
         if self.data.label_column:

@@ -29,6 +29,8 @@ class Examples(NamedTuple):
     rows: Sequence[Example]
     text_columns: tuple[str, ...]
     label_column: str
+    id_column: str = ""  # none: the ids are the rows' numbers
+    query_id_column: str = ""
 
     @property
     def fingerprint(self) -> str:
@@ -50,6 +52,8 @@ class Head:
     scale: float = 1.0
     text_columns: tuple[str, ...] = ()
     label_column: str = ""
+    id_column: str = ""
+    query_id_column: str = ""
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> "Head":

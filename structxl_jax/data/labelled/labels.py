@@ -21,22 +21,22 @@ _MOST_RARE_CLASSES = 20
 
 def head_for(examples: Examples, benchmark: Benchmark, target: str, training: bool = True) -> Head:
     kind, rows = benchmark.kind, examples.rows
-    columns = {"text_columns": examples.text_columns, "label_column": examples.label_column}
+    columns = {name: value for name, value in examples._asdict().items() if "_column" in name}
     if kind == "classification" and not benchmark.labels and _are_numbers(rows, target):
         kind = "regression"
     if kind == "classification":
         names = benchmark.labels or (
             _class_names(examples) if training else tuple({row.label for row in rows})
         )
-        return Head(kind, names, **columns)  # type: ignore[arg-type]
+        return Head(kind, names, **columns)
     if kind == "regression":
         values = numbers(rows)
         mean, scale = statistics.fmean(values), statistics.pstdev(values) or 1.0
-        return Head(kind, (), mean, scale, **columns)  # type: ignore[arg-type]
+        return Head(kind, (), mean, scale, **columns)
     top_grade = max(numbers(rows)) if kind == "ranking" else 1.0
     if top_grade <= 0:
         raise InputError(f"{examples.name}: no candidate is relevant. Give some a relevance above 0.")
-    return Head(kind, (), 0.0, top_grade, **columns)  # type: ignore[arg-type]
+    return Head(kind, (), 0.0, top_grade, **columns)
 
 
 def targets(rows: Sequence[Example], head: Head) -> list[float]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from structxl_jax.data.labelled.labels import numbers, with_label_names
 from structxl_jax.data.labelled.reader import as_label
 from structxl_jax.data.labelled.records import Reading, Record, read_records
 from structxl_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 Prediction = dict[str, Any]
 
@@ -114,7 +117,18 @@ def _trec_run(predictions: Sequence[Prediction]) -> str:
 
 def read_predictions(name: str, examples: Examples, head: Head, benchmark: Benchmark) -> list[Prediction]:
     """One for each example: by id where the file has ids that tell examples apart, and otherwise in order."""
-    records = _matched(_prediction_records(name), examples.rows, name)
+    given = _prediction_records(name)
+    records = _matched(given, examples.rows, name)
+    if surplus := len(given) - len(records):
+        # Row numbers match those of any longer file, so they do not show that the data is the same.
+        if not examples.id_column:
+            raise InputError(
+                f"{name} has {len(given):,} predictions, and {examples.name} has {len(records):,} examples "
+                "and no ids. Predict the same data that is scored."
+            )
+        logger.warning(
+            "%s: %d predictions are for ids that the data lacks. They are not scored.", name, surplus
+        )
     if head.kind == "span":
         return [{"prediction": str(record.fields["prediction"] or "")} for record in records]
     rows = [Example(r.place, "", (), as_label(r.fields["prediction"], r)) for r in records]

@@ -47,7 +47,9 @@ def to_examples(name: str, records: Iterable[Record], finder: ColumnFinder, labe
     benchmark, columns = finder.benchmark, Columns((), "", "", "")
     rows: list[Example] = []
     queries: dict[str, str] = {}
-    for record in itertools.chain.from_iterable(map(_flattened, records)):
+    if benchmark.kind in ("span", "choice"):
+        records = itertools.chain.from_iterable(map(_flattened, records))
+    for record in records:
         if not rows:
             columns = finder(list(record.fields), record.place, labelled)
             if benchmark.kind in ("span", "choice", "ranking") and len(columns.texts) != 2:
@@ -60,7 +62,7 @@ def to_examples(name: str, records: Iterable[Record], finder: ColumnFinder, labe
     agreed = [row for row in rows if row.label not in benchmark.no_label]
     if len(agreed) < len(rows):
         logger.info("%s: %d rows have no majority label, and are left out.", name, len(rows) - len(agreed))
-    return Examples(name, agreed, columns.texts, columns.label)
+    return Examples(name, agreed, *columns)
 
 
 def _flattened(record: Record) -> Iterator[Record]:
@@ -139,15 +141,17 @@ def _options(record: Record) -> tuple[str, ...]:
 
 def _answers(value: Any, passage: str, record: Record) -> tuple[Answer, ...]:
     """From SQuAD's list of answers, TFDS's lists of their fields, or one answer's text."""
-    listed: Sequence[Any] = value if isinstance(value, list) else [value] if value else []
+    own_start = record.fields.get(find_name(["answer_start"], list(record.fields))) or 0
+    listed: Sequence[Any] = value if isinstance(value, list) else [{"text": value, "answer_start": own_start}]
     try:
         if isinstance(value, Mapping):
             starts = value.get("answer_start") or [0] * len(value["text"])
             listed = [{"text": t, "answer_start": s} for t, s in zip(value["text"], starts, strict=True)]
         given = [
-            (a["text"], int(a.get("answer_start", 0))) if isinstance(a, Mapping) else (a, 0) for a in listed
+            (a["text"], int(float(a.get("answer_start", 0)))) if isinstance(a, Mapping) else (a, 0)
+            for a in listed
         ]
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f'{record.place}: unreadable answers. Give a list of {{"text": ..., "answer_start": ...}}.'
         ) from error

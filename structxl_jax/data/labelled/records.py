@@ -66,8 +66,13 @@ def read_records(name: str, reading: Reading) -> Iterator[Record]:
 
 
 def visible_entries(folder: Path) -> list[Path]:
+    """A folder called License is a class, though a file of that name is no example."""
     try:
-        return sorted(entry for entry in folder.iterdir() if not NOT_TEXT.fullmatch(entry.name))
+        return sorted(
+            entry
+            for entry in folder.iterdir()
+            if not NOT_TEXT.fullmatch(entry.name) or (entry.name[0].isalpha() and entry.is_dir())
+        )
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Restore access to it.") from error
 
@@ -85,7 +90,8 @@ def _read_folder(folder: Path, reading: Reading) -> Iterator[Record]:
         return
     entries = visible_entries(folder)
     classes = [entry for entry in entries if entry.is_dir() and entry.name != _NOT_A_CLASS]
-    if classes and (others := [entry.name for entry in entries if entry not in classes]):
+    present = {*entries, *filter(Path.is_dir, folder.iterdir())}
+    if classes and (others := sorted(entry.name for entry in present - set(classes))):
         logger.info("%s: not a class, and not read: %s.", folder, ", ".join(others[:10]))
     for parent in classes or [folder]:
         for file in _files_under(parent):
@@ -123,7 +129,7 @@ def _records_in(stream: Stream, reading: Reading, faults: Faults) -> Iterator[Re
     if JSON_OBJECT.match(first) and first.endswith("}") and any(line.strip() for _, line in lines[1:]):
         return _placed(json_records.json_lines(lines, faults), faults)
     if JSON_OBJECT.match(first) or JSON_LIST.match(first):
-        return _placed(json_records.json_file(lines, ["question"], faults), faults)
+        return _placed(json_records.json_file(lines, reading.known_cells, faults), faults)
     return _placed(_table(lines, reading, faults), faults) if lines else iter(())
 
 
@@ -139,15 +145,16 @@ def _table(lines: list[Line], reading: Reading, faults: Faults) -> Iterator[tupl
     start, delimiter, has_header = _find_header(filled, reading, faults)
     if start > filled[0][0]:
         logger.info("%s: the header is on line %d. What stands above it is not read.", faults.source, start)
-    below = (line for line in lines if line[0] >= start)
+    below = [line for line in lines if line[0] >= start]
     if not delimiter:
         rows: Iterator[tuple[int, list[str]]] = ((number, [line]) for number, line in below)
-    elif reading.unquoted and delimiter == "\t":
+    elif delimiter == "\t" and (reading.unquoted or not tables.is_quoted([t for _, t in below if t])):
         rows = ((number, line.split("\t")) for number, line in below)
     else:
-        rows = tables.table_rows(below, delimiter, faults)
+        rows = tables.quoted_rows(iter(below), delimiter, faults)
     rows = (row for row in rows if any(map(str.strip, row[1])))
-    first = next(rows)
+    if not (first := next(rows, None)):
+        return
     header = [cell.strip() for cell in first[1]]
     if has_header and (twice := [name for name in header if name and header.count(name) > 1]):
         raise faults.error(first[0], f'two columns are named "{twice[0]}"', "Rename one")
@@ -166,16 +173,30 @@ def _table(lines: list[Line], reading: Reading, faults: Faults) -> Iterator[tupl
 
 def _find_header(filled: Sequence[Line], reading: Reading, faults: Faults) -> tuple[int, str, bool]:
     """The table's first line, its delimiter (none for plain lines of text), and whether that is a header."""
+    is_txt = bool(re.search(r"\.txt(\.\w+)?$", faults.source))
+    candidates: list[tuple[tuple[int, bool], int, str]] = []
     for index, (number, line) in enumerate(filled[:_MOST_LINES_ABOVE_HEADER]):
         for delimiter in sorted(tables.DELIMITERS, key=lambda each: -line.count(each)):
             (cells,) = tables.parse_leniently([line], delimiter)
             above = tables.parse_leniently([text for _, text in filled[:index]], delimiter)
             # A row whose text happens to be a column's name must not turn the rows above it into a title.
             only_titles = all(sum(map(bool, row)) < len(cells) for row in above)
-            if reading.known_cells(cells) >= (1 if only_titles else 2):
-                return number, delimiter if len(cells) > 1 else ",", True
+            known = reading.known_cells(cells)
+            is_prose = is_txt and known < 2 and not _heads_a_table(filled[index:], delimiter)
+            if known >= (1 if only_titles else 2) and not is_prose:
+                # A spreadsheet saves a title with empty cells after it, and it may hold a column's name.
+                candidates.append(((known, all(cells[1:])), number, delimiter if len(cells) > 1 else ","))
+                break
+    if candidates:
+        _, number, delimiter = max(candidates, key=lambda candidate: candidate[0])
+        return number, delimiter, True
     delimiter = max(tables.DELIMITERS, key=lambda each: tables.evenness(filled, each))
     is_table = tables.evenness(filled, delimiter) > 0.9
-    if re.search(r"\.txt(\.\w+)?$", faults.source) and not (is_table and delimiter == "\t"):
+    if is_txt and not (is_table and delimiter == "\t"):
         return filled[0][0], "", False
     return filled[0][0], delimiter, not reading.numbered  # an unknown header's names go into the message
+
+
+def _heads_a_table(lines: Sequence[Line], delimiter: str) -> bool:
+    header = lines[0][1]
+    return header == "text" or (f"{delimiter} " not in header and tables.evenness(lines, delimiter) > 0.9)

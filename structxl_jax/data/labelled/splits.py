@@ -19,6 +19,7 @@ _SYNONYMS = {"training": "train", "valid": "dev", "validation": "dev", "val": "d
 _SPLITS = {"train", "dev", "test"}
 # Official downloads hold a split in several forms. The first of these is taken.
 _SUFFIXES = [".jsonl", ".json", ".tsv", ".csv", ".parquet", ".txt"]
+_FORM = re.compile(rf"({'|'.join(map(re.escape, [*_SUFFIXES, '.gz', '.bz2', '.xz', '.zst']))})+$")
 
 
 def find_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]:
@@ -40,6 +41,9 @@ def require_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]
     if is_whole(data, benchmark):
         return {"": data}
     if found := find_split(data, split, benchmark):
+        parts = {} if benchmark.folder or benchmark.version else _parts(data, benchmark)
+        if unread := [name for name in _named(parts, split) if parts[name] not in found.values()]:
+            logger.warning("%s: only one is the %s set. Not read: %s.", data, split, ", ".join(unread))
         return found
     raise InputError(
         f"{data} has no {split} set (it has {', '.join(_parts(data, benchmark))}). Give the file itself"
@@ -66,12 +70,25 @@ def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
     entries = [entry for entry in visible_entries(path) if _words(entry.name) & _SPLITS]
     # A class may be called "train", as in car, plane, train. Its folder holds texts and no folders.
     is_class = benchmark.kind == "classification"
-    return {
+    parts = {
         entry.name: str(entry)
         for entry in entries
         if not (is_class and entry.is_dir() and not any(child.is_dir() for child in visible_entries(entry)))
         or (len(entries) > 1 and "test" in _words(entry.name))
     }
+    folders = [entry.name for entry in visible_entries(path) if entry.is_dir()]
+    if is_class and len(parts) == 1 and len(folders) > 1 and (only := min(parts)) in folders:
+        raise InputError(
+            f"{parts[only]} could be a set of classes, or one class among {', '.join(folders[:10])}. "
+            "Give that folder itself, or rename it."
+        )
+    return parts
+
+
+def _named(parts: dict[str, str], split: str) -> list[str]:
+    """What a model trains on, such as train_val.csv, is never its dev set."""
+    wanted = _words(split)
+    return [name for name in parts if wanted <= _words(name) and "train" not in _words(name) - wanted]
 
 
 def _choose(parts: dict[str, str], split: str, benchmark: Benchmark) -> str | None:
@@ -82,13 +99,13 @@ def _choose(parts: dict[str, str], split: str, benchmark: Benchmark) -> str | No
         is_exact = _words(name.partition(".")[0]) == wanted
         return benchmark.version not in name, not is_exact, min(suffixes, default=len(_SUFFIXES))
 
-    named = sorted((name for name in parts if wanted <= _words(name)), key=preference)
-    if len(named) > 1 and preference(named[0])[:2] == preference(named[1])[:2]:
-        stems = {re.sub(r"(\.[a-z]\w*)+$", "", name.lower()) for name in named[:2]}
-        if len(stems) > 1:
+    named = sorted(_named(parts, split), key=preference)
+    for other in named[1:]:
+        is_rival = _FORM.sub("", other.lower()) != _FORM.sub("", named[0].lower())
+        if is_rival and preference(other)[:2] == preference(named[0])[:2]:
             raise InputError(
-                f"{parts[named[0]]} and {named[1]} could each be the {split.rstrip('_')} set. "
-                "Give the file itself, or move one away."
+                f"{parts[named[0]]} and {other} could each be the {split.rstrip('_')} set. "
+                "Give the file itself, join them, or move one away."
             )
     if named and re.search(r"v\d\.\d", named[0]) and benchmark.version not in named[0]:
         return None

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from structxl_jax.text.corpus.faults import (
     TOO_LONG,
     Faults,
 )
-from structxl_jax.text.corpus.fields import BadRecord, match_name
+from structxl_jax.text.corpus.fields import BadRecord
 from structxl_jax.text.corpus.lines import Line
 
 # Not strict: a tab inside a string is against the standard, and not in doubt.
@@ -39,8 +39,13 @@ def json_lines(lines: Iterable[Line], faults: Faults) -> Iterator[tuple[int, Any
             yield number, record
 
 
-def json_file(lines: Iterable[Line], fields: Sequence[str], faults: Faults) -> Iterator[tuple[int, Any]]:
-    """The file is parsed whole, so it must be within the limits of one record."""
+def json_file(
+    lines: Iterable[Line], is_record: Callable[[list[str]], object], faults: Faults
+) -> Iterator[tuple[int, Any]]:
+    """The file is parsed whole, so it must be within the limits of one record.
+
+    `is_record` tells by an object's keys whether it is a record, or may be a wrapper around them.
+    """
     held, size, first = [], 0, None
     for number, line in lines:
         first = first or number
@@ -61,7 +66,7 @@ def json_file(lines: Iterable[Line], fields: Sequence[str], faults: Faults) -> I
     except ValueError as error:
         number = (first or 1) - 1 + getattr(error, "lineno", 1)
         raise faults.error(number, _cause(error), "Correct it, or pass another --format") from error
-    records = _records(values[0], fields) if len(values) == 1 else values
+    records = _records(values[0], is_record) if len(values) == 1 else values
     if len(records) == 1:
         yield first or 1, records[0]
     else:
@@ -69,11 +74,9 @@ def json_file(lines: Iterable[Line], fields: Sequence[str], faults: Faults) -> I
         yield from enumerate(records, 1)
 
 
-def _records(value: Any, fields: Sequence[str]) -> list[Any]:
+def _records(value: Any, is_record: Callable[[list[str]], object]) -> list[Any]:
     """A list is the records, also inside a wrapper such as {"version": 1, "data": [...]}."""
-    if isinstance(value, dict) and not any(
-        match_name(name, value) for name in (fields[0], fields[0].split(".")[0])
-    ):
+    if isinstance(value, dict) and not is_record(list(value)):
         lists = [
             item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)
         ]

@@ -10,7 +10,7 @@ from structxl_jax.errors import InputError, suggest
 from structxl_jax.text.corpus import datasets, json_records, plain, tables
 from structxl_jax.text.corpus.archives import READ_ERRORS, Stream, open_bytes
 from structxl_jax.text.corpus.faults import Faults
-from structxl_jax.text.corpus.fields import read_records
+from structxl_jax.text.corpus.fields import match_name, read_records
 from structxl_jax.text.corpus.formats import FORMATS, detect_format, detect_plain_format, take_head
 from structxl_jax.text.corpus.lines import Line, choose_encoding, read_lines
 from structxl_jax.text.corpus.sources import TFDS_PREFIX, Source
@@ -118,7 +118,11 @@ class Reader:
             case "jsonl":
                 return read_records(json_records.json_lines(lines, faults), fields, faults)
             case "json":
-                return read_records(json_records.json_file(lines, fields, faults), fields, faults)
+                names = fields[0], fields[0].split(".")[0]
+                records = json_records.json_file(
+                    lines, lambda keys: any(match_name(name, keys) for name in names), faults
+                )
+                return read_records(records, fields, faults)
         table = tables.find_table(head, fields, "\t" if self.format == "tsv" else ",;|", expected=True)
         assert table is not None
         return tables.read_table(lines, table, fields, faults)

@@ -128,28 +128,32 @@ def evenness(head: Sequence[Line], delimiter: str) -> float:
 
 def table_rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Iterator[tuple[int, list[str]]]:
     """A TSV file is quoted, as pandas writes it, or not, as GLUE is. Its first quote shows which."""
-    first, is_quoted = None, None if delimiter == "\t" else True
-    while is_quoted is not True and (line := next(lines, None)):
+    first, quoted = None, None if delimiter == "\t" else True
+    while quoted is not True and (line := next(lines, None)):
         number, text = line
         first = first or text
-        if is_quoted is None and '"' in text:
+        if quoted is None and '"' in text:
             ahead = [line, *itertools.islice(lines, _LOOK_AHEAD_LINES)]
-            is_quoted = _is_quoted([first, *(text[:_MAX_TRIED_CHARACTERS] for _, text in ahead if text)])
+            quoted = is_quoted([first, *(text[:_MAX_TRIED_CHARACTERS] for _, text in ahead if text)])
             lines = itertools.chain(ahead, lines)
         else:
             yield number, text.split("\t", MAX_RECORD_VALUES)
-    yield from _quoted_rows(lines, delimiter, faults)
+    yield from quoted_rows(lines, delimiter, faults)
 
 
-def _is_quoted(lines: Sequence[str]) -> bool:
+def is_quoted(lines: Sequence[str]) -> bool:
+    """Of lines with tabs."""
     unquoted = [line.split("\t") for line in lines]
     if all(_QUOTED_CELL.fullmatch(cell) for row in unquoted for cell in row if '"' in cell):
         return True
     return _share_as_wide_as_first(parse_leniently(lines, "\t")) > _share_as_wide_as_first(unquoted)
 
 
-def _quoted_rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Iterator[tuple[int, list[str]]]:
+def quoted_rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Iterator[tuple[int, list[str]]]:
     start = size = delimiters = 0
+    first = list(itertools.islice(lines, 1))
+    # In a table of one column, the space after a comma is part of the text.
+    lines, has_columns = itertools.chain(first, lines), any(delimiter in line for _, line in first)
 
     def feed() -> Iterator[str]:
         nonlocal start, size, delimiters
@@ -167,7 +171,7 @@ def _quoted_rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Itera
 
     while True:
         try:
-            for row in csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=True):
+            for row in csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=has_columns):
                 yield start, row
                 start = size = delimiters = 0
             return

@@ -7,9 +7,14 @@ import json
 
 import pytest
 
+from structxl_jax.data.labelled.benchmarks import BENCHMARKS
+from structxl_jax.data.labelled.columns import ColumnFinder
 from structxl_jax.data.labelled.labels import targets
+from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.sets import read_training_sets
 from structxl_jax.errors import InputError
+from structxl_jax.experiment.given_predictions import score_file
+from structxl_jax.experiment.task_settings import TaskSettings
 from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 
 ROWS = [('She said "no", twice', 1.5), ("Two\nlines; and\u0085more", 0.25), ("text", 1250.0), ("Ça va", -3.0)]
@@ -42,6 +47,7 @@ VARIANTS = {
     "utf-16 tabs": table(delimiter="\t").encode("utf-16"),
     "blank rows": "\n" + table([ROWS[0], ("", ""), (), *ROWS[1:]]) + ",\n\n",
     "a title": "Reviews, third quarter\nExported,\n\n" + table(),
+    "a title that is a column's name": "Review,\n" + table(),
     "excel's hint": "sep=;\n" + table(delimiter=";"),
     "another header": table(header=(" TEXT", "Score ")),
     "pandas's index": table([(n, *row) for n, row in enumerate(ROWS)], header=("", "text", "score")),
@@ -76,6 +82,7 @@ def test_parquet_a_legacy_encoding_and_no_header_are_read_too(tmp_path):
     [
         ("", "holds no examples"),
         ("text,label\n", "holds no examples"),
+        (",,\n,,\n", "holds no examples"),
         ("words,label\na,b\n", r'line 2: no column .* text \(it has "words", "label"\).*data.text_columns'),
         ("text,verdict\na,b\n", "no column with a usual name for the label.*data.label_column"),
         ("text,label\na,x\nb, c,y\n", "line 3: 3 columns, where the first row has 2"),
@@ -142,11 +149,85 @@ def test_a_folder_is_a_class_even_one_called_train(tmp_path):
     assert rows[0].texts == ("about\ncar/1.txt",)
 
 
-def test_two_candidates_for_a_split_are_refused(tmp_path):
-    for name in ("train_old.csv", "train_new.csv"):
+def test_a_class_may_be_called_license_and_a_hidden_one_is_named(tmp_path, caplog):
+    caplog.set_level("INFO")
+    for name in ["License/1.txt", "License/2.txt", "bug/1.txt", ".NET/1.txt", "LICENSE.txt"]:
+        saved(tmp_path, name, name)
+    assert read(tmp_path).head.labels == ("License", "bug")
+    assert "not read: .NET." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train_old.csv", "train_new.csv"], "could each be the train set"),
+        (["train.part1.csv", "train.part2.csv"], "could each be the train set"),
+        (["sports/1.txt", "training/2024/1.txt"], "a set of classes, or one class among sports, training"),
+    ],
+)
+def test_a_folder_that_can_be_read_in_two_ways_is_refused(names, message, tmp_path):
+    for name in names:
         saved(tmp_path, table(), name)
-    with pytest.raises(InputError, match="could each be the train set"):
+    with pytest.raises(InputError, match=message):
         read(tmp_path)
+
+
+def test_what_is_trained_on_is_not_the_dev_set_and_unread_files_are_named(tmp_path, caplog):
+    saved(tmp_path, table(), "train_val.csv")
+    assert len(read(tmp_path).train.rows) == len(ROWS) - 1
+    saved(tmp_path, table(), "train.csv")
+    read(tmp_path)
+    assert "Not read: train_val.csv." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("new.csv", 'text\nYes, please\n"No, thanks"\n', ["Yes, please", "No, thanks"]),
+        ("new.csv", "Review,\nid,text\n7,Fine\n", ["Fine"]),
+        ("new.txt", "Good\nComment, please\nMessage\n", ["Good", "Comment, please", "Message"]),
+        ("new.json", '{"text": "a", "paragraphs": [{"text": "b"}]}', ["a"]),
+        (
+            "new.tsv",
+            'text\tid\n"Hi"\t0\n' + "a\t1\n" * 300 + '"Open\t2\n6"\t3\n',
+            ['"Hi"', *"a" * 300, '"Open', '6"'],
+        ),
+    ],
+    ids=["one column", "a title", "prose", "one record", "a late stray quote"],
+)
+def test_texts_to_predict_arrive_whole(name, content, texts, tmp_path):
+    finder = ColumnFinder(BENCHMARKS["classify"], LabelledDataConfig(), None)
+    examples = read_examples(str(saved(tmp_path, content, name)), finder, labelled=False)
+    assert [row.texts[0] for row in examples.rows] == texts
+
+
+def test_a_model_finds_the_ids_that_it_was_trained_with(tmp_path):
+    file = saved(tmp_path, "topic,doc,query,text,label\nq1,d1,a,b,1\nq2,d2,a,c,0\n")
+    head = read(file, "rank", dev=file, id_column="doc", query_id_column="topic").head
+    finder = ColumnFinder(BENCHMARKS["rank"], LabelledDataConfig(), head)
+    rows = read_examples(str(file), finder, labelled=False).rows
+    assert [(row.group, row.id) for row in rows] == [("q1", "d1"), ("q2", "d2")]
+
+
+def test_a_table_of_questions_may_say_where_each_answer_starts(tmp_path):
+    file = saved(tmp_path, "context,question,answer,answer_start\n0 to 0,Whose?,0,5\nNone,Why?,,\n")
+    assert [row.label for row in read(file, "squad:v2.0", dev=file).train.rows] == [(("0", 5),), ()]
+    saved(tmp_path, '{"context": "1 to 0", "question": "Whose?", "answer": 0}')
+    assert read(file, "squad:v2.0", dev=file).train.rows[0].label == (("0", 5),)
+
+
+def test_given_predictions_are_matched_to_the_classes_or_refused(tmp_path):
+    data = saved(tmp_path, "text,label\na,0\nb,1\n")
+
+    def scored(*said):
+        file = saved(tmp_path, table(enumerate(said), ("id", "prediction")), "said.csv")
+        return score_file(str(file), str(data), TaskSettings.load("classify", {}).values)
+
+    assert scored(0.0, 1.0)["accuracy"] == 100
+    with pytest.raises(InputError, match=r"line 3: the prediction 0.7 is a fraction"):
+        scored(0, 0.7)
+    with pytest.raises(InputError, match=r"3 predictions, and .* 2 examples and no ids"):
+        scored(0, 1, 1)
 
 
 def test_race_is_read_from_its_folders(tmp_path):
