@@ -1,11 +1,13 @@
-"""Times our real training step and transformers' in one run, each in a process of its own.
+"""Times our real training step and transformers' in turn, each in a process of its own.
 
-    python benchmarks/step.py [--peers eager compiled] [--config.KEY=VALUE ...]
+    python benchmarks/step.py [--recipes xlnet structxl] [--peers eager compiled] [--config.KEY=VALUE ...]
 
-Both sides get the same shapes, the same batches from our pipeline, dropout, clipping and AdamW, in float32.
+All sides get the same shapes, batches from our pipeline, dropout, clipping and AdamW. The peers train the
+first recipe, on a GPU if PyTorch finds one. `--peers` with no value leaves them out.
 """
 
 import argparse
+import importlib.util
 import json
 import resource
 import statistics
@@ -15,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,23 +30,27 @@ from structxl_jax.objectives.batches import PretrainingBatch
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
 
-SHAPE = {"model.layers": 4, "train.batch_size": 2, "train.dtype": "float32"}
+SHAPE = {"model.layers": 4, "train.batch_size": 2, "train.dtype": "float32", "execution.devices": 1}
 VOCAB_SIZE = 32_000
 WARM_UP_STEPS = 3  # compile, and fill the memory
+PEERS = ("eager", "compiled")
 
-Step = Callable[[int, PretrainingBatch], float]
+
+class Side(NamedTuple):
+    step: Callable[[int, PretrainingBatch], float]  # returns the loss, and so waits for the step
+    device: str
+    device_peak_bytes: Callable[[], int | None]  # None on a CPU
 
 
-def our_step(config: PretrainConfig) -> Step:
+def our_side(config: PretrainConfig) -> Side:
     from structxl_jax.experiment.pretraining import build_task, build_trainer
     from structxl_jax.training.hosts import start_jax
     from structxl_jax.training.placement import Placement
 
     start_jax()
     placement = Placement(config.execution)
-    trainer = build_trainer(
-        build_task(config, np.zeros(VOCAB_SIZE, np.float32), placement.platform), placement
-    )
+    task = build_task(config, np.zeros(VOCAB_SIZE, np.float32), placement.platform)
+    trainer, device = build_trainer(task, placement), placement.mesh.devices.flat[0]
     state = trainer.init_state()
 
     def step(index: int, batch: PretrainingBatch) -> float:
@@ -53,56 +59,85 @@ def our_step(config: PretrainConfig) -> Step:
         total, weight = trainer.fetch(metrics).terms["token_loss"]
         return float(total / weight)
 
-    return step
+    return Side(step, placement.device_kind, lambda: (device.memory_stats() or {}).get("peak_bytes_in_use"))
 
 
-def peer_step(config: PretrainConfig, compiled: bool) -> Step:
+def product_rate(config: PretrainConfig) -> float:
+    """The most FLOPs a second that JAX reaches here on one large product."""
+    import jax
+
+    from structxl_jax.experiment.compute import compute_for
+    from structxl_jax.models.functional import dense
+
+    size, seconds = 2048 if jax.default_backend() == "cpu" else 16384, []
+    matrix = jax.random.normal(
+        jax.random.key(0), (size, size), compute_for(config, jax.default_backend()).dtype
+    )
+    for _ in range(10):
+        started = time.perf_counter()
+        jax.jit(dense)(matrix, matrix).block_until_ready()
+        seconds.append(time.perf_counter() - started)
+    return 2 * size**3 / min(seconds)
+
+
+def peer_model(config: PretrainConfig) -> Any:
+    import transformers
+
+    from structxl_jax.interop.architecture import write_architecture
+
+    shape, data = write_architecture(config.model, VOCAB_SIZE), config.data
+    if config.model.backbone == "absolute":
+        return transformers.BertForPreTraining(transformers.BertConfig(**shape))
+    shape |= {"mem_len": data.memory_length, "reuse_len": data.reuse_length, "bi_data": data.reversed_rows}
+    return transformers.XLNetLMHeadModel(transformers.XLNetConfig(**shape))
+
+
+def peer_inputs(batch: PretrainingBatch, backbone: str, device: str) -> dict[str, Any]:
     import torch
-    from transformers import XLNetConfig, XLNetLMHeadModel
 
-    shape, data, settings = config.model, config.data, config.optimizer
-    model = XLNetLMHeadModel(
-        XLNetConfig(
-            vocab_size=VOCAB_SIZE,
-            d_model=shape.width,
-            n_layer=shape.layers,
-            n_head=shape.heads,
-            d_inner=shape.feed_forward_width,
-            dropout=shape.dropout,
-            mem_len=data.memory_length,
-            reuse_len=data.reuse_length,
-            bi_data=data.reversed_rows,
-        )
-    ).train()
+    def whole(values: Any) -> Any:
+        return torch.tensor(values, device=device).long()
+
+    inputs = {"input_ids": whole(batch.token_BL), "token_type_ids": whole(batch.segment_BL)}
+    if backbone == "absolute":
+        label_BL = np.full(batch.token_BL.shape, -100)
+        for scored in (batch.targets, batch.shuffled):
+            rows, slots = np.nonzero(scored.weight_BP)
+            label_BL[rows, scored.position_BP[rows, slots]] = scored.label_BP[rows, slots]
+        inputs |= {"attention_mask": whole(batch.present_BL), "labels": whole(label_BL)}
+        return inputs | {"next_sentence_label": whole(batch.relation_B > 0)}
+    rank_BL = whole(batch.rank_BL)
+    mapping_BPL = torch.nn.functional.one_hot(whole(batch.targets.position_BP), rank_BL.shape[1]).float()
+    hidden_BLL = rank_BL[:, None, :] > (rank_BL - mapping_BPL.sum(1))[:, :, None]
+    inputs |= {"perm_mask": hidden_BLL.float(), "target_mapping": mapping_BPL, "use_mems": True}
+    return inputs | {"labels": whole(batch.targets.label_BP)}
+
+
+def peer_side(config: PretrainConfig, compiled: bool) -> Side:
+    import torch
+
+    device, settings = "cuda" if torch.cuda.is_available() else "cpu", config.optimizer
+    model = peer_model(config).to(device).train()
     optimizer = torch.optim.AdamW(
         model.parameters(), 1e-6, eps=settings.epsilon, weight_decay=settings.weight_decay, fused=True
     )
-    forward, memory = torch.compile(model) if compiled else model, None
+    forward = torch.compile(model) if compiled else model
+    carried: dict[str, Any] = {}
+    is_narrow = config.train.dtype == "bfloat16" or (config.train.dtype, device) == ("auto", "cuda")
 
     def step(index: int, batch: PretrainingBatch) -> float:
-        nonlocal memory
-        rank_BL = torch.tensor(batch.rank_BL)
-        mapping_BPL = torch.nn.functional.one_hot(
-            torch.tensor(batch.targets.position_BP).long(), data.length
-        ).float()
-        highest_BL = rank_BL - mapping_BPL.sum(1)
-        outputs = forward(
-            torch.tensor(batch.token_BL).long(),
-            token_type_ids=torch.tensor(batch.segment_BL).long(),
-            perm_mask=(rank_BL[:, None, :] > highest_BL[:, :, None]).float(),
-            target_mapping=mapping_BPL,
-            labels=torch.tensor(batch.targets.label_BP).long(),
-            mems=memory,
-            use_mems=True,
-        )
+        with torch.autocast(device, torch.bfloat16, enabled=is_narrow):
+            outputs = forward(**peer_inputs(batch, config.model.backbone, device), **carried)
         outputs.loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
-        memory = outputs.mems
+        carried.update({"mems": outputs.mems} if "mems" in outputs else {})
         return outputs.loss.item()
 
-    return step
+    if device == "cpu":
+        return Side(step, device, lambda: None)
+    return Side(step, torch.cuda.get_device_name(), torch.cuda.max_memory_allocated)
 
 
 def random_batches(config: PretrainConfig, count: int) -> list[PretrainingBatch]:
@@ -118,46 +153,51 @@ def random_batches(config: PretrainConfig, count: int) -> list[PretrainingBatch]
         return [batches(step, np.arange(config.train.batch_size)) for step in range(count)]
 
 
-def measure(side: str, config: PretrainConfig, steps: int) -> dict[str, float]:
-    step = our_step(config) if side == "ours" else peer_step(config, compiled=side == "compiled")
+def measure(name: str, config: PretrainConfig, steps: int) -> dict[str, Any]:
+    side = peer_side(config, compiled=name == "compiled") if name in PEERS else our_side(config)
     seconds = []
     for index, batch in enumerate(random_batches(config, WARM_UP_STEPS + steps)):
         started = time.perf_counter()
-        loss = step(index, batch)
+        loss = side.step(index, batch)
         seconds.append(time.perf_counter() - started)
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    return {"seconds": statistics.median(seconds[WARM_UP_STEPS:]), "peak_bytes": peak_bytes, "loss": loss}
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    result = {
+        "seconds": statistics.median(seconds[WARM_UP_STEPS:]),
+        "peak_bytes": side.device_peak_bytes() or resident,
+        "loss": loss,
+        "device": side.device,
+    }
+    return result if name in PEERS else result | {"product_rate": product_rate(config)}
 
 
 def main() -> None:
     words, overrides = split_overrides(sys.argv[1:])
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--recipes", nargs="+", choices=["xlnet", "structxl", "structbert", "bert"], default=["xlnet"]
     )
-    parser.add_argument("--peers", nargs="*", choices=["eager", "compiled"], default=["eager"])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--steps", type=int, default=5, help="timed steps a side")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     arguments = parser.parse_args(words)
-    config = load_pretrain_config("xlnet:base", SHAPE | overrides)
+    configs = {name: load_pretrain_config(f"{name}:base", SHAPE | overrides) for name in arguments.recipes}
+    if all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        configs |= dict.fromkeys(arguments.peers, configs[arguments.recipes[0]])
+    elif arguments.peers and not arguments.side:
+        print("PyTorch and transformers are not installed, so there is no peer.", file=sys.stderr)
     if arguments.side:
-        print(json.dumps(measure(arguments.side, config, arguments.steps)))
+        print(json.dumps(measure(arguments.side, configs[arguments.side], arguments.steps)))
         return
-    results: dict[str, Any] = {}
-    print(f"{'':10}{'s a step':>10}{'to ours':>10}{'GFLOP/s':>10}{'peak GB':>10}{'loss':>10}")
-    for side in ["ours", *arguments.peers]:
-        output = subprocess.check_output([sys.executable, __file__, *sys.argv[1:], "--side", side])
-        results[side] = result = json.loads(output.splitlines()[-1])
-        seconds, rate = result["seconds"], flops_per_step(config, VOCAB_SIZE) / result["seconds"] / 1e9
-        figures = (
-            seconds,
-            seconds / results["ours"]["seconds"],
-            rate,
-            result["peak_bytes"] / 1e9,
-            result["loss"],
-        )
-        print(f"{side:10}" + "".join(f"{figure:10.2f}" for figure in figures), flush=True)
+    first: dict[str, Any] = {}
+    print(f"{'':12}{'s a step':>10}{'to first':>10}{'of peak':>10}{'peak GB':>10}{'loss':>10}  device")
+    for name, config in configs.items():
+        output = subprocess.check_output([sys.executable, __file__, *sys.argv[1:], "--side", name])
+        result = json.loads(output.splitlines()[-1])
+        first, seconds = first or result, result["seconds"]
+        share = flops_per_step(config, VOCAB_SIZE) / seconds / first["product_rate"]
+        figures = seconds, seconds / first["seconds"], share, result["peak_bytes"] / 1e9, result["loss"]
+        print(f"{name:12}{''.join(f'{figure:10.3f}' for figure in figures)}  {result['device']}", flush=True)
+    print(f"The peak is {first['product_rate'] / 1e9:,.0f} GFLOP/s, measured on one large matrix product.")
 
 
 if __name__ == "__main__":

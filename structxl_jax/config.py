@@ -196,6 +196,7 @@ class ExecutionConfig:
     accumulation: int = 1
     remat: Literal["none", "attention", "layer"] = "none"
     scan_layers: Literal["auto", "on", "off"] = "auto"
+    kernel: Literal["plain", "pallas"] = "plain"
     data_workers: int = 0  # 0: one background thread; otherwise that many processes
     profile_start: int = 10
     profile_steps: int = 0

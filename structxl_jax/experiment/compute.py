@@ -16,4 +16,5 @@ def compute_for(config: PretrainConfig | FinetuneConfig, platform: str) -> Compu
         scan_layers=scan == "on"
         or (scan == "auto" and (not on_cpu or config.model.layers > _MOST_UNROLLED_LAYERS)),
         remat=config.execution.remat,
+        kernel=config.execution.kernel,
     )

@@ -7,11 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from structxl_jax.models.dropout import Dropout
-from structxl_jax.models.functional import product
+from structxl_jax.models.functional import MASKED, product
 from structxl_jax.models.positions import shift_consecutive, shift_scattered
 from structxl_jax.models.streams import Block
-
-_MASKED = -1e30
 
 
 class RelativeTerms(NamedTuple):
@@ -37,14 +35,13 @@ def attend(
     if relative is None:
         score_BHQK = _scores(query_BHQE, None, key_BHKE[:, :, :keys])
     else:
-        length = relative.position_key_BHTE.shape[2] - key_BHKE.shape[2] + 1
         score_BHQK = (
             _scores(query_BHQE, relative.content_bias_HE, key_BHKE[:, :, :keys])
-            + _position_scores(query_BHQE, relative, block, length)
-            + _segment_scores(query_BHQE, relative, block)
+            + _position_scores(query_BHQE, relative, block, key_BHKE.shape[2])
+            + jnp.where(block.other_segment_BQK[:, None], segment_gain(query_BHQE, relative), 0)
         )
     # Added and not selected: the weights of masked keys are 0, so their gradient needs no second mask.
-    mask_BQK = jnp.where(block.visible_BQK, 0, _MASKED)
+    mask_BQK = jnp.where(block.visible_BQK, 0, MASKED)
     return _softmax_mix(score_BHQK + mask_BQK[:, None], value_BHKE[:, :, :keys], dropout)
 
 
@@ -56,7 +53,7 @@ def _softmax_mix(score_BHQK: Array, value_BHKE: Array, dropout: Dropout) -> Arra
 
 def _mix_forward(score_BHQK: Array, value_BHKE: Array, dropout: Dropout) -> tuple[Array, tuple]:
     # With the floor, a query that sees nothing gets zero weights and not uniform ones.
-    peak = jnp.maximum(score_BHQK.max(-1, keepdims=True), _MASKED / 2)
+    peak = jnp.maximum(score_BHQK.max(-1, keepdims=True), MASKED / 2)
     weight_BHQK = jnp.exp(score_BHQK - peak)
     total = jnp.maximum(weight_BHQK.sum(-1, keepdims=True), 1)  # under 1 only where nothing is seen
     kept_BHQK = dropout.zero(weight_BHQK).astype(value_BHKE.dtype)
@@ -79,33 +76,37 @@ def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, Array, Non
 _softmax_mix.defvjp(_mix_forward, _mix_backward)
 
 
-def _scaled(query_BHQE: Array, bias_HE: Array | None) -> Array:
+def scaled_query(query_BHQE: Array, bias_HE: Array | None) -> Array:
     biased = query_BHQE.astype(jnp.float32) + (0 if bias_HE is None else bias_HE[:, None])
     return biased * query_BHQE.shape[-1] ** -0.5
 
 
 def _scores(query_BHQE: Array, bias_HE: Array | None, key_BHKE: Array) -> Array:
-    query_BHQE = _scaled(query_BHQE, bias_HE).astype(key_BHKE.dtype)
+    query_BHQE = scaled_query(query_BHQE, bias_HE).astype(key_BHKE.dtype)
     if len(key_BHKE) < len(query_BHQE):
         return product("bhqe,hke->bhqk", query_BHQE, key_BHKE[0])
     return product("bhqe,bhke->bhqk", query_BHQE, key_BHKE)
 
 
-def _position_scores(query_BHQE: Array, relative: RelativeTerms, block: Block, length: int) -> Array:
+def _position_scores(query_BHQE: Array, relative: RelativeTerms, block: Block, all_keys: int) -> Array:
     table_BHTE, bias_HE = relative.position_key_BHTE, relative.position_bias_HE
-    if block.position_BQ is not None:
-        return shift_scattered(_scores(query_BHQE, bias_HE, table_BHTE), block.position_BQ, length)
-    queries, keys = block.visible_BQK.shape[1:]
-    first = length - block.first_position - queries
+    if block.position_BQ is None:
+        return shift_consecutive(_scores(query_BHQE, bias_HE, distance_band(relative, block, all_keys)))
+    length = table_BHTE.shape[2] - all_keys + 1
+    return shift_scattered(_scores(query_BHQE, bias_HE, table_BHTE), block.position_BQ, length)
+
+
+def distance_band(relative: RelativeTerms, block: Block, all_keys: int) -> Array:
+    """The Q + K position keys that a block of consecutive queries needs."""
+    table_BHTE, (queries, keys) = relative.position_key_BHTE, block.visible_BQK.shape[1:]
+    first = table_BHTE.shape[2] - all_keys + 1 - block.first_position - queries
     # The shift needs one spare distance at the end of the band, and never reads it.
-    band_BHTE = jnp.pad(
-        table_BHTE[:, :, first : first + queries + keys - 1], [(0, 0), (0, 0), (0, 1), (0, 0)]
-    )
-    return shift_consecutive(_scores(query_BHQE, bias_HE, band_BHTE))
+    return jnp.pad(table_BHTE[:, :, first : first + queries + keys - 1], [(0, 0), (0, 0), (0, 1), (0, 0)])
 
 
-def _segment_scores(query_BHQE: Array, relative: RelativeTerms, block: Block) -> Array:
-    # Softmax ignores what all keys share, so only the difference of the two vectors counts.
+def segment_gain(query_BHQE: Array, relative: RelativeTerms) -> Array:
+    """What a key of another segment adds to a score. Softmax ignores what all keys share."""
     difference_HE = relative.segment_embedding[1] - relative.segment_embedding[0]
-    gain = (_scaled(query_BHQE, relative.segment_bias_HE) * difference_HE[:, None]).sum(-1, keepdims=True)
-    return jnp.where(block.other_segment_BQK[:, None], gain, 0)
+    return (scaled_query(query_BHQE, relative.segment_bias_HE) * difference_HE[:, None]).sum(
+        -1, keepdims=True
+    )

@@ -24,6 +24,10 @@ def _derive(seed: Array, number: Array | int) -> Array:
     return _scramble(_scramble(seed + (jnp.asarray(number, jnp.uint32) + 1) * _GOLDEN_RATIO))
 
 
+def is_kept(counter: Array, seed: Array, rate: float) -> Array:
+    return _scramble(counter * _GOLDEN_RATIO + seed) >= np.uint32(rate * 2**32)
+
+
 class Dropout(struct.PyTreeNode):
     rate: float = struct.field(pytree_node=False)
     batch_seed: Array
@@ -51,8 +55,7 @@ class Dropout(struct.PyTreeNode):
             return rows
         counter = jax.lax.iota(jnp.uint32, math.prod(rows.shape[1:])).reshape(1, *rows.shape[1:])
         seed = self.seed_B.reshape(-1, *[1] * (rows.ndim - 1))
-        keep = _scramble(counter * _GOLDEN_RATIO + seed) >= np.uint32(self.rate * 2**32)
-        return jnp.where(keep, rows, 0)
+        return jnp.where(is_kept(counter, seed, self.rate), rows, 0)
 
     def __call__(self, rows: Array) -> Array:
         if self.rate == 0:

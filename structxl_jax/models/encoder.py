@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from structxl_jax.config import ModelConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import layer_norm, take_positions
-from structxl_jax.models.layer import Layer, Weights, weight_shapes
+from structxl_jax.models.layer import Kernel, Layer, Weights, weight_shapes
 from structxl_jax.models.memory import Memory
 from structxl_jax.models.positions import distance_sinusoids
 from structxl_jax.models.streams import Rows, Visibility
@@ -27,6 +27,7 @@ class Compute:
     dtype: DTypeLike = jnp.float32
     scan_layers: bool = False
     remat: Literal["none", "attention", "layer"] = "none"
+    kernel: Kernel = "plain"
 
 
 class Encoded(NamedTuple):
@@ -97,6 +98,7 @@ class Encoder(Weighted):
             self._sinusoids(length, memory.length if memory else 0, dropout.at(_Site.DISTANCES)),
             rows.backward_B,
             remat_attention=self.compute.remat == "attention",
+            kernel=self.compute.kernel,
         )
 
         def everywhere(hidden_BQD: Array, own: _PerLayer) -> tuple[Array, Array]:

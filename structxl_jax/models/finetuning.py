@@ -9,14 +9,13 @@ from jax import Array
 
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder, Weighted
-from structxl_jax.models.functional import dense, layer_norm, take_positions
+from structxl_jax.models.functional import MASKED, dense, layer_norm, take_positions
 from structxl_jax.models.heads import Linear, Pooler
 from structxl_jax.models.memory import Memory
 from structxl_jax.models.streams import Rows
 
 # Places for dropout, beyond the encoder's own.
 _HEAD_SITE, _FIRST_WINDOW_SITE = 2**16, 2**17
-MASKED = -1e30
 
 
 def cls_positions(present_BL: Array, backbone: str) -> Array:

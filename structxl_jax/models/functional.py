@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+MASKED = -1e30  # a score that softmax gives no weight, and that stays finite
+
 
 def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32) -> Array:
     # Unless told otherwise, accelerators round the inputs of a float32 product.

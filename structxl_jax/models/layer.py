@@ -1,8 +1,10 @@
 """One post-norm transformer layer, as a function of its weights."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from structxl_jax.models.positions import project_distances
 from structxl_jax.models.streams import Block
 
 Weights = Mapping[str, Array]
+Kernel = Literal["plain", "pallas", "interpreted"]  # the last runs the Pallas kernel anywhere, slowly
 
 
 class _Site(IntEnum):
@@ -49,6 +52,7 @@ class Layer:
     sinusoid_TD: Array | None
     backward_B: Array | None
     remat_attention: bool
+    kernel: Kernel
 
     def __call__(
         self,
@@ -87,14 +91,20 @@ class Layer:
         key_BHKE = by_head("key", memory_BMD, content_BLD)
         value_BHKE = by_head("value", memory_BMD, content_BLD)
         relative = self._relative_terms(weights)
-        attend_block = jax.checkpoint(attend) if self.remat_attention else attend
         queries = jax.lax.split(query_BHQE, [block.visible_BQK.shape[1] for block in blocks], axis=2)
         mixed = [
-            attend_block(query, key_BHKE, value_BHKE, block, relative, dropout.at(site))
+            self._attend(block)(query, key_BHKE, value_BHKE, block, relative, dropout.at(site))
             for site, (query, block) in enumerate(zip(queries, blocks, strict=True), _Site.FIRST_BLOCK)
         ]
         joined_BQD = jnp.concatenate(mixed, axis=2).swapaxes(1, 2).reshape(hidden_BQD.shape)
         return _project(weights, "output", joined_BQD)
+
+    def _attend(self, block: Block) -> Callable[..., Array]:
+        if self.kernel == "plain" or block.position_BQ is not None:
+            return jax.checkpoint(attend) if self.remat_attention else attend
+        from structxl_jax.models.fused_attention import attend_fused  # Pallas is slow to import
+
+        return functools.partial(attend_fused, interpret=self.kernel == "interpreted")
 
     def _relative_terms(self, weights: Weights) -> RelativeTerms | None:
         if self.sinusoid_TD is None:

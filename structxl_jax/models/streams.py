@@ -10,7 +10,7 @@ from jax import Array
 from structxl_jax.models.functional import take_positions
 
 _MEMORY_RANK = -1  # below every token's, even after a query's rank is lowered by one
-_UNSEEN_RANK = 2**30
+UNSEEN_RANK = 2**30
 
 
 class Rows(struct.PyTreeNode):
@@ -30,6 +30,9 @@ class Block(struct.PyTreeNode):
 
     visible_BQK: Array
     other_segment_BQK: Array
+    # The ranks and segments that those two compare, for a kernel that never makes a [Q, K] array.
+    query_marks_BQ2: Array
+    key_marks_BK2: Array
     position_BQ: Array | None  # None: consecutive positions, from `first_position`
     first_position: int = struct.field(pytree_node=False, default=0)
 
@@ -44,12 +47,12 @@ class Visibility:
         rank_BL = jnp.zeros((batch, length), jnp.int32) if rows.rank_BL is None else rows.rank_BL
         # Whatever the ranks say, the rest comes after the reused part.
         is_rest_L = jnp.arange(length) >= rows.reuse_length
-        self._rank_BL = rank_BL.astype(jnp.int32) + is_rest_L * (_UNSEEN_RANK // 2)
-        self._rank_BK = jnp.where(rows.present_BL, self._rank_BL, _UNSEEN_RANK)
+        self._rank_BL = rank_BL.astype(jnp.int32) + is_rest_L * (UNSEEN_RANK // 2)
+        self._rank_BK = jnp.where(rows.present_BL, self._rank_BL, UNSEEN_RANK)
         self._segment_BK = jnp.pad(rows.segment_BL, [(0, 0), (memory_length, 0)])
         if memory_filled_B is not None:
             filled_BM = jnp.arange(memory_length) >= memory_length - memory_filled_B[:, None]
-            memory_rank_BM = jnp.where(filled_BM, _MEMORY_RANK, _UNSEEN_RANK)
+            memory_rank_BM = jnp.where(filled_BM, _MEMORY_RANK, UNSEEN_RANK)
             self._rank_BK = jnp.concatenate([memory_rank_BM, self._rank_BK], axis=1)
 
     def content(self) -> list[Block]:
@@ -74,9 +77,15 @@ class Visibility:
         segment_BQ = take_positions(self._rows.segment_BL, position_BQ)
         return Block(*self._compare(highest_BQ, segment_BQ, self._rank_BL.shape[1]), position_BQ)
 
-    def _compare(self, highest_rank_BQ: Array, segment_BQ: Array, stop: int) -> tuple[Array, Array]:
-        keys = self._memory_length + stop
+    def _compare(
+        self, highest_rank_BQ: Array, segment_BQ: Array, stop: int
+    ) -> tuple[Array, Array, Array, Array]:
+        rank_BK, segment_BK = (
+            own[:, : self._memory_length + stop] for own in (self._rank_BK, self._segment_BK)
+        )
         return (
-            self._rank_BK[:, None, :keys] <= highest_rank_BQ[:, :, None],
-            self._segment_BK[:, None, :keys] != segment_BQ[:, :, None],
+            rank_BK[:, None] <= highest_rank_BQ[:, :, None],
+            segment_BK[:, None] != segment_BQ[:, :, None],
+            jnp.stack([highest_rank_BQ, segment_BQ], axis=2, dtype=jnp.int32),
+            jnp.stack([rank_BK, segment_BK], axis=2, dtype=jnp.int32),
         )

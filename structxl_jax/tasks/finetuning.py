@@ -15,8 +15,8 @@ from structxl_jax.data.labelled.examples import Head
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute
-from structxl_jax.models.finetuning import MASKED, SequenceModel, SpanModel, SpanScores
-from structxl_jax.models.functional import take_positions
+from structxl_jax.models.finetuning import SequenceModel, SpanModel, SpanScores
+from structxl_jax.models.functional import MASKED, take_positions
 from structxl_jax.models.streams import Rows
 from structxl_jax.training.task import Noise, Params, Term
 

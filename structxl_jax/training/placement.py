@@ -15,6 +15,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.training.task import Batch
 
 AXES = ("data", "fsdp")
+PALLAS_CHIPS = ("TPU v5 lite", "TPU v5", "TPU v6 lite")  # v4 cannot roll each row by another amount
 
 
 def divisors(number: int) -> list[int]:
@@ -31,6 +32,11 @@ class Placement:
         self.device_count = len(chosen)
         self.platform: str = chosen[0].platform
         self.device_kind: str = chosen[0].device_kind
+        if execution.kernel == "pallas" and self.device_kind not in PALLAS_CHIPS:
+            raise InputError(
+                f"config: execution.kernel=pallas needs a TPU v5e, v5p or v6e, and this is a "
+                f"{self.device_kind}. Set execution.kernel=plain."
+            )
         self.by_row = NamedSharding(self.mesh, P(AXES))
         self.replicated = NamedSharding(self.mesh, P())
 

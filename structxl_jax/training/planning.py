@@ -35,7 +35,7 @@ def measure(trainer: Trainer, batch: Batch, limit_bytes: int) -> Fit:
         *(trainer.placement.device_count, execution.accumulation, execution.remat, execution.fsdp),
     )
     try:
-        memory = trainer.lower(batch).compile().memory_analysis()
+        memory = trainer.trace(batch).lower().compile().memory_analysis()
     except jax.errors.JaxRuntimeError as error:
         if (needed := _refused_bytes(str(error), state)) is None:
             raise

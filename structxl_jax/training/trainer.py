@@ -97,7 +97,7 @@ class Trainer(abc.ABC):
         return jax.tree.map(lambda x: x.flat[0], jax.device_get(metrics))
 
     @abc.abstractmethod
-    def lower(self, batch: Batch) -> jax.stages.Lowered:
+    def trace(self, batch: Batch) -> jax.stages.Traced:
         """The step, traced for batches like this one, of any row count. Nothing is allocated."""
 
     def to_global(self, state: TrainState) -> TrainState:
@@ -152,14 +152,14 @@ class MeshTrainer(Trainer):
             donate_argnums=0,
         )
 
-    def lower(self, batch: Batch) -> jax.stages.Lowered:
+    def trace(self, batch: Batch) -> jax.stages.Traced:
         def with_rows(count: int, tree: Any) -> Any:
             shaped = functools.partial(jax.ShapeDtypeStruct, sharding=self.placement.by_row)
             return jax.tree.map(lambda x: shaped((count, *x.shape[1:]), x.dtype), tree)
 
         requests = with_rows(self.placement.device_count, Requests(np.float32(0), np.float32(0)))
         batch = with_rows(self.train.batch_size, batch)
-        return self._compiled_step.lower(
+        return self._compiled_step.trace(
             self.abstract_state, batch, Dials(np.uint32(0), np.float32(0)), requests
         )
 
@@ -185,7 +185,7 @@ class PmapTrainer(Trainer):
         devices = list(self.placement.mesh.devices.flat)
         return jax.pmap(train_step, "data", in_axes=(0, 0, None, 0), devices=devices, donate_argnums=0)
 
-    def lower(self, batch: Batch) -> jax.stages.Lowered:
+    def trace(self, batch: Batch) -> jax.stages.Traced:
         raise InputError("config: only the mesh can be compiled ahead. Set execution.strategy=mesh.")
 
     def _global(self, like: Any, tree: Any) -> Any:

@@ -1,14 +1,20 @@
 import json
 import math
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from structxl_jax.cli.main import main
 from structxl_jax.config import ExecutionConfig
+from structxl_jax.config_files import load_pretrain_config
+from structxl_jax.experiment.pretraining import build_task, build_trainer
+from structxl_jax.objectives.batches import blank_batch
 from structxl_jax.training import planning
+from structxl_jax.training.placement import Placement
 from structxl_jax.training.slices import GENERATIONS, Slice
 from tests.training.processes import ROOT
 
@@ -88,6 +94,25 @@ def test_the_step_compiles_for_two_small_slices(store):
         < result["hbm_limit_bytes"]
     )
     assert result["run_hours"] == pytest.approx(2000 * result["flops_per_step"] / (8 * 197e12 * 0.5) / 3600)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("recipe", "topology"), [("structxl", "v5e-4"), ("xlnet", "v5p-8"), ("structbert", "v6e-4")]
+)
+def test_the_sharded_step_compiles_with_the_pallas_kernel(recipe, topology):
+    keys = ["execution.kernel=pallas", "execution.fsdp=2", "model.dropout=0.1", "train.batch_size=4"]
+    words = [f"--config={recipe}:tiny", "--vocab-size=256", *(f"--config.{key}" for key in keys)]
+    assert plan(*words, f"--topology={topology}")[0]["fits"]
+
+
+def test_the_step_lowers_for_cuda_in_bfloat16():
+    config = load_pretrain_config("structxl:tiny", {"execution.fsdp": 2, "execution.accumulation": 2})
+    placement = Placement(config.execution)
+    placement.platform = "gpu"
+    trainer = build_trainer(build_task(config, np.zeros(50, np.float32), "gpu"), placement)
+    program = trainer.trace(blank_batch(config, 1)).lower(lowering_platforms=("cuda",)).as_text()
+    assert re.search(r"dot_general.*xbf16>", program)
 
 
 @pytest.mark.full
