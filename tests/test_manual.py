@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from structxl_jax.analysis.comparison import Comparison
 from structxl_jax.cli.main import _parse
 from structxl_jax.config import PretrainConfig, key_types
 from structxl_jax.config_files import load_pretrain_config
@@ -40,6 +41,8 @@ def test_every_command_in_the_manual_parses_with_its_config():
             TaskSettings.load(arguments.config, arguments.overrides)
         elif arguments.command == "sweep":
             Sweep.load(arguments.config, arguments.overrides)
+        elif arguments.command == "compare":
+            Comparison.load(arguments.config, arguments.overrides)
 
 
 def test_the_finetuning_page_lists_the_keys_that_pretraining_lacks():

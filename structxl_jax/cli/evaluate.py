@@ -11,14 +11,14 @@ Scores = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_config(parser, f"heldout, {flags.TASK_CONFIGS}")
+    flags.add_config(parser, f"heldout, probes, {flags.TASK_CONFIGS}")
     parser.add_argument(
         "--data",
         required=True,
         nargs="+",
         action="extend",
         metavar="PATH",
-        help="for heldout, stores as STORE[:WEIGHT]; for a task, a file, a data set's folder or tfds:NAME",
+        help="stores as STORE[:WEIGHT]; or for a task, a file, a data set's folder or tfds:NAME",
     )
     scored = parser.add_mutually_exclusive_group(required=True)
     scored.add_argument("--model", help=flags.MODELS)
@@ -31,15 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Scores:
+    from structxl_jax.analysis.config import ProbingConfig
     from structxl_jax.cli.tables import print_table, print_task_scores
     from structxl_jax.config import PretrainConfig
     from structxl_jax.config_files import load_values
     from structxl_jax.finetune_config import FinetuneConfig
 
-    is_task = "task.name" in load_values(FinetuneConfig, "eval", arguments.config, {})
-    kind = FinetuneConfig if is_task else PretrainConfig
+    keys = load_values(FinetuneConfig, "eval", arguments.config, {})
+    is_task, is_probe = "task.name" in keys, any(key.startswith("probes.") for key in keys)
+    kind = FinetuneConfig if is_task else ProbingConfig if is_probe else PretrainConfig
     settings = load_values(kind, "eval", arguments.config, arguments.overrides)
-    if is_task and len(arguments.data) > 1:
+    if (is_task or is_probe) and len(arguments.data) > 1:
         raise InputError(f"--config {arguments.config} scores one data set. Give one --data.")
     if arguments.predictions is not None:
         if not is_task or arguments.every_checkpoint:
@@ -49,9 +51,10 @@ def run(arguments: argparse.Namespace) -> Scores:
         scores = score_file(arguments.predictions, arguments.data[0], settings)
         print_task_scores(f"{arguments.predictions}:", scores)
         return scores
-    scores_of = (_task_scorer if is_task else _heldout_scorer)(arguments.data, settings)
+    scorer = _task_scorer if is_task else _probe_scorer if is_probe else _heldout_scorer
+    scores_of = scorer(arguments.data, settings)
 
-    from structxl_jax.cli.scores import print_scores
+    from structxl_jax.cli.scores import print_probes, print_scores
     from structxl_jax.interop.load import kept_checkpoints
     from structxl_jax.training import hosts
 
@@ -59,13 +62,13 @@ def run(arguments: argparse.Namespace) -> Scores:
     if arguments.every_checkpoint:
         results = [scores_of(model) for model in kept_checkpoints(arguments.model)]
         if hosts.is_first_host():
-            print_table(results)
+            print_table([{k: v for k, v in own.items() if not k.endswith("_interval")} for own in results])
         return {"checkpoints": results}
     scores = scores_of(arguments.model)
     if hosts.is_first_host() and is_task:
         print_task_scores(f"{arguments.model}:", scores)
     elif hosts.is_first_host():
-        print_scores(scores)
+        (print_probes if is_probe else print_scores)(scores)
     return scores
 
 
@@ -75,6 +78,17 @@ def _heldout_scorer(stores: list[str], settings: Mapping[str, Any]) -> Callable[
 
     sources = open_sources(stores)
     return lambda model: evaluate_heldout(model, sources, settings)
+
+
+def _probe_scorer(stores: list[str], settings: Mapping[str, Any]) -> Callable[[str], Scores]:
+    from structxl_jax.analysis.config import ProbingConfig
+    from structxl_jax.analysis.probes import ProbeSet, probe
+    from structxl_jax.config import build
+    from structxl_jax.experiment.sources import open_sources
+    from structxl_jax.interop.load import load_model
+
+    examples = ProbeSet(open_sources(stores)[0].store, build(ProbingConfig, settings).probes)
+    return lambda model: probe(load_model(model), examples)
 
 
 def _task_scorer(data: list[str], settings: Mapping[str, Any]) -> Callable[[str], Scores]:

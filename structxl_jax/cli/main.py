@@ -23,10 +23,12 @@ COMMANDS = {
     "pretrain": "pretrain a model, or resume a run",
     "finetune": "train a model on labelled examples, or resume a run",
     "sweep": "fine-tune over a grid and several seeds, and print the table",
+    "compare": "pretrain several recipes at equal FLOPs over several seeds, and probe them",
     "evaluate": "score a model on held-out text or labelled examples, or score a file of predictions",
     "predict": "write a fine-tuned model's predictions",
     "export": "write a folder that transformers loads",
     "plan": "compile the training step for a TPU slice, and say whether it fits",
+    "report": "write an HTML page that shows one run, or several side by side",
 }
 INTERRUPTED = 130
 LEAVE_SECONDS = 5.0

@@ -4,6 +4,25 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from structxl_jax.cli.tables import print_table, shown
+
+
+def print_probes(scores: Mapping[str, Any]) -> None:
+    print(f"Probes at step {scores['step']:,}:", file=sys.stderr)
+    print_table(
+        [
+            {
+                "probe": name,
+                "score": scores[name],
+                "95% interval": " to ".join(map(shown, scores[f"{name}_interval"])),
+                "baseline": scores[f"{name}_baseline"],
+                "examples": scores[f"{name.partition('_')[0]}_examples"],
+            }
+            for name in scores
+            if f"{name}_interval" in scores
+        ]
+    )
+
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     lines = [f"Held-out text at step {scores['step']:,}:"]

@@ -9,10 +9,12 @@ import numpy as np
 from structxl_jax.config import PretrainConfig
 from structxl_jax.data.lanes import Source, log_frequencies
 from structxl_jax.experiment.compute import compute_for
+from structxl_jax.experiment.health import diagnose
 from structxl_jax.experiment.heldout import HeldoutScorer
 from structxl_jax.experiment.initial_model import InitialModel, require_fresh_start
 from structxl_jax.experiment.sources import training_batches
 from structxl_jax.interop.runs import INIT_FACT
+from structxl_jax.objectives.description import describe_row
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.tasks.pretraining import PretrainingTask
 from structxl_jax.training import loop, run
@@ -59,8 +61,13 @@ def pretrain(
         tokens_per_step=config.train.batch_size * config.data.length,
         flops_per_step=flops_per_step(config, vocab_size),
         initial_params=functools.partial(initial.take_params, task) if initial else None,
+        diagnose=diagnose,
     )
-    facts = {"parameters": trainer.parameter_count, "flops_per_step": job.flops_per_step}
+    facts = {
+        "parameters": trainer.parameter_count,
+        "flops_per_step": job.flops_per_step,
+        "example": describe_row(batches, step=0, row=0),  # so that a report needs no store
+    }
     spec = run.RunSpec(
         "pretrain",
         config,

@@ -10,11 +10,15 @@ from jax import Array
 
 from structxl_jax.config import ModelConfig
 from structxl_jax.inference.windows import Padded
+from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.functional import take_positions
 from structxl_jax.models.memory import Memory
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Rows
+
+DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
+_MOST_UNROLLED_LAYERS = 6
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,16 @@ class Passes:
 
     config: ModelConfig
     vocab_size: int
-    mask_id: int
+    mask_id: int | None  # None: the model predicts from its query stream
     compute: Compute
+
+    @classmethod
+    def of(cls, model: LoadedModel, dtype: str) -> "Passes":
+        config, trained = model.config, model.history.config if model.history else {}
+        is_masked = config.backbone == "absolute" or trained.get("objective", {}).get("tokens") == "masked"
+        automatic = jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+        compute = Compute(DTYPES.get(dtype, automatic), scan_layers=config.layers > _MOST_UNROLLED_LAYERS)
+        return cls(config, model.vocab_size, model.tokenizer.special.mask if is_masked else None, compute)
 
     @functools.partial(jax.jit, static_argnums=0)
     def states(self, params: Any, batch: Padded, memory: Memory | None) -> tuple[Array, Memory | None]:
@@ -35,22 +47,26 @@ class Passes:
         return encoded.content_BRD.astype(jnp.float32), encoded.memory
 
     @functools.partial(jax.jit, static_argnums=0)
-    def log_probabilities(
+    def predict_token(
         self, params: Any, batch: Padded, position_B: Array, memory: Memory | None
-    ) -> Array:
-        """Of each row's token at its position. All rows share the memory, which has one row."""
+    ) -> tuple[Array, Array]:
+        """The log probability of each row's token at its position, and whether that is the highest.
+
+        All rows share the memory, which has one row.
+        """
         rows, position_B1 = _rows(batch), position_B[:, None]
         label_B1 = take_positions(rows.token_BL, position_B1)
         is_target_BL = jnp.arange(rows.token_BL.shape[1]) == position_B1
         memory = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(position_B), *leaf.shape[1:])), memory)
-        if self.config.backbone == "absolute":
+        if self.mask_id is not None:
             rows = rows.replace(token_BL=jnp.where(is_target_BL, self.mask_id, rows.token_BL))
             read = {"read_BR": position_B1}
         else:  # the target comes last in the order, so no other token sees it
             rows, read = rows.replace(rank_BL=is_target_BL.astype(jnp.int32)), {"target_BP": position_B1}
         model = PretrainingModel(self.config, self.vocab_size, 0, self.compute)
         predictions: Any = model.apply({"params": params}, rows, memory=memory, **read)  # type: ignore[arg-type]
-        return take_positions(jax.nn.log_softmax(predictions.token_BRV[:, 0]), label_B1)[:, 0]
+        value_BV = jax.nn.log_softmax(predictions.token_BRV[:, 0])
+        return take_positions(value_BV, label_B1)[:, 0], value_BV.argmax(axis=1) == label_B1[:, 0]
 
 
 def _rows(batch: Padded) -> Rows:

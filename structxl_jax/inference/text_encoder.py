@@ -14,31 +14,26 @@ import numpy as np
 from structxl_jax.errors import InputError
 from structxl_jax.experiment.predicting import TunedModel
 from structxl_jax.inference import windows
-from structxl_jax.inference.passes import Passes
+from structxl_jax.inference.passes import DTYPES, Passes
 from structxl_jax.inference.windows import MARKERS, Window
 from structxl_jax.interop.model import LoadedModel
-from structxl_jax.models.encoder import Compute
 from structxl_jax.models.memory import Memory
 
 logger = logging.getLogger(__name__)
 
 _RELATIVE_WINDOW = 512
-_MOST_UNROLLED_LAYERS = 6
 _TEXTS_AT_A_TIME = 4096  # tokenized and sorted into buckets together
-_DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
 
 
 class TextEncoder:
     """Made by `structxl_jax.load`. A text's result does not depend on the texts that come with it."""
 
     def __init__(self, model: LoadedModel, window: int | None, memory: int | None, dtype: str) -> None:
-        config = self._config = model.config
+        self._config = model.config
         self._window, self._memory_length = _checked_lengths(model, window, memory)
-        if dtype not in ("auto", *_DTYPES):
-            raise InputError(f"dtype is {dtype!r}. Choose from: auto, {', '.join(_DTYPES)}.")
-        automatic = jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
-        compute = Compute(_DTYPES.get(dtype, automatic), scan_layers=config.layers > _MOST_UNROLLED_LAYERS)
-        self._passes = Passes(config, model.vocab_size, model.tokenizer.special.mask, compute)
+        if dtype not in ("auto", *DTYPES):
+            raise InputError(f"dtype is {dtype!r}. Choose from: auto, {', '.join(DTYPES)}.")
+        self._passes = Passes.of(model, dtype)
         self._params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), model.params)
         # The same model without the host's copy of the weights.
         self._model = dataclasses.replace(model, params=self._params, unused_tensors={}, redundant_tensors={})
@@ -83,7 +78,7 @@ class TextEncoder:
                 own, positions = zip(*targets[chosen], strict=True)
                 position_B = np.pad(np.array(positions, np.int32), (0, rows - len(own)))
                 batch = windows.pad(own, rows, length)
-                value_B = self._passes.log_probabilities(self._params, batch, position_B, memory)
+                value_B, _ = self._passes.predict_token(self._params, batch, position_B, memory)
                 np.add.at(totals, [window.text for window in own], np.asarray(value_B)[: len(own)])
         return totals
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from structxl_jax.data.labelled.features import Row
 from structxl_jax.text.tokenizer import SpecialIds
 
 MARKERS = 2  # one SEP and one CLS a text
@@ -81,7 +82,7 @@ def batch_rows(count: int, length: int) -> Iterator[tuple[slice, int]]:
     )
 
 
-def pad(windows: Sequence[Window], rows: int, length: int) -> Padded:
+def pad(windows: Sequence[Window | Row], rows: int, length: int) -> Padded:
     padded = Padded(*(np.zeros((rows, length), dtype) for dtype in (np.int32, np.int32, bool)))
     for row, window in enumerate(windows):
         cells = row, slice(len(window.token_L))

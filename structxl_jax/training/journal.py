@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from etils import epath
+
 from structxl_jax.errors import InputError
 from structxl_jax.training import hosts
 from structxl_jax.training.buckets import open_path
@@ -11,6 +13,15 @@ from structxl_jax.training.run import CHECKPOINTS, IGNORED
 from structxl_jax.training.storage import PARTIAL, first_line, names_in, write_whole, writing
 
 FORMAT_VERSION = 1
+
+
+def stored_results(folder: epath.Path, command: str) -> dict[str, Any]:
+    """For a reader. Empty if the folder is not that command's."""
+    try:
+        stored = json.loads((folder / f"{command}.json").read_bytes())
+        return stored["results"] if stored["format_version"] == FORMAT_VERSION else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
 
 
 class Journal:
@@ -62,8 +73,9 @@ class Journal:
                 f"{self.path} holds other runs: {key} is {identity[key]!r} there and {self._identity[key]!r} "
                 "here. Give the same settings to resume them, or another --workdir."
             )
-        if differing:  # the start that wrote it failed before any run began
-            self.results = results
+        # Either the start that wrote it failed before any run began, or this one adds runs.
+        self._identity, self.results = identity | self._identity, results
+        if self._identity != identity:
             self._save()
         return results
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from etils import epath
 
-from structxl_jax.training.storage import is_remote, json_line, write_whole, writing
+from structxl_jax.training.storage import finite_or_none, is_remote, json_line, write_whole, writing
 
 METRICS, STARTS, TENSORBOARD = "metrics.jsonl", "starts.jsonl", "tensorboard"
 UPLOAD_SECONDS = 30.0
@@ -70,7 +70,8 @@ class _Events:
 class Logs(contextlib.AbstractContextManager["Logs"]):
     def __init__(self, folder: epath.Path, first_step: int, start: dict[str, Any]) -> None:
         """Lines from `first_step` on are dropped: those steps are about to be taken again."""
-        kept = "".join(json_line(line) for line in read_lines(folder / METRICS) if line["step"] < first_step)
+        self.lines = [line for line in read_lines(folder / METRICS) if line["step"] < first_step]
+        kept = "".join(map(json_line, self.lines))
         with writing(folder):
             write_whole(folder / METRICS, kept)
             write_whole(folder / STARTS, "".join(map(json_line, [*read_lines(folder / STARTS), start])))
@@ -78,6 +79,7 @@ class Logs(contextlib.AbstractContextManager["Logs"]):
         self._events = _Events(folder / TENSORBOARD, first_step)
 
     def write(self, line: dict[str, Any]) -> None:
+        self.lines.append(finite_or_none(line))
         self._metrics.append(json_line(line).encode())
         scalars = {_tag(key): value for key, value in line.items() if key != "step" and value is not None}
         self._events.add_scalars(line["step"], scalars)

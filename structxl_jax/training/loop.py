@@ -5,7 +5,7 @@ import datetime
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -41,6 +41,8 @@ class Job(NamedTuple):
     flops_per_step: float | None = None
     initial_params: Callable[[], Params] | None = None  # called only when no checkpoint exists
     best_by: str | None = None  # the evaluation's key whose highest value picks the run's model
+    # From the logged lines and the run's length, a warning for each fault, by its name.
+    diagnose: Callable[[Sequence[Mapping[str, Any]], int], Mapping[str, str]] = lambda lines, steps: {}
 
 
 def train(
@@ -71,6 +73,7 @@ class _Loop:
         self.tally, self.speed = Tally(), Speedometer()
         self.evaluation: dict[str, Any] = {}
         self.best: dict[str, Any] | None = None  # a step and its evaluation
+        self.warned: set[str] = set()
         self.agreed = Requests()
         self.saved_at = time.monotonic()
         self.profile = stack.enter_context(contextlib.ExitStack())
@@ -194,9 +197,14 @@ class _Loop:
         return {f"heldout_{name}": value for name, value in self.evaluation.items()}
 
     def _log(self, line: dict[str, Any]) -> None:
-        if self.logs:
-            self.logs.write(line)
+        if not self.logs:  # only the first host has them, and an observer
+            return
+        self.logs.write(line)
         self.observer.logged(line)
+        for fault, sentence in self.job.diagnose(self.logs.lines, self.config.steps).items():
+            if fault not in self.warned:
+                self.warned.add(fault)
+                logger.warning("%s", sentence)
 
     def _save_or_stop(self) -> None:
         agreed, self.agreed = self.agreed, Requests()

@@ -1,0 +1,149 @@
+"""Several recipes at equal FLOPs, with equal tuning and several seeds, as one command that can be resumed."""
+
+import dataclasses
+import logging
+import math
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from structxl_jax.analysis.config import ComparisonConfig
+from structxl_jax.analysis.probes import ProbeSet, probe
+from structxl_jax.config import PretrainConfig, build, flatten, may_change_on_resume, require
+from structxl_jax.config_files import load_pretrain_config, load_values
+from structxl_jax.data.labelled.prediction_files import spreadsheet_text
+from structxl_jax.data.lanes import Source
+from structxl_jax.errors import Diverged, InputError
+from structxl_jax.experiment.pretraining import pretrain
+from structxl_jax.experiment.sources import training_batches
+from structxl_jax.experiment.sweep import Progress
+from structxl_jax.interop.load import load_model
+from structxl_jax.report.page import render
+from structxl_jax.report.records import PROBE_SCORES, read_runs
+from structxl_jax.tasks.flops import flops_per_step
+from structxl_jax.training import hosts
+from structxl_jax.training.journal import Journal
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    config: ComparisonConfig
+    variants: dict[str, PretrainConfig]  # the first sets the FLOPs
+    rates: list[float]
+
+    @classmethod
+    def load(cls, name: str, overrides: Mapping[str, Any]) -> "Comparison":
+        """An override of a pretraining key goes to every variant that does not set that key itself."""
+        own = {key: value for key, value in overrides.items() if key.startswith(("compare.", "probes."))}
+        shared = {key: value for key, value in overrides.items() if key not in own}
+        values = load_values(ComparisonConfig, "compare", name, own)
+        variants = {
+            label: load_pretrain_config(recipe, shared | keys)
+            for label, recipe, keys in _checked_variants(values.pop("variants", None), name)
+        }
+        config = build(ComparisonConfig, values)
+        text = config.compare.learning_rates
+        try:
+            rates = list(dict.fromkeys(float(word) for word in text.split(",") if word.strip()))
+        except ValueError:
+            rates = [math.nan]
+        require(
+            all(0 < rate < math.inf for rate in rates),
+            f"compare.learning_rates is {text!r}. Give numbers above 0 with commas between them.",
+        )
+        return cls(config, variants, rates)
+
+    def at_equal_flops(self, vocab_size: int) -> dict[str, PretrainConfig]:
+        first = next(iter(self.variants.values()))
+        budget = first.train.steps * flops_per_step(first, vocab_size)
+        return {
+            label: _with(config, {"train.steps": round(budget / flops_per_step(config, vocab_size))})
+            for label, config in self.variants.items()
+        }
+
+    def run(self, sources: Sequence[Source], workdir: str, progress: Progress) -> dict[str, Any]:
+        vocab_size = sources[0].store.tokenizer.size
+        variants, examples = self.at_equal_flops(vocab_size), ProbeSet(sources[0].store, self.config.probes)
+        for config in variants.values():
+            training_batches(config, sources)  # refuses a store that is too small, before hours are spent
+        journal = Journal(workdir, "compare", self._identity(variants, sources))
+
+        def trial(label: str, rate: float, seed: int) -> dict[str, Any]:
+            folder = f"{label}_rate{rate:g}_seed{seed}"
+            if folder not in journal.results:
+                logger.info("\nTrial %s:", folder)
+                config = _with(variants[label], {"optimizer.learning_rate": rate, "seed": seed})
+                try:
+                    with progress() as observer:
+                        scores = pretrain(config, sources, str(journal.path / folder), observer)
+                    journal.add(folder, scores | probe(load_model(str(journal.path / folder)), examples))
+                except Diverged:
+                    logger.warning("trial %s diverged, and has no scores.", folder)
+                    journal.add(folder, {})
+            return {"variant": label, "rate": rate, "seed": seed, "run": folder} | journal.results[folder]
+
+        def best_rate(label: str, config: PretrainConfig) -> float:
+            rates = self.rates or [config.optimizer.learning_rate]
+            # By the variant's own held-out loss: the probes that are compared take no part in the choice.
+            return min(rates, key=lambda rate: trial(label, rate, config.seed).get("loss") or math.inf)
+
+        rates = {label: best_rate(label, config) for label, config in variants.items()}
+        trials = [
+            trial(label, rates[label], config.seed + repeat)
+            for repeat in range(self.config.compare.seeds)
+            for label, config in variants.items()
+        ]
+        rows = [_summary(label, config, trials, vocab_size) for label, config in variants.items()]
+        journal.write("results.csv", spreadsheet_text([list(rows[0]), *(list(row.values()) for row in rows)]))
+        if hosts.is_first_host():
+            page = render(read_runs([str(journal.path / own["run"]) for own in trials]), rows)
+        journal.write("report.html", page if hosts.is_first_host() else "")
+        return {"variants": rows, "trials": trials, "report": str(journal.path / "report.html")}
+
+    def _identity(self, variants: Mapping[str, PretrainConfig], sources: Sequence[Source]) -> dict[str, Any]:
+        """Seeds, rates and variants may be added later, since each trial has a folder of its own."""
+        identity = flatten({"probes": dataclasses.asdict(self.config.probes)})
+        for label, config in variants.items():
+            keys = flatten(dataclasses.asdict(config))
+            del keys["seed"], keys["optimizer.learning_rate"]
+            identity |= {
+                f"{label}'s {key}": own for key, own in keys.items() if not may_change_on_resume(key)
+            }
+        return identity | {"--data": [[store.fingerprint, weight] for store, weight in sources]}
+
+
+def _checked_variants(listed: Any, name: str) -> list[tuple[str, str, dict[str, Any]]]:
+    shape = '{"name": "short", "recipe": "xlnet:tiny", "overrides": {"data.length": 32}}'
+    try:
+        variants = [(own["name"], str(own["recipe"]), flatten(own.get("overrides", {}))) for own in listed]
+        labels = [label for label, _, _ in variants if re.fullmatch(r"\w[\w.+-]*", label)]
+    except (AttributeError, KeyError, TypeError):
+        raise InputError(f"--config {name}: `variants` must be a list of dicts such as {shape}.") from None
+    if not variants or len(set(labels)) < len(variants):
+        raise InputError(
+            f"--config {name}: give one variant or more, each with a name of its own that is made of "
+            "letters, digits, _ and -."
+        )
+    return variants
+
+
+def _with(config: PretrainConfig, keys: Mapping[str, Any]) -> PretrainConfig:
+    return build(PretrainConfig, flatten(dataclasses.asdict(config)) | dict(keys))
+
+
+def _summary(
+    label: str, config: PretrainConfig, trials: Sequence[Mapping[str, Any]], vocab_size: int
+) -> dict[str, Any]:
+    """Each probe's mean and standard deviation over the seeds that did not diverge."""
+    own = [trial for trial in trials if trial["variant"] == label]
+    finished = [trial for trial in own if "step" in trial]
+    row = {"variant": label, "steps": config.train.steps, "rate": own[0]["rate"], "seeds": len(finished)}
+    row["flops"] = float(config.train.steps * flops_per_step(config, vocab_size))
+    for name in PROBE_SCORES:
+        values = [trial[name] for trial in finished]
+        row[name] = statistics.fmean(values) if values else None
+        row[f"{name}_spread"] = statistics.stdev(values) if len(values) > 1 else None
+    return row

@@ -1,0 +1,35 @@
+"""The keys of `evaluate --config probes` and of `compare`. docs/comparing.md describes each."""
+
+from dataclasses import dataclass, field
+
+from structxl_jax.config import require_range
+
+
+@dataclass(frozen=True)
+class ProbesConfig:
+    sentences: int = 2000  # at most, for each probe
+    fit_pairs: int = 4000
+    length: int = 64  # of a row, with SEP and CLS
+
+    def __post_init__(self) -> None:
+        require_range("probes.", self, "sentences fit_pairs", 2)
+        require_range("probes.", self, "length", 16)
+
+
+@dataclass(frozen=True)
+class TrialsConfig:
+    seeds: int = 3
+    learning_rates: str = ""  # with commas between them; none: each recipe's own
+
+    def __post_init__(self) -> None:
+        require_range("compare.", self, "seeds", 1)
+
+
+@dataclass(frozen=True)
+class ProbingConfig:
+    probes: ProbesConfig = field(default_factory=ProbesConfig)
+
+
+@dataclass(frozen=True)
+class ComparisonConfig(ProbingConfig):
+    compare: TrialsConfig = field(default_factory=TrialsConfig)

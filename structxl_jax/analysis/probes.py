@@ -1,0 +1,133 @@
+"""`evaluate --config probes`: scores on held-out text that mean the same whatever the objective was."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from structxl_jax.analysis import probe_texts
+from structxl_jax.analysis.config import ProbesConfig
+from structxl_jax.analysis.statistics import fit_ridge, mean_interval, percent_interval
+from structxl_jax.config import LAYOUT_TOKENS
+from structxl_jax.data.labelled.features import Row, lay_out
+from structxl_jax.data.lanes import Source, log_frequencies
+from structxl_jax.data.store import TokenStore
+from structxl_jax.errors import InputError
+from structxl_jax.inference import windows
+from structxl_jax.inference.passes import Passes
+from structxl_jax.interop.model import LoadedModel
+
+_ROWS = 32
+_TIE = 1e-4  # nats: a model that ignores order differs by rounding alone
+
+
+class ProbeSet:
+    """A store's examples. Making it early refuses a store that is too small before anything is trained."""
+
+    def __init__(self, store: TokenStore, config: ProbesConfig) -> None:
+        self.store, self.length = store, config.length
+        heldout, wanted, room = store.heldout, config.sentences, config.length - LAYOUT_TOKENS
+        self.sentences = probe_texts.sentences(heldout, wanted, room + 1) if heldout.num_tokens else []
+        self.pairs = probe_texts.pairs(heldout, wanted, room) if self.sentences else []
+        self.fit_pairs = probe_texts.pairs(store.train, config.fit_pairs, room)
+        changed = (probe_texts.with_a_shuffled_trigram(*each) for each in enumerate(self.sentences))
+        self.shuffles = [
+            (real, shuffled, position_G)
+            for real, (shuffled, position_G) in zip(self.sentences, changed, strict=True)
+            if not np.array_equal(real, shuffled)
+        ]
+        if min(len(self.shuffles), len(self.pairs), len(self.fit_pairs)) < 2:
+            raise InputError(
+                f"{store.path} has too few consecutive held-out sentences of {probe_texts.SHORTEST} to "
+                f"{room + 1} tokens. Prepare it again with a larger --heldout-share, or raise probes.length."
+            )
+
+
+def probe(model: LoadedModel, examples: ProbeSet) -> dict[str, Any]:
+    model.require_tokenizer_of(examples.store.path, examples.store.tokenizer)
+    model.require_token_head("a probe")
+    if model.config.backbone == "absolute" and examples.length > model.config.max_positions:
+        raise InputError(
+            f"config: probes.length is {examples.length}, but {model.name} has {model.config.max_positions} "
+            "positions. Give no more."
+        )
+    reader = _Reader(model, examples.length)
+    scores = _trigram(reader, examples) | _cloze(reader, examples) | _sentence_order(reader, examples)
+    return {"step": model.history.step if model.history else 0} | scores
+
+
+class _Reader:
+    def __init__(self, model: LoadedModel, length: int) -> None:
+        self._passes, self._length = Passes.of(model, "auto"), length
+        self._params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), model.params)
+        self._special, self._backbone = model.tokenizer.special, model.config.backbone
+        self._first = int(self._backbone == "absolute")  # the text's position, after any CLS
+
+    def predict(self, targets: Sequence[tuple[np.ndarray, int]]) -> tuple[np.ndarray, np.ndarray]:
+        """For one position of each sentence, its token's log probability and whether that is the highest."""
+        values, is_best = np.zeros(len(targets)), np.zeros(len(targets), bool)
+        for indices, batch in self._batches([[sentence] for sentence, _ in targets]):
+            position_B = np.resize([self._first + targets[index][1] for index in indices], _ROWS)
+            outputs = self._passes.predict_token(self._params, batch, position_B, None)
+            values[indices], is_best[indices] = (np.asarray(own)[: len(indices)] for own in outputs)
+        return values, is_best
+
+    def features(self, pairs: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+        """The last layer's mean over each sentence, and its state at CLS."""
+        found = np.zeros((len(pairs), 3, self._passes.config.width), np.float32)
+        for indices, batch in self._batches(pairs):
+            state_BLD = np.asarray(self._passes.states(self._params, batch, None)[0])
+            for index, state_LD in zip(indices, state_BLD, strict=False):
+                (a, b), text_LD = map(len, pairs[index]), state_LD[self._first :]
+                cls_D = state_LD[0 if self._first else a + b + 2]
+                found[index] = text_LD[:a].mean(axis=0), text_LD[a + 1 : a + 1 + b].mean(axis=0), cls_D
+        return found.reshape(len(pairs), -1)
+
+    def _batches(self, texts: Sequence[Sequence[Any]]) -> Iterator[tuple[list[int], windows.Padded]]:
+        rows: list[Row] = [lay_out(segments, self._special, self._backbone) for segments in texts]
+        order = sorted(range(len(rows)), key=lambda index: len(rows[index].token_L))
+        for first in range(0, len(order), _ROWS):
+            indices = order[first : first + _ROWS]
+            length = windows.bucket(len(rows[indices[-1]].token_L), self._length)
+            yield indices, windows.pad([rows[index] for index in indices], _ROWS, length)
+
+
+def _accuracy(name: str, outcomes: np.ndarray, baseline: float) -> dict[str, Any]:
+    return {
+        f"{name}_accuracy": 100 * float(outcomes.mean()),
+        f"{name}_accuracy_interval": percent_interval(outcomes),
+        f"{name}_accuracy_baseline": baseline,
+        f"{name}_examples": len(outcomes),
+    }
+
+
+def _trigram(reader: _Reader, examples: ProbeSet) -> dict[str, Any]:
+    """Both sides score the same three tokens, so their frequencies cancel."""
+    targets = [
+        (sentence, position)
+        for real, shuffled, position_G in examples.shuffles
+        for sentence in (real, shuffled)
+        for position in position_G
+    ]
+    real_N, shuffled_N = reader.predict(targets)[0].reshape(-1, 2, probe_texts.TRIGRAM).sum(axis=2).T
+    return _accuracy("trigram", np.where(abs(real_N - shuffled_N) < _TIE, 0.5, real_N > shuffled_N), 50.0)
+
+
+def _cloze(reader: _Reader, examples: ProbeSet) -> dict[str, Any]:
+    targets = [(own, probe_texts.cloze_position(index, own)) for index, own in enumerate(examples.sentences)]
+    values, is_best = reader.predict(targets)
+    answers = np.array([sentence[position] for sentence, position in targets])
+    unigram_V = log_frequencies([Source(examples.store, 1.0)])
+    return _accuracy("cloze", is_best, 100 * float(np.mean(answers == unigram_V.argmax()))) | {
+        "cloze_loss": -float(values.mean()),
+        "cloze_loss_interval": mean_interval(-values),
+        "cloze_loss_baseline": -float(unigram_V[answers].mean()),
+    }
+
+
+def _sentence_order(reader: _Reader, examples: ProbeSet) -> dict[str, Any]:
+    is_swapped = fit_ridge(reader.features(examples.fit_pairs), np.arange(len(examples.fit_pairs)) % 2)
+    outcomes = is_swapped(reader.features(examples.pairs)) == np.arange(len(examples.pairs)) % 2
+    return _accuracy("order", outcomes, 50.0)

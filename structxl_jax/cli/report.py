@@ -1,0 +1,37 @@
+"""`structxl report`"""
+
+import argparse
+import logging
+from typing import Any
+
+from structxl_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("workdirs", nargs="+", metavar="WORKDIR", help="a run directory, or a folder of them")
+    parser.add_argument("--out", required=True, metavar="FILE.html", help="the page to write")
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    from structxl_jax.report.page import render, warnings_of
+    from structxl_jax.report.records import read_runs
+    from structxl_jax.training.buckets import open_path
+    from structxl_jax.training.storage import first_line, write_whole
+
+    out = open_path(arguments.out)
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"--out {out}: the report is one page. Give a file that ends in .html.")
+    runs = read_runs(arguments.workdirs)
+    page = render(runs)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(out, page)
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {first_line(error)}. Give another --out.") from error
+    warnings = [f"{own.name}: {sentence}" for own in runs for sentence in warnings_of(own)]
+    for warning in warnings:
+        logger.warning("%s", warning)
+    logger.info("Wrote %s.", out)
+    return {"out": str(out), "runs": [own.name for own in runs], "warnings": warnings}

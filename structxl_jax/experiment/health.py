@@ -1,0 +1,64 @@
+"""Tells from a run's logged lines whether it diverges, overfits or has learned nothing. No JAX."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Line = Mapping[str, Any]
+
+# In nats.
+_DIVERGED_RISE, _OVERFIT_RISE, _OVERFIT_GAP, _LEAST_GAIN = 0.5, 0.1, 1.0, 0.1
+_FEWEST_LINES_A_BLOCK, _MOST_BLOCKS = 3, 20
+_MOST_PATIENT_STEPS = 10_000
+
+
+def diagnose(lines: Sequence[Line], steps: int) -> dict[str, str]:
+    """A sentence for each fault that the run has at its last line, by the fault's name."""
+    evaluated = [line for line in lines if line.get("heldout_token_loss") is not None]
+    found = {
+        "diverges": _diverges([line for line in lines if line["step"]]),
+        "overfits": _overfits([line for line in evaluated if line.get("token_loss") is not None]),
+        "stalls": _stalls(evaluated[-1], steps) if evaluated else None,
+    }
+    return {name: sentence for name, sentence in found.items() if sentence}
+
+
+def _diverges(lines: Sequence[Line]) -> str | None:
+    cure = "Start again with a lower optimizer.learning_rate or a longer optimizer.warmup_share."
+    if lines and lines[-1]["loss"] is None:
+        return f"the run diverges: its loss is not finite at step {lines[-1]['step']:,}. {cure}"
+    losses = [line["loss"] for line in lines if line["loss"] is not None]
+    # Medians of blocks, so that neither one hard batch nor one easy batch raises an alarm.
+    size = max(_FEWEST_LINES_A_BLOCK, len(losses) // _MOST_BLOCKS)
+    blocks = [statistics.median(losses[stop - size : stop]) for stop in range(len(losses), size - 1, -size)]
+    if blocks and blocks[0] > min(blocks) + _DIVERGED_RISE:
+        return f"the run diverges: its loss has risen from {min(blocks):.2f} to {blocks[0]:.2f}. {cure}"
+    return None
+
+
+def _overfits(evaluated: Sequence[Line]) -> str | None:
+    if not evaluated:
+        return None
+    last, best = evaluated[-1], min(evaluated, key=lambda line: line["heldout_token_loss"])
+    heldout, training = last["heldout_token_loss"], last["token_loss"]
+    cure = "Add text, raise model.dropout or take fewer steps."
+    if heldout > best["heldout_token_loss"] + _OVERFIT_RISE and training < best["token_loss"]:
+        return (
+            f"the run overfits: since step {best['step']:,} the training loss has fallen, and the held-out "
+            f"token loss has risen from {best['heldout_token_loss']:.2f} to {heldout:.2f}. {cure}"
+        )
+    # Beside the unigram model on each side, since the held-out text may just be harder.
+    if heldout - last["heldout_unigram_loss"] > training - last["unigram_loss"] + _OVERFIT_GAP:
+        return f"the run overfits: token loss {training:.2f} in training, {heldout:.2f} held out. {cure}"
+    return None
+
+
+def _stalls(line: Line, steps: int) -> str | None:
+    loss, unigram = line["heldout_token_loss"], line["heldout_unigram_loss"]
+    if line["step"] < max(1, min(steps / 2, _MOST_PATIENT_STEPS)) or loss < unigram - _LEAST_GAIN:
+        return None
+    return (
+        f"the run stays at the unigram loss: at step {line['step']:,} its held-out token loss is {loss:.2f}, "
+        f"against {unigram:.2f} from token frequencies alone. Train for longer, try another "
+        "optimizer.learning_rate, and look at the text with `structxl inspect`."
+    )

@@ -1,0 +1,1 @@
+"""One HTML page that shows one run, or several side by side."""
