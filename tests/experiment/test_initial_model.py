@@ -51,7 +51,8 @@ def test_zero_steps_give_the_sources_outputs(tmp_path, capsys, store, family):
 def test_fresh_and_unused_heads_are_listed_and_a_fresh_token_head_starts_at_the_frequencies(
     tmp_path, capsys, store
 ):
-    named = without(tensors("bert"), "cls.predictions") | {"classifier.weight": np.ones((5, 16), np.float32)}
+    classifier = {"classifier.weight": np.ones((5, 16), "f"), "classifier.bias": np.ones(5, "f")}
+    named = without(tensors("bert"), "cls.predictions") | classifier
     source = write_model(tmp_path / "source", "bert", {k: v.astype(np.float16) for k, v in named.items()})
     code, _, err = command(capsys, *pretrain("structbert", store, tmp_path / "run", source))
     assert code == 0

@@ -26,7 +26,7 @@ def exported(tmp_path, family, named, **config):
 @pytest.mark.parametrize("family", ["bert", "xlnet"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.float64])
 def test_import_then_export_returns_every_tensor_bit_for_bit(tmp_path, family, dtype):
-    named = tensors(family) | {"qa_outputs.weight": np.array([[-0.0, np.nan, 1e-42, np.inf]])}
+    named = tensors(family) | {"their_own_head.weight": np.array([[-0.0, np.nan, 1e-42, np.inf]])}
     named = {name: tensor.astype(dtype) for name, tensor in named.items()}
     assert_same_bits(exported(tmp_path, family, named)[0], named)
     assert load_model(tmp_path / "out").fingerprint == load_model(tmp_path / "in").fingerprint
@@ -40,7 +40,8 @@ def test_a_model_with_no_head_comes_back_with_no_prefix(tmp_path):
 
 
 def test_a_modelscope_classifier_becomes_a_bert_with_its_labels(tmp_path):
-    named = without(tensors("bert"), "cls.") | {"head.classifier.weight": np.ones((3, 16), np.float32)}
+    head = {"head.classifier.weight": np.ones((3, 16), "f"), "head.classifier.bias": np.ones(3, "f")}
+    named = without(tensors("bert"), "cls.") | head
     theirs = {"model_type": "structbert", "architectures": ["SbertForSequenceClassification"]}
     found, config = exported(tmp_path, "bert", named, **theirs, auto_map={"AutoModel": "code.Model"})
     assert (config["model_type"], config["architectures"]) == ("bert", ["BertForSequenceClassification"])
