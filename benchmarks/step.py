@@ -121,7 +121,7 @@ def peer_side(config: PretrainConfig, compiled: bool) -> Side:
     optimizer = torch.optim.AdamW(
         model.parameters(), 1e-6, eps=settings.epsilon, weight_decay=settings.weight_decay, fused=True
     )
-    forward = torch.compile(model) if compiled else model
+    forward = torch.compile(model, dynamic=False) if compiled else model
     carried: dict[str, Any] = {}
     is_narrow = config.train.dtype == "bfloat16" or (config.train.dtype, device) == ("auto", "cuda")
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from structxl_jax.analysis.config import ComparisonConfig
-from structxl_jax.analysis.probes import ProbeSet, probe
+from structxl_jax.analysis.probes import ProbeSet, probe, require_trained_positions
 from structxl_jax.config import PretrainConfig, build, flatten, may_change_on_resume, require
 from structxl_jax.config_files import load_pretrain_config, load_values
 from structxl_jax.data.labelled.prediction_files import spreadsheet_text
@@ -45,6 +45,9 @@ class Comparison:
             for label, recipe, keys in _checked_variants(values.pop("variants", None), name)
         }
         config = build(ComparisonConfig, values)
+        for label, variant in variants.items():
+            if variant.model.backbone == "absolute":
+                require_trained_positions(config.probes.length, variant.data.length, label)
         text = config.compare.learning_rates
         try:
             rates = list(dict.fromkeys(float(word) for word in text.split(",") if word.strip()))
@@ -91,6 +94,8 @@ class Comparison:
             return min(rates, key=lambda rate: trial(label, rate, config.seed).get("loss") or math.inf)
 
         rates = {label: best_rate(label, config) for label, config in variants.items()}
+        if not any(journal.results.values()):
+            raise Diverged(f"{workdir}: every trial diverged. Give lower compare.learning_rates.")
         trials = [
             trial(label, rates[label], config.seed + repeat)
             for repeat in range(self.config.compare.seeds)

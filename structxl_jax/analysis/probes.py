@@ -45,14 +45,22 @@ class ProbeSet:
             )
 
 
+def require_trained_positions(length: int, trained: int, name: str) -> None:
+    """Beyond them, a model with absolute positions would be scored on random embeddings."""
+    if length > trained:
+        raise InputError(
+            f"config: probes.length is {length}, but {name} is trained on {trained} positions. "
+            f"Pass --config.probes.length={trained}."
+        )
+
+
 def probe(model: LoadedModel, examples: ProbeSet) -> dict[str, Any]:
     model.require_tokenizer_of(examples.store.path, examples.store.tokenizer)
     model.require_token_head("a probe")
-    if model.config.backbone == "absolute" and examples.length > model.config.max_positions:
-        raise InputError(
-            f"config: probes.length is {examples.length}, but {model.name} has {model.config.max_positions} "
-            "positions. Give no more."
-        )
+    if model.config.backbone == "absolute":
+        from_scratch = model.history if model.history and not model.history.base_model else None
+        trained = from_scratch.config["data"]["length"] if from_scratch else model.config.max_positions
+        require_trained_positions(examples.length, trained, model.name)
     reader = _Reader(model, examples.length)
     scores = _trigram(reader, examples) | _cloze(reader, examples) | _sentence_order(reader, examples)
     return {"step": model.history.step if model.history else 0} | scores

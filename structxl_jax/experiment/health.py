@@ -25,7 +25,7 @@ def diagnose(lines: Sequence[Line], steps: int) -> dict[str, str]:
 
 def _diverges(lines: Sequence[Line]) -> str | None:
     cure = "Start again with a lower optimizer.learning_rate or a longer optimizer.warmup_share."
-    if lines and lines[-1]["loss"] is None:
+    if lines and (lines[-1]["loss"] is None or lines[-1].get("skipped_streak", 0) > 1):
         return f"the run diverges: its loss is not finite at step {lines[-1]['step']:,}. {cure}"
     losses = [line["loss"] for line in lines if line["loss"] is not None]
     # Medians of blocks, so that neither one hard batch nor one easy batch raises an alarm.

@@ -1,5 +1,6 @@
 """Puts the page together. The template escapes all that goes into it."""
 
+import colorsys
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,8 +12,8 @@ from structxl_jax.experiment.health import diagnose
 from structxl_jax.report.charts import AXES, draw_charts
 from structxl_jax.report.records import PROBE_SCORES, RunRecord
 
-# Okabe and Ito's, which people with colour blindness can tell apart, and then some more.
-_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7f3c8d", "#8c6d31"]
+# Okabe and Ito's, which people with colour blindness can tell apart.
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 _HELDOUT = [
     ("Token loss (unigram)", "token_loss", "unigram_loss"),
     ("Word order, % (copying)", "word_order_accuracy", "word_order_baseline"),
@@ -67,7 +68,11 @@ def _colours(runs: Sequence[RunRecord]) -> list[str]:
     """Runs that differ only in their seed share a colour."""
     keys = [json.dumps(run.config | {"seed": 0}, sort_keys=True) for run in runs]
     distinct = list(dict.fromkeys(keys))
-    return [_COLOURS[distinct.index(key) % len(_COLOURS)] for key in keys]
+    count, palette = len(distinct), _COLOURS
+    if count > len(palette):
+        hues = (colorsys.hls_to_rgb(index / count, 0.3 + 0.25 * (index % 2), 0.8) for index in range(count))
+        palette = ["#" + bytes(round(255 * part) for part in hue).hex() for hue in hues]
+    return [palette[distinct.index(key)] for key in keys]
 
 
 def _differences(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:
@@ -102,5 +107,5 @@ def _cells(example: Mapping[str, Any]) -> list[Cell]:
 
 def _figure(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.2f}" if 0.01 <= abs(value) < 1e5 else f"{value:.3g}"
+        return f"{value:.2f}" if 1 <= abs(value) < 1e5 else f"{value:.3g}"
     return "–" if value is None else f"{value:,}"

@@ -68,7 +68,10 @@ def _runs_in(workdir: str) -> list[epath.Path]:
 
 def _read(path: epath.Path, name: str) -> RunRecord:
     run = Run(path)
-    data = ", ".join(f"{epath.Path(own.path).name} ({own.fingerprint[:8]})" for own in run.sources)
+    data = ", ".join(
+        f"{epath.Path(own.path).name} ({own.fingerprint[:8]})" + f" at {own.weight:.3g}" * (own.weight != 1)
+        for own in run.sources
+    )
     origin = {"--data": data, "--init": run.facts.get("init", {}).get("name", "")}
     return RunRecord(
         name,

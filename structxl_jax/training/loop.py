@@ -178,6 +178,7 @@ class _Loop:
             "tokens": self.step * self.job.tokens_per_step,
             "tokens_per_second": steps_per_second * self.job.tokens_per_step,
             "skipped_steps": self.tally.skipped_steps,
+            "skipped_streak": self.tally.skipped_streak,
             "batch_wait_share": wait_share,
         }
         placement = self.trainer.placement

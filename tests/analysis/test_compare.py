@@ -64,6 +64,8 @@ def test_each_variant_gets_its_best_rate_and_an_interrupted_comparison_goes_on(
     assert result["variants"][0]["cloze_loss_spread"] == statistics.stdev([0, 1, 4])
     assert "1.67 ± 2.08" in printed
     assert json.loads((tmp_path / "compare.json").read_text())["format_version"] == 1
+    hopeless = ["--config.compare.learning_rates=3", "--workdir", tmp_path / "hopeless"]
+    assert "every trial diverged" in command(capsys, *comparison[0], *hopeless)[2]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +74,7 @@ def test_each_variant_gets_its_best_rate_and_an_interrupted_comparison_goes_on(
         ("--config.compare.learning_rates=fast", "Give numbers above 0"),
         ("--config.compare.seed=2", "Did you mean compare.seeds?"),
         ("--config.train.step=2", "Did you mean train.steps?"),
+        ("--config.data.length=32", "bert is trained on 32 positions"),
         ("--config=recipe:tiny", "Did you mean recipes?"),
         ("--config=configs/pretrain/bert.py", "`variants` must be a list"),
     ],

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -8,11 +9,15 @@ import structxl_jax
 from structxl_jax.analysis import statistics
 from structxl_jax.analysis.config import ProbesConfig
 from structxl_jax.analysis.probes import ProbeSet, _Reader
+from structxl_jax.data.labelled.features import lay_out
 from structxl_jax.interop.load import load_model
+from structxl_jax.models.encoder import Encoder
+from structxl_jax.models.streams import Rows
 from tests.analysis.conftest import FLAGS
 from tests.interop import folders
 from tests.interop.folders import command, refusal
 from tests.objectives.corpora import random_documents, store_of
+from tests.text.vocabularies import numbered_tokenizer
 
 
 def test_the_interval_is_wilsons_and_the_classifier_is_scikit_learns():
@@ -48,6 +53,14 @@ def test_the_probes_read_a_model_as_the_python_interface_does(family, tmp_path):
     values, _ = reader.predict([(own, position) for own in sentences for position in range(len(own))])
     scores = encoder.score(" ".join(f"w{token}" for token in own) for own in sentences)
     np.testing.assert_allclose([values[:18].sum(), values[18:].sum()], scores, rtol=1e-4)
+
+    special, pair = numbered_tokenizer(folders.PIECES).special, [np.arange(6, 12), np.arange(30, 37)]
+    row = lay_out(pair, special, folders.BACKBONES[family])
+    model = Encoder(folders.architecture(family), folders.ROWS)
+    rows = Rows(row.token_L[None], row.segment_L[None], row.token_L[None] >= 0)
+    states = jax.jit(model.apply)({"params": folders.params(family)["encoder"]}, rows).content_BRD[0]
+    expected = [np.asarray(states)[np.isin(row.token_L, ids)].mean(axis=0) for ids in (*pair, special.cls)]
+    np.testing.assert_allclose(reader.features([pair])[0], np.concatenate(expected), atol=1e-4)
 
 
 @pytest.mark.parametrize("tokens", ["permutation", "masked"])
@@ -86,7 +99,7 @@ def test_an_untrained_model_gains_nothing_over_the_unigram_model(counting, tmp_p
     _, scores, _ = command(capsys, *probes, "--config.probes.length=16", "--config.probes.fit_pairs=20")
     assert scores["cloze_loss"] == pytest.approx(scores["cloze_loss_baseline"], abs=0.05)
     assert scores["trigram_accuracy_interval"][0] < 50 < scores["trigram_accuracy_interval"][1]
-    assert "has 512 positions" in refusal(capsys, *probes, "--config.probes.length=513")
+    assert "is trained on 32 positions" in refusal(capsys, *probes)
 
 
 def test_a_store_without_sentences_to_probe_is_refused(tmp_path, capsys):

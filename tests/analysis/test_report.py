@@ -46,7 +46,7 @@ def test_a_folder_of_runs_shows_probes_and_a_tuned_run_its_scores(comparison, tm
     page = (tmp_path / "page.html").read_text()
     assert len(result["runs"]) == 3
     assert 'id="probes"' in page
-    assert f"loss&nbsp;<b>{scores['loss']:.2f}</b>" in page
+    assert f"accuracy&nbsp;<b>{scores['accuracy']:.2f}</b>" in page
 
 
 def test_wrong_input_overwrites_nothing(comparison, tmp_path, capsys):

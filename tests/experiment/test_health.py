@@ -27,13 +27,14 @@ def logged(training, heldout=None, heldout_unigram=6.5):
         (logged([6.5] * 19), []),
         (logged([*FALLING[:30], *[5.9] * 10]), ["diverges"]),
         (logged([*FALLING[:12], None]), ["diverges"]),
+        ([*logged(FALLING[:12]), {"step": 130, "loss": 5.7, "skipped_streak": 10}], ["diverges"]),
         (logged(FALLING, [5.9, 5.3, 4.7, 4.9]), ["overfits"]),
         (logged(FALLING, [6.2, 6, 5.9, 5.8]), ["overfits"]),
         (logged([6.45] * 20), ["stalls"]),
     ],
     ids=[
         *("new", "noisy", "one spike", "harder held-out text", "too early to tell"),
-        *("rising", "not finite", "held-out loss rises", "a wide gap", "flat"),
+        *("rising", "not finite", "a streak", "held-out loss rises", "a wide gap", "flat"),
     ],
 )
 def test_only_a_sick_run_is_warned_of(lines, faults):
