@@ -7,14 +7,12 @@ ones are timed, so that a few steps stand for the epoch. Both have dropout, clip
 """
 
 import argparse
-import json
-import subprocess
-import sys
-import time
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from turns import serve, take_turns
 
 from structxl_jax.data.labelled.sets import TrainingSets, read_training_sets
 from structxl_jax.experiment.task_settings import TaskSettings
@@ -83,18 +81,13 @@ def peer(name: str, sets: TrainingSets) -> Side:
     return Side(batches, [batch["input_ids"].shape[1] for batch in batches], step, compiles=False)
 
 
-def measure(side: Side, steps: int) -> dict[str, float]:
+def run_side(side: Side, steps: int) -> None:
     chosen = np.argsort(side.lengths)[((np.arange(steps) + 0.5) * len(side.lengths) / steps).astype(int)]
-    for index in {side.lengths[index]: index for index in chosen}.values() if side.compiles else chosen[-1:]:
+    # The longest first, so that memory is claimed once.
+    for index in {side.lengths[i]: i for i in chosen[::-1]}.values() if side.compiles else chosen[-1:]:
         side.step(side.batches[index])
-    started = time.perf_counter()
-    for index in chosen:
-        side.step(side.batches[index])
-    return {
-        "seconds": (time.perf_counter() - started) / steps,
-        "timed_length": float(np.mean(np.array(side.lengths)[chosen])),
-        "epoch_length": float(np.mean(side.lengths)),
-    }
+    lengths = {"timed": float(np.mean(np.array(side.lengths)[chosen])), "epoch": float(np.mean(side.lengths))}
+    serve((functools.partial(side.step, side.batches[index]) for index in chosen), lambda: lengths)
 
 
 def main() -> None:
@@ -106,15 +99,13 @@ def main() -> None:
     arguments, sides = parser.parse_args(), {"ours": ours, "transformers": peer}
     if arguments.side:
         sets = read_training_sets(arguments.data, None, SETTINGS.config.task, SETTINGS.config.data)
-        print(json.dumps(measure(sides[arguments.side](arguments.model, sets), arguments.steps)))
+        run_side(sides[arguments.side](arguments.model, sets), arguments.steps)
         return
-    results = {}
-    for name in sides:
-        output = subprocess.check_output([sys.executable, __file__, *sys.argv[1:], "--side", name])
-        results[name] = own = json.loads(output.splitlines()[-1])
-        ratio = own["seconds"] / results["ours"]["seconds"]
-        lengths = f"{own['timed_length']:.1f} tokens a timed row, {own['epoch_length']:.1f} over the epoch"
-        print(f"{name:13}{own['seconds']:6.2f} s a step, {ratio:.2f} times ours; {lengths}", flush=True)
+    results = take_turns(sides, arguments.steps)
+    for name, own in results.items():
+        seconds, ours_seconds = np.mean(own["seconds"]), np.mean(results["ours"]["seconds"])
+        lengths = f"{own['timed']:.1f} tokens a timed row, {own['epoch']:.1f} over the epoch"
+        print(f"{name:13}{seconds:6.2f} s a step, {seconds / ours_seconds:.2f} times ours; {lengths}")
 
 
 if __name__ == "__main__":

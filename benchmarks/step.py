@@ -7,10 +7,9 @@ first recipe, on a GPU if PyTorch finds one. `--peers` with no value leaves them
 """
 
 import argparse
+import functools
 import importlib.util
-import json
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from turns import serve, take_turns
 
 from structxl_jax.cli.main import split_overrides
 from structxl_jax.config import PretrainConfig
@@ -153,21 +153,23 @@ def random_batches(config: PretrainConfig, count: int) -> list[PretrainingBatch]
         return [batches(step, np.arange(config.train.batch_size)) for step in range(count)]
 
 
-def measure(name: str, config: PretrainConfig, steps: int) -> dict[str, Any]:
+def run_side(name: str, config: PretrainConfig, steps: int) -> None:
     side = peer_side(config, compiled=name == "compiled") if name in PEERS else our_side(config)
-    seconds = []
-    for index, batch in enumerate(random_batches(config, WARM_UP_STEPS + steps)):
-        started = time.perf_counter()
-        loss = side.step(index, batch)
-        seconds.append(time.perf_counter() - started)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    result = {
-        "seconds": statistics.median(seconds[WARM_UP_STEPS:]),
-        "peak_bytes": side.device_peak_bytes() or resident,
-        "loss": loss,
-        "device": side.device,
-    }
-    return result if name in PEERS else result | {"product_rate": product_rate(config)}
+    batches, losses = random_batches(config, WARM_UP_STEPS + steps), []
+
+    def step(index: int) -> None:
+        losses.append(side.step(index, batches[index]))
+
+    def facts() -> dict[str, Any]:
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
+        own = {"peak_bytes": side.device_peak_bytes() or resident, "loss": losses[-1], "device": side.device}
+        return own if name in PEERS else own | {"product_rate": product_rate(config)}
+
+    for index in range(WARM_UP_STEPS):
+        step(index)
+    serve((functools.partial(step, index) for index in range(WARM_UP_STEPS, len(batches))), facts)
 
 
 def main() -> None:
@@ -177,7 +179,7 @@ def main() -> None:
         "--recipes", nargs="+", choices=["xlnet", "structxl", "structbert", "bert"], default=["xlnet"]
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
-    parser.add_argument("--steps", type=int, default=5, help="timed steps a side")
+    parser.add_argument("--steps", type=int, default=9, help="timed steps a side")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     arguments = parser.parse_args(words)
     configs = {name: load_pretrain_config(f"{name}:base", SHAPE | overrides) for name in arguments.recipes}
@@ -186,18 +188,20 @@ def main() -> None:
     elif arguments.peers and not arguments.side:
         print("PyTorch and transformers are not installed, so there is no peer.", file=sys.stderr)
     if arguments.side:
-        print(json.dumps(measure(arguments.side, configs[arguments.side], arguments.steps)))
+        run_side(arguments.side, configs[arguments.side], arguments.steps)
         return
-    first: dict[str, Any] = {}
+    probe = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
+    # An accelerator serves one process at a time.
+    groups = [list(configs)] if subprocess.check_output(probe).strip() == b"cpu" else [[n] for n in configs]
+    results = {name: own for group in groups for name, own in take_turns(group, arguments.steps).items()}
+    first, peak = results[arguments.recipes[0]], max(own.get("product_rate", 0) for own in results.values())
     print(f"{'':12}{'s a step':>10}{'to first':>10}{'of peak':>10}{'peak GB':>10}{'loss':>10}  device")
-    for name, config in configs.items():
-        output = subprocess.check_output([sys.executable, __file__, *sys.argv[1:], "--side", name])
-        result = json.loads(output.splitlines()[-1])
-        first, seconds = first or result, result["seconds"]
-        share = flops_per_step(config, VOCAB_SIZE) / seconds / first["product_rate"]
-        figures = seconds, seconds / first["seconds"], share, result["peak_bytes"] / 1e9, result["loss"]
-        print(f"{name:12}{''.join(f'{figure:10.3f}' for figure in figures)}  {result['device']}", flush=True)
-    print(f"The peak is {first['product_rate'] / 1e9:,.0f} GFLOP/s, measured on one large matrix product.")
+    for name, own in results.items():
+        seconds, ratio = np.median(own["seconds"]), np.median(np.divide(own["seconds"], first["seconds"]))
+        share = flops_per_step(configs[name], VOCAB_SIZE) / seconds / peak
+        figures = seconds, ratio, share, own["peak_bytes"] / 1e9, own["loss"]
+        print(f"{name:12}{''.join(f'{figure:10.3f}' for figure in figures)}  {own['device']}")
+    print(f"The peak is {peak / 1e9:,.0f} GFLOP/s, measured on one large matrix product.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from structxl_jax.config import PretrainConfig
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.encoder import Compute
 
-_MOST_UNROLLED_LAYERS = 6  # on a CPU, where a scan costs run time; deeper models would compile for too long
+_MOST_UNROLLED_LAYERS = 12  # on a CPU, where a scan copies every activation; more would compile for too long
 
 
 def compute_for(config: PretrainConfig | FinetuneConfig, platform: str) -> Compute:

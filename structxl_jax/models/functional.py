@@ -16,8 +16,27 @@ def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike = jnp.f
     return jnp.einsum(subscripts, left, right, precision=precision, preferred_element_type=dtype)
 
 
+@jax.custom_vjp
+def _project(inputs: Array, kernel: Array) -> Array:
+    return product("...i,io->...o", inputs, kernel, inputs.dtype)
+
+
+def _project_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    inputs, kernel = saved
+    left_NI, right_NO = (own.reshape(math.prod(own.shape[:-1]), own.shape[-1]) for own in (inputs, gradient))
+    # A CPU copies the operand that is transposed. Autodiff would always take the gradient, even if wider.
+    if kernel.shape[0] <= kernel.shape[1]:
+        for_kernel = product("in,no->io", left_NI.T, right_NO, kernel.dtype)
+    else:
+        for_kernel = product("on,ni->oi", right_NO.T, left_NI, kernel.dtype).T
+    return product("...o,io->...i", gradient, kernel, inputs.dtype), for_kernel
+
+
+_project.defvjp(lambda inputs, kernel: (_project(inputs, kernel), (inputs, kernel)), _project_backward)
+
+
 def dense(inputs: Array, kernel: Array, bias: Array | None = None) -> Array:
-    outputs = product("...i,io->...o", inputs, kernel.astype(inputs.dtype), inputs.dtype)
+    outputs = _project(inputs, kernel.astype(inputs.dtype))
     # The bias stays float32, so that its gradient is summed over the tokens in float32.
     return outputs if bias is None else (outputs + bias).astype(inputs.dtype)
 

@@ -143,7 +143,7 @@ def test_real_weights_score_as_in_transformers(public_data, tmp_path, capsys):
     tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILBERT)
     articles = json.loads((public_data / "squad/dev-v1.1.json").read_text())["data"]
     every = [q | {"context": p["context"]} for a in articles for p in a["paragraphs"] for q in p["qas"]]
-    asked = every[5::38] + [record for record in every if len(record["context"]) > 2200][::4]
+    asked = every[5::37] + [record for record in every if len(record["context"]) > 2200][::4]
     asked = list({record["id"]: record for record in asked}.values())
     theirs, long_ones = {}, 0
     for record in asked:
