@@ -1,7 +1,6 @@
 """Several recipes at equal FLOPs, with equal tuning and several seeds, as one command that can be resumed."""
 
 import dataclasses
-import logging
 import math
 import re
 import statistics
@@ -24,8 +23,6 @@ from structxl_jax.report.records import PROBE_SCORES, read_runs
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.training import hosts
 from structxl_jax.training.journal import Journal
-
-logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,17 +73,15 @@ class Comparison:
 
         def trial(label: str, rate: float, seed: int) -> dict[str, Any]:
             folder = f"{label}_rate{rate:g}_seed{seed}"
-            if folder not in journal.results:
-                logger.info("\nTrial %s:", folder)
+
+            def train(run: str) -> dict[str, Any]:
                 config = _with(variants[label], {"optimizer.learning_rate": rate, "seed": seed})
-                try:
-                    with progress() as observer:
-                        scores = pretrain(config, sources, str(journal.path / folder), observer)
-                    journal.add(folder, scores | probe(load_model(str(journal.path / folder)), examples))
-                except Diverged:
-                    logger.warning("trial %s diverged, and has no scores.", folder)
-                    journal.add(folder, {})
-            return {"variant": label, "rate": rate, "seed": seed, "run": folder} | journal.results[folder]
+                with progress() as observer:
+                    scores = pretrain(config, sources, run, observer)
+                return scores | probe(load_model(run), examples)
+
+            result = journal.trial(folder, train, if_diverged={})
+            return {"variant": label, "rate": rate, "seed": seed, "run": folder} | result
 
         def best_rate(label: str, config: PretrainConfig) -> float:
             rates = self.rates or [config.optimizer.learning_rate]
@@ -103,9 +98,8 @@ class Comparison:
         ]
         rows = [_summary(label, config, trials, vocab_size) for label, config in variants.items()]
         journal.write("results.csv", spreadsheet_text([list(rows[0]), *(list(row.values()) for row in rows)]))
-        if hosts.is_first_host():
-            page = render(read_runs([str(journal.path / own["run"]) for own in trials]), rows)
-        journal.write("report.html", page if hosts.is_first_host() else "")
+        runs = [str(journal.path / own["run"]) for own in trials]
+        journal.write("report.html", render(read_runs(runs), rows) if hosts.is_first_host() else "")
         return {"variants": rows, "trials": trials, "report": str(journal.path / "report.html")}
 
     def _identity(self, variants: Mapping[str, PretrainConfig], sources: Sequence[Source]) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
+from structxl_jax.training.logs import heldout_scores
 from structxl_jax.training.observer import Observer
 
-HELDOUT = "heldout_"
 HEADLINES = ("token_loss", "unigram_loss", "word_order_accuracy", "sentence_accuracy")
 QUIET_SECONDS = 60.0  # slow steps still give a sign of life this often
 
@@ -43,7 +43,7 @@ class _Lines(Observer):
     def logged(self, line: Mapping[str, Any]) -> None:
         if line["step"]:
             self._show_interval(line)
-        heldout = {key.removeprefix(HELDOUT): value for key, value in line.items() if key.startswith(HELDOUT)}
+        heldout = heldout_scores(line)
         headlines = {name: heldout[name] for name in HEADLINES if name in heldout}
         if any(value is not None for value in heldout.values()):
             heldout = {name: value for name, value in heldout.items() if not name.startswith("cut_")}

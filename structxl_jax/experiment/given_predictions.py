@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from structxl_jax.data.labelled.benchmarks import benchmark_named
@@ -24,8 +24,9 @@ def score_file(predictions_file: str, data: str, settings: Mapping[str, Any]) ->
     examples, *_ = read_split(data, config.data.split, finder, labelled=True).values()
     head = head_for(examples, benchmark, config.task.target, training=False)
     predictions = read_predictions(predictions_file, examples, head, benchmark)
-    if head.kind == "classification":
-        predictions = [own | {"prediction": _class_named(own, head.labels)} for own in predictions]
+    whole = {match[1]: label for label in head.labels if (match := _WHOLE.fullmatch(label))}
+    if head.kind == "classification" and len(whole) == len(head.labels):
+        predictions = [own | {"prediction": _class_named(own, whole)} for own in predictions]
     if head.kind == "classification" and not benchmark.labels:
         # The model may know classes that this set lacks.
         labels = sorted({*head.labels, *(prediction["prediction"] for prediction in predictions)})
@@ -36,12 +37,9 @@ def score_file(predictions_file: str, data: str, settings: Mapping[str, Any]) ->
     return score(examples.rows, predictions, benchmark, head)
 
 
-def _class_named(prediction: Prediction, labels: Sequence[str]) -> str:
+def _class_named(prediction: Prediction, whole: Mapping[str, str]) -> str:
     """Where the classes are whole numbers, 1.0 is 1, as pandas and NumPy write them."""
     said: str = prediction["prediction"]
-    whole = {match[1]: label for label in labels if (match := _WHOLE.fullmatch(label))}
-    if said in labels or len(whole) < len(labels):
-        return said
     if match := _WHOLE.fullmatch(said):
         return whole.get(match[1], said)
     if re.fullmatch(r"-?\d*[.,]\d+([eE][-+]?\d+)?", said):

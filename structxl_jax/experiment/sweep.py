@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import logging
 import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,8 +19,6 @@ from structxl_jax.interop.load import load_model
 from structxl_jax.tasks.scoring import score_names
 from structxl_jax.training.journal import Journal
 from structxl_jax.training.observer import Observer
-
-logger = logging.getLogger(__name__)
 
 Progress = Callable[[], contextlib.AbstractContextManager[Observer]]
 Trial = dict[str, Any]
@@ -73,17 +70,14 @@ class Sweep:
         def result_of(point: Trial, seed: int) -> Trial:
             trial = point | {"seed": seed}
             folder = "_".join(f"{label}{value:g}" for label, value in point.items()) + f"_seed{seed}"
-            if folder not in journal.results:
-                logger.info("\nTrial %s:", folder)
+
+            def train(run: str) -> dict[str, Any]:
                 settings = self.settings.choosing({_KEYS[label]: value for label, value in trial.items()})
-                try:
-                    with progress() as observer:
-                        result = finetune(settings, sets, model, str(journal.path / folder), observer)
-                except Diverged:
-                    logger.warning("trial %s diverged, and has no scores.", folder)
-                    result = dict.fromkeys(["step", "examples", *names])
-                journal.add(folder, result)
-            return trial | journal.results[folder] | {"run": folder}
+                with progress() as observer:
+                    return finetune(settings, sets, model, run, observer)
+
+            no_scores = dict.fromkeys(["step", "examples", *names])
+            return trial | journal.trial(folder, train, no_scores) | {"run": folder}
 
         def merit(trial: Trial) -> float:
             return -float("inf") if trial[names[0]] is None else trial[names[0]]

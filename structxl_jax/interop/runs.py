@@ -1,17 +1,16 @@
 """A run directory as a model."""
 
-import json
 from typing import Any
 
 from etils import epath
 
 from structxl_jax.config import ModelConfig, build
 from structxl_jax.interop.model import History, LoadedModel
+from structxl_jax.training.logs import METRICS, heldout_scores, read_lines
 from structxl_jax.training.run import Run
 
 INIT_FACT = "init"  # among a run's facts: the model that it started from
 HEAD_FACT = "head"  # of a fine-tuning run: what its outputs mean
-_HELDOUT = "heldout_"
 
 
 def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
@@ -29,7 +28,7 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
             {"name": epath.Path(s.path).name, "fingerprint": s.fingerprint, "weight": s.weight}
             for s in run.sources
         ],
-        heldout=_heldout_scores(path / "metrics.jsonl", step),
+        heldout=_scores_at(path / METRICS, step),
         base_model=epath.Path(base["name"]).name if is_folder else base["name"],
         base_revision=base["revision"],
         head=head,
@@ -45,12 +44,5 @@ def _in_the_labels_units(params: Any, head: dict[str, Any]) -> tuple[Any, dict[s
     return {**params, "classifier": classifier}, head | {"mean": 0.0, "scale": 1.0}
 
 
-def _heldout_scores(metrics: epath.Path, step: int) -> dict[str, Any]:
-    for text in reversed(metrics.read_bytes().splitlines() if metrics.exists() else []):
-        try:
-            line = json.loads(text)
-        except ValueError:
-            continue  # a run that is still going may be halfway through a line
-        if line.get("step") == step:
-            return {key.removeprefix(_HELDOUT): line[key] for key in line if key.startswith(_HELDOUT)}
-    return {}
+def _scores_at(metrics: epath.Path, step: int) -> dict[str, Any]:
+    return next((heldout_scores(line) for line in reversed(read_lines(metrics)) if line["step"] == step), {})

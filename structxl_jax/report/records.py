@@ -13,7 +13,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.training.buckets import open_path
 from structxl_jax.training.checkpoint_folder import BEST, DamagedCheckpoint
 from structxl_jax.training.journal import stored_results
-from structxl_jax.training.logs import METRICS, STARTS, read_lines
+from structxl_jax.training.logs import METRICS, STARTS, heldout_scores, read_lines
 from structxl_jax.training.run import Run, is_run
 from structxl_jax.training.storage import names_in
 
@@ -28,7 +28,6 @@ PROBE_SCORES = {
 @dataclasses.dataclass(frozen=True)
 class RunRecord:
     name: str
-    kind: str
     config: dict[str, Any]  # by dotted key, and the data and the initial model as if they were keys
     facts: dict[str, Any]
     lines: list[dict[str, Any]]
@@ -43,8 +42,7 @@ class RunRecord:
     @property
     def heldout(self) -> dict[str, Any]:
         """The newest evaluation."""
-        line: dict[str, Any] = next((line for line in reversed(self.lines) if "heldout_loss" in line), {})
-        return {key.removeprefix("heldout_"): line[key] for key in line if key.startswith("heldout_")}
+        return next((heldout_scores(line) for line in reversed(self.lines) if "heldout_loss" in line), {})
 
 
 def read_runs(workdirs: Sequence[str]) -> list[RunRecord]:
@@ -75,7 +73,6 @@ def _read(path: epath.Path, name: str) -> RunRecord:
     origin = {"--data": data, "--init": run.facts.get("init", {}).get("name", "")}
     return RunRecord(
         name,
-        run.kind,
         origin | flatten(run.config_values),
         run.facts,
         read_lines(path / METRICS),

@@ -1,16 +1,19 @@
 """A folder of several runs, which remembers what they are for and which of them have finished."""
 
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from etils import epath
 
-from structxl_jax.errors import InputError
+from structxl_jax.errors import Diverged, InputError
 from structxl_jax.training import hosts
 from structxl_jax.training.buckets import open_path
 from structxl_jax.training.run import CHECKPOINTS, IGNORED
 from structxl_jax.training.storage import PARTIAL, first_line, names_in, write_whole, writing
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -31,9 +34,19 @@ class Journal:
         self.path, self._name, self._identity = open_path(workdir), f"{command}.json", dict(identity)
         self.results: dict[str, Any] = hosts.on_first_host(self._read)
 
-    def add(self, name: str, result: Mapping[str, Any]) -> None:
-        self.results[name] = result
-        hosts.on_first_host(self._save)
+    def trial(
+        self, name: str, train: Callable[[str], Mapping[str, Any]], if_diverged: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The stored result, or else that of `train`, which gets the trial's run directory."""
+        if name not in self.results:
+            logger.info("\nTrial %s:", name)
+            try:
+                self.results[name] = train(str(self.path / name))
+            except Diverged:
+                logger.warning("trial %s diverged, and has no scores.", name)
+                self.results[name] = if_diverged
+            hosts.on_first_host(self._save)
+        return self.results[name]
 
     def write(self, name: str, text: str) -> None:
         hosts.on_first_host(lambda: self._write(name, text))

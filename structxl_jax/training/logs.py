@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,11 @@ def read_lines(path: epath.Path) -> list[dict[str, Any]]:
             with contextlib.suppress(ValueError):
                 lines.append(json.loads(text))
     return [line for line in lines if isinstance(line, dict) and isinstance(line.get("step"), int)]
+
+
+def heldout_scores(line: Mapping[str, Any]) -> dict[str, Any]:
+    """A line's evaluation, under its own keys. Empty if it has none."""
+    return {key.removeprefix("heldout_"): value for key, value in line.items() if key.startswith("heldout_")}
 
 
 def _tag(key: str) -> str:

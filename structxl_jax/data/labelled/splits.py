@@ -67,7 +67,8 @@ def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
     if not path.is_dir():
         return {}
     path = path / benchmark.folder if benchmark.folder and (path / benchmark.folder).is_dir() else path
-    entries = [entry for entry in visible_entries(path) if _words(entry.name) & _SPLITS]
+    visible = visible_entries(path)
+    entries = [entry for entry in visible if _words(entry.name) & _SPLITS]
     # A class may be called "train", as in car, plane, train. Its folder holds texts and no folders.
     is_class = benchmark.kind == "classification"
     parts = {
@@ -76,7 +77,7 @@ def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
         if not (is_class and entry.is_dir() and not any(child.is_dir() for child in visible_entries(entry)))
         or (len(entries) > 1 and "test" in _words(entry.name))
     }
-    folders = [entry.name for entry in visible_entries(path) if entry.is_dir()]
+    folders = [entry.name for entry in visible if entry.is_dir()]
     if is_class and len(parts) == 1 and len(folders) > 1 and (only := min(parts)) in folders:
         raise InputError(
             f"{parts[only]} could be a set of classes, or one class among {', '.join(folders[:10])}. "
