@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PYTEST_FLAGS ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint newest-jax
 
 demo: .venv/installed
 	.venv/bin/structxl demo
@@ -18,6 +18,11 @@ lint: .venv/installed
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Moves both environments off the pins, to the newest JAX for this Python. Deleting them brings the pins back.
+newest-jax: .venv-full/installed
+	.venv/bin/pip install --quiet --upgrade jax jaxlib flax optax orbax-checkpoint
+	.venv-full/bin/pip install --quiet 'jax[tpu]; sys_platform == "linux" and platform_machine == "x86_64"'
 
 .venv/installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "StructXL needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
