@@ -1,16 +1,19 @@
 import importlib
-import re
-import shlex
+from pathlib import Path
 
+import pytest
 from contract import parse
 
-from tests.launch.commands import LAUNCH
+from tests.manual.pages import commands
+
+EXAMPLES = [words[1:] for words in commands("python") if words[1].startswith("launch/")]
 
 
-def test_every_launcher_command_in_the_manual_parses():
-    page = (LAUNCH.parent / "docs/pods.md").read_text(encoding="utf-8").replace("\\\n", "")
-    examples = re.findall(r"(?m)^python launch/(\w+)\.py (.*)", page)
-    assert {name for name, _ in examples} == {"local", "tpu", "gke", "slurm"}
-    for name, line in examples:
-        arguments = parse(importlib.import_module(name).build_parser(), shlex.split(line))
-        assert arguments.command[:2] in ([], ["structxl", "pretrain"])
+def test_the_manual_shows_every_launcher():
+    assert {Path(words[0]).stem for words in EXAMPLES} == {"local", "tpu", "gke", "slurm"}
+
+
+@pytest.mark.parametrize("words", EXAMPLES, ids=" ".join)
+def test_a_launchers_command_parses(words):
+    arguments = parse(importlib.import_module(Path(words[0]).stem).build_parser(), words[1:])
+    assert arguments.command[:2] in ([], ["structxl", "pretrain"])

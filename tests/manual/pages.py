@@ -1,0 +1,49 @@
+"""The README and the docs, and the commands that they give."""
+
+import functools
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+README = CHECKOUT / "README.md"
+PAGES = [README, *sorted((CHECKOUT / "docs").glob("*.md"))]
+OUR_PROGRAMS = ("structxl", "make", "pip", "pytest", "python")
+
+# With no PATH, bash finds no program and hands each command's words to the handler. So none is run.
+_RECORDER = r"""
+set -eu -o pipefail
+exec 3>&1 > /dev/null
+PATH=/nowhere STRUCTXL_DATA=data
+command_not_found_handle() { local IFS=$'\x1f'; printf '%s\0' "$*" >&3; }
+source() { command_not_found_handle source "$@"; }
+function .venv-full/bin/python { python "$@"; }
+"""
+
+
+def blocks(page, language):
+    found = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"))
+    return [text for own, text in found if own == language]
+
+
+def commands_in(script):
+    """Each command's words, as bash would run them: loops unrolled, pipes split and variables filled in."""
+    with tempfile.TemporaryDirectory() as empty:
+        recorded = subprocess.check_output(
+            [shutil.which("bash"), "-c", _RECORDER + script], cwd=empty, env={}, text=True
+        )
+    return [command.split("\x1f") for command in recorded.split("\0")[:-1]]
+
+
+@functools.cache
+def commands(program=None):
+    """Those of every `sh` block, and those of our programs inside sentences."""
+    if program:
+        return [words for words in commands() if words[0] == program]
+    found = []
+    for page in PAGES:
+        inline = re.findall(rf"`((?:{'|'.join(OUR_PROGRAMS)}) [^`]+)`", page.read_text(encoding="utf-8"))
+        found += commands_in("\n".join([*blocks(page, "sh"), *inline]))
+    return sorted(map(list, set(map(tuple, found))))

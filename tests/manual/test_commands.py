@@ -1,0 +1,85 @@
+"""Every command of the manual goes to the parser of its program. The launchers' are in tests/launch."""
+
+import argparse
+import re
+import runpy
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from structxl_jax.analysis.comparison import Comparison
+from structxl_jax.cli.main import COMMANDS, _parse
+from structxl_jax.config import PretrainConfig, build
+from structxl_jax.config_files import load_pretrain_config, load_values
+from structxl_jax.experiment.sweep import Sweep
+from structxl_jax.experiment.task_settings import TaskSettings
+from structxl_jax.training.slices import Slice
+from tests.manual.pages import CHECKOUT, OUR_PROGRAMS, PAGES, blocks, commands
+
+LAUNCHED = [words[words.index("--") + 1 :] for words in commands("python") if "--" in words]
+BENCHMARKS = [words[1:] for words in commands("python") if not words[1].startswith("launch/")]
+
+
+def test_no_command_is_out_of_the_tests_sight():
+    assert {words[0] for words in commands()} == {*OUR_PROGRAMS, "gcloud", "xpk", "source", "zcat"}
+    assert {words[1] for words in commands("structxl")} >= COMMANDS.keys()
+    for page in PAGES:
+        assert not re.search(rf"(?m)^\W*({'|'.join(OUR_PROGRAMS)}) ", "".join(blocks(page, ""))), page
+
+
+@pytest.mark.parametrize("words", [*commands("structxl"), *LAUNCHED], ids=" ".join)
+def test_a_structxl_command_parses_with_its_config(words):
+    if len(words) == 2 or words[-1] == "--help":  # only mentioned
+        assert words[1] in (*COMMANDS, "COMMAND", "--help")
+        return
+    arguments = _parse(words[1:])
+    loaders = dict.fromkeys(["pretrain", "inspect", "plan"], load_pretrain_config)
+    loaders |= {"finetune": TaskSettings.load, "sweep": Sweep.load, "compare": Comparison.load}
+    if arguments.command in loaders:
+        loaders[arguments.command](arguments.config, arguments.overrides)
+    elif getattr(arguments, "config", None):
+        load_values(PretrainConfig, "eval", arguments.config, {})
+        if arguments.config == "heldout":
+            build(PretrainConfig, load_values(PretrainConfig, "eval", "heldout", arguments.overrides))
+    if arguments.command == "plan":
+        Slice.named(arguments.topology)
+
+
+@pytest.mark.parametrize("words", BENCHMARKS, ids=" ".join)
+def test_a_benchmarks_command_parses(words, monkeypatch):
+    class Parsed(Exception):
+        pass
+
+    def parse_and_stop(parser, *arguments, parse=argparse.ArgumentParser.parse_args):
+        raise Parsed(parse(parser, *arguments))
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    monkeypatch.setattr(sys, "argv", words)
+    monkeypatch.syspath_prepend(CHECKOUT / "benchmarks")
+    with pytest.raises(Parsed):
+        runpy.run_path(str(CHECKOUT / words[0]), run_name="__main__")
+
+
+@pytest.mark.parametrize("words", commands("make"), ids=" ".join)
+def test_make_knows_the_target(words):
+    assert subprocess.check_output([*words, "--dry-run"], cwd=CHECKOUT).strip()
+
+
+@pytest.mark.parametrize("words", [*commands("pip"), *commands("pytest")], ids=" ".join)
+def test_the_files_and_extras_exist(words):
+    extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for word in words[1:]:
+        path, _, extra = word.removesuffix("]").partition("[")
+        assert word == "install" or word.startswith("-") or (CHECKOUT / path).exists()
+        assert not extra or extra in extras
+
+
+def test_python_blocks_compile_and_config_files_load(tmp_path):
+    sources = [source for page in PAGES for source in blocks(page, "python")]
+    configs = [source for source in sources if "get_config" in compile(source, "block", "exec").co_names]
+    assert len(configs) == 2
+    for source in configs:
+        (tmp_path / "mine.py").write_text(source)
+        (Comparison.load if "variants" in source else load_pretrain_config)(str(tmp_path / "mine.py"), {})
