@@ -19,7 +19,7 @@ import pod
 import programs
 from contract import DONE, WRONG_INPUT, LaunchError, at_least, parse, run_main, say, seconds
 from tpu_hosts import Hosts, Job, Source
-from tpu_request import ENDED, Request, Status
+from tpu_request import ENDED, Request
 from tpu_supervisor import Supervisor
 
 ACTIONS = {
@@ -66,10 +66,6 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def hosts_of(request: Request, status: Status) -> Hosts:
-    return Hosts(request, {name: node.hosts for name, node in request.nodes(status).items()})
-
-
 def log_words(arguments: argparse.Namespace) -> list[str]:
     return ["log", str(arguments.lines), *(["follow"] if arguments.follow else [])]
 
@@ -102,7 +98,7 @@ def delete(request: Request) -> None:
         time.sleep(request.arguments.poll)
     if status and status.state == "ACTIVE":
         request.require_ours(status)
-        survey = hosts_of(request, status).stop(request.arguments.grace, request.arguments.poll)
+        survey = Hosts(request, request.nodes(status)).stop(request.arguments.grace, request.arguments.poll)
         if survey.silent:
             say(f"{survey.silent} hosts cannot be reached: a job on them gets no last checkpoint")
     request.delete()
@@ -117,7 +113,7 @@ def print_status(request: Request) -> None:
         nodes = request.nodes(status)
         for name, node in nodes.items():
             print(f"slice {name}: {node.state}")
-        survey = Hosts(request, {name: node.hosts for name, node in nodes.items()}).ask("report")
+        survey = Hosts(request, nodes).ask("report")
         for state, count in collections.Counter(map(str, survey.reports)).items():
             print(f"{count} hosts: {state}")
         if survey.silent:
@@ -131,7 +127,7 @@ def act_on_hosts(request: Request, scratch: Path) -> None:
         raise LaunchError(
             f"{request.name} is {state}, so it has no hosts. Use the create action.", WRONG_INPUT
         )
-    hosts = hosts_of(request, status)
+    hosts = Hosts(request, request.nodes(status))
     if arguments.action == "logs":
         hosts.print_logs(log_words(arguments))
     elif arguments.action == "stop":

@@ -20,7 +20,7 @@ import programs
 from contract import FAILED, WRONG_INPUT, LaunchError, Outcome, outcome_of, say
 from pod import CHECKOUT, trainer_variables
 from tpu_agent import ARCHIVE, REPORT_PREFIX
-from tpu_request import Request
+from tpu_request import Node, Request
 
 AGENT = "structxl-agent.py"
 # Named one by one, so that no corpus, run or secret that lies in the checkout is uploaded.
@@ -131,9 +131,9 @@ class Survey:
 
 
 class Hosts:
-    def __init__(self, request: Request, host_counts: Mapping[str, int]) -> None:
+    def __init__(self, request: Request, nodes: Mapping[str, Node]) -> None:
         self.request = request
-        self.host_counts = host_counts
+        self.host_counts = {name: node.hosts for name, node in nodes.items()}
         self.ssh_flags = ["--worker=all", *request.arguments.ssh_flag]
 
     def copy_command(self, source: Source, node: str) -> list[str]:

@@ -67,7 +67,7 @@ class Supervisor:
                 self._recreate(status)
             elif nodes and all(node.state == "READY" for node in nodes.values()):
                 self.following = True
-                hosts = Hosts(self.request, {name: node.hosts for name, node in nodes.items()})
+                hosts = Hosts(self.request, nodes)
                 return self._watch(hosts) if self.started else self._begin(hosts)
             else:
                 self.following |= not _removed_by_user(status)

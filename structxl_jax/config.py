@@ -29,6 +29,14 @@ def require_range(section: str, values: object, names: str, low: float, high: fl
         require(low <= value <= high, f"{section}{name} is {value}. Give a value that is {bounds}.")
 
 
+def number_list(key: str, text: str, kind: type[int] | type[float] = float) -> list[float]:
+    """The distinct numbers of a key that lists them with commas between."""
+    try:
+        return list(dict.fromkeys(kind(word) for word in text.split(",") if word.strip()))
+    except ValueError:
+        raise InputError(f"config: {key} is {text!r}. Give numbers with commas between them.") from None
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     """The encoder's architecture. The vocabulary's size is not here: it comes from the tokenizer."""
@@ -259,6 +267,18 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for name, value in values.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
     return flat
+
+
+def nest(flat: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
+    """The inverse of `flatten`."""
+    tree: dict[str, Any] = {}
+    for path, value in flat.items():
+        *parents, name = path.split(separator)
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[name] = value
+    return tree
 
 
 def key_types(kind: type, prefix: str = "") -> dict[str, Any]:

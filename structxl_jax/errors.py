@@ -31,3 +31,8 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     names = sorted(known)
     nearest = difflib.get_close_matches(wrong, names, n=1, cutoff=0.5)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to stand inside a message of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

@@ -9,20 +9,21 @@ from typing import Any
 
 from structxl_jax.analysis.config import ComparisonConfig
 from structxl_jax.analysis.probes import ProbeSet, probe, require_trained_positions
-from structxl_jax.config import PretrainConfig, build, flatten, may_change_on_resume, require
+from structxl_jax.config import PretrainConfig, build, flatten, may_change_on_resume, number_list, require
 from structxl_jax.config_files import load_pretrain_config, load_values
-from structxl_jax.data.labelled.prediction_files import spreadsheet_text
 from structxl_jax.data.lanes import Source
+from structxl_jax.data.spreadsheets import spreadsheet_text
 from structxl_jax.errors import Diverged, InputError
 from structxl_jax.experiment.pretraining import pretrain
 from structxl_jax.experiment.sources import training_batches
-from structxl_jax.experiment.sweep import Progress
 from structxl_jax.interop.load import load_model
+from structxl_jax.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.report.page import render
 from structxl_jax.report.records import PROBE_SCORES, read_runs
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.training import hosts
 from structxl_jax.training.journal import Journal
+from structxl_jax.training.observer import NewObserver
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,15 +46,9 @@ class Comparison:
         for label, variant in variants.items():
             if variant.model.backbone == "absolute":
                 require_trained_positions(config.probes.length, variant.data.length, label)
-        text = config.compare.learning_rates
-        try:
-            rates = list(dict.fromkeys(float(word) for word in text.split(",") if word.strip()))
-        except ValueError:
-            rates = [math.nan]
-        require(
-            all(0 < rate < math.inf for rate in rates),
-            f"compare.learning_rates is {text!r}. Give numbers above 0 with commas between them.",
-        )
+        rates = number_list("compare.learning_rates", config.compare.learning_rates)
+        for rate in rates:
+            require(0 < rate < math.inf, f"compare.learning_rates holds {rate}. Give numbers above 0.")
         return cls(config, variants, rates)
 
     def at_equal_flops(self, vocab_size: int) -> dict[str, PretrainConfig]:
@@ -64,7 +59,7 @@ class Comparison:
             for label, config in self.variants.items()
         }
 
-    def run(self, sources: Sequence[Source], workdir: str, progress: Progress) -> dict[str, Any]:
+    def run(self, sources: Sequence[Source], workdir: str, progress: NewObserver) -> dict[str, Any]:
         vocab_size = sources[0].store.tokenizer.size
         variants, examples = self.at_equal_flops(vocab_size), ProbeSet(sources[0].store, self.config.probes)
         for config in variants.values():
@@ -136,13 +131,18 @@ def _with(config: PretrainConfig, keys: Mapping[str, Any]) -> PretrainConfig:
 def _summary(
     label: str, config: PretrainConfig, trials: Sequence[Mapping[str, Any]], vocab_size: int
 ) -> dict[str, Any]:
-    """Each probe's mean and standard deviation over the seeds that did not diverge."""
+    """Each score's mean and standard deviation over the seeds that did not diverge."""
     own = [trial for trial in trials if trial["variant"] == label]
     finished = [trial for trial in own if "step" in trial]
     row = {"variant": label, "steps": config.train.steps, "rate": own[0]["rate"], "seeds": len(finished)}
     row["flops"] = float(config.train.steps * flops_per_step(config, vocab_size))
-    for name in PROBE_SCORES:
-        values = [trial[name] for trial in finished]
-        row[name] = statistics.fmean(values) if values else None
-        row[f"{name}_spread"] = statistics.stdev(values) if len(values) > 1 else None
-    return row
+
+    def values(key: str) -> list[float]:
+        return [trial[key] for trial in finished if trial.get(key) is not None]
+
+    baselines = {key: f"{key}_baseline" for key in PROBE_SCORES}
+    baselines |= {score.key: score.baseline_key for score in HELDOUT_SCORES}
+    for key in baselines:
+        row[key] = statistics.fmean(values(key)) if values(key) else None
+        row[f"{key}_spread"] = statistics.stdev(values(key)) if len(values(key)) > 1 else None
+    return row | {key: next(iter(values(key)), None) for key in baselines.values()}  # the same for any seed

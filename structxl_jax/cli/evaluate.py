@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Scores:
     from structxl_jax.analysis.config import ProbingConfig
-    from structxl_jax.cli.tables import print_table, print_task_scores
+    from structxl_jax.cli.scores import print_probes, print_scores, print_task_scores
+    from structxl_jax.cli.tables import print_table
     from structxl_jax.config import PretrainConfig
     from structxl_jax.config_files import load_values
     from structxl_jax.finetune_config import FinetuneConfig
@@ -54,7 +55,6 @@ def run(arguments: argparse.Namespace) -> Scores:
     scorer = _task_scorer if is_task else _probe_scorer if is_probe else _heldout_scorer
     scores_of = scorer(arguments.data, settings)
 
-    from structxl_jax.cli.scores import print_probes, print_scores
     from structxl_jax.interop.load import kept_checkpoints
     from structxl_jax.training import hosts
 

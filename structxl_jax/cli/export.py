@@ -4,13 +4,11 @@ import argparse
 import sys
 from typing import Any
 
+from structxl_jax.cli import flags
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--model",
-        required=True,
-        help="a run directory (or RUN/checkpoints/STEP), a Hugging Face or StructBERT folder, or a hub id",
-    )
+    parser.add_argument("--model", required=True, help=flags.MODELS)
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
 
 

@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     sets = read_training_sets(arguments.data, arguments.dev, settings.config.task, settings.config.data)
 
     from structxl_jax.cli.progress import training_progress
-    from structxl_jax.cli.tables import print_task_scores
+    from structxl_jax.cli.scores import print_task_scores
     from structxl_jax.experiment.finetuning import finetune
     from structxl_jax.training import hosts
 

@@ -15,8 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--init",
         metavar="MODEL",
-        help="continue a run directory, a Hugging Face folder or a hub id; it gives the architecture, "
-        "so --config needs no size",
+        help=f"continue {flags.MODELS}; it gives the architecture, so --config needs no size",
     )
 
 

@@ -4,7 +4,7 @@ import argparse
 import logging
 from typing import Any
 
-from structxl_jax.errors import InputError
+from structxl_jax.errors import InputError, first_line
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.report.page import render, warnings_of
     from structxl_jax.report.records import read_runs
     from structxl_jax.training.buckets import open_path
-    from structxl_jax.training.storage import first_line, write_whole
+    from structxl_jax.training.storage import write_whole
 
     out = open_path(arguments.out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():

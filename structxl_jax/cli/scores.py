@@ -1,10 +1,12 @@
-"""Prints held-out scores, each beside its baseline."""
+"""Prints one model's scores: on held-out text, on the probes or on a task."""
 
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from structxl_jax.cli.tables import print_table, shown
+from structxl_jax.cli.tables import print_table
+from structxl_jax.objectives.baselines import HELDOUT_SCORES
+from structxl_jax.report.numbers import shown
 
 
 def print_probes(scores: Mapping[str, Any]) -> None:
@@ -26,28 +28,26 @@ def print_probes(scores: Mapping[str, Any]) -> None:
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     lines = [f"Held-out text at step {scores['step']:,}:"]
-    for label, key, unit, baseline, baseline_key, count, counted in [
-        ("token loss", "token_loss", " nats", "unigram model", "unigram_loss", "targets", "targets"),
-        (
-            "word order",
-            "word_order_accuracy",
-            "%",
-            "copying",
-            "word_order_baseline",
-            "shuffled_tokens",
-            "tokens",
-        ),
-        ("sentence", "sentence_accuracy", "%", "chance", "sentence_baseline", "pairs", "pairs"),
-    ]:
-        if scores.get(key) is not None:
-            digits = 1 if unit == "%" else 3
-            score, beside = (f"{scores[name]:.{digits}f}{unit}" for name in (key, baseline_key))
-            lines.append(f"  {label:<12}{score:<13}{baseline:<15}{beside:<13}{scores[count]:,} {counted}")
-        elif key in scores and not scores[count]:
-            lines.append(f"  {label:<12}not scored: the held-out text offers no {counted}")
+    for own in HELDOUT_SCORES:
+        label, unit = own.title.lower(), "%" if own.unit == "%" else f" {own.unit}"
+        if scores.get(own.key) is not None:
+            score, beside = (f"{scores[key]:.{own.digits}f}{unit}" for key in (own.key, own.baseline_key))
+            count = f"{scores[own.count_key]:,} {own.counted}"
+            lines.append(f"  {label:<12}{score:<13}{own.baseline:<15}{beside:<13}{count}")
+        elif own.key in scores and not scores[own.count_key]:
+            lines.append(f"  {label:<12}not scored: the held-out text offers no {own.counted}")
     stores = [key.removesuffix("token_loss") for key in scores if key.endswith("_token_loss") and scores[key]]
     for store in stores:
         label = store.replace("_", " ")
         loss, unigram = scores[f"{store}token_loss"], scores[f"{store}unigram_loss"]
         lines.append(f"  {label:<12}{f'{loss:.3f} nats':<13}{'unigram model':<15}{unigram:.3f} nats")
     print("\n".join(lines), file=sys.stderr)
+
+
+def print_task_scores(title: str, scores: Mapping[str, Any]) -> None:
+    listed = {
+        name: value for name, value in scores.items() if name != "step" and (value or "cut_" not in name)
+    }
+    width = max(map(len, listed))
+    lines = [f"  {name:<{width}}  {shown(value)}" for name, value in listed.items()]
+    print(title, *lines, sep="\n", file=sys.stderr)

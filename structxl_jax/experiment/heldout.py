@@ -17,7 +17,6 @@ from structxl_jax.training.task import Params
 
 logger = logging.getLogger(__name__)
 
-_MOST_ROWS_A_DEVICE = 32  # a pod's batch would not fit on the one machine that evaluates its checkpoint
 _COUNTS = {"token_loss": "targets", "word_order_loss": "shuffled_tokens", "sentence_loss": "pairs"}
 
 
@@ -44,8 +43,7 @@ class HeldoutScorer:
         sources = [sources[number - 1] for number in self._numbers]
         self._task, self._sources, self._evaluator = task, sources, Evaluator(task, placement)
         lanes = [HeldoutLanes(source.store, config) for source in sources]
-        micro_batch = config.train.batch_size // config.execution.accumulation
-        wanted = config.heldout.batch_size or min(micro_batch, _MOST_ROWS_A_DEVICE * placement.device_count)
+        wanted = config.heldout.batch_size or placement.scoring_rows(config.train.batch_size)
         self._rows = placement.whole_rows(
             max(1, min(wanted, max((own.run_count for own in lanes), default=1)))
         )

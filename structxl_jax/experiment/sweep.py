@@ -1,26 +1,24 @@
 """A grid of fine-tuning runs, then more seeds of the best, as one command that can be resumed."""
 
-import contextlib
 import dataclasses
 import itertools
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from structxl_jax.config import build, flatten, may_change_on_resume
+from structxl_jax.config import build, flatten, may_change_on_resume, number_list, require
 from structxl_jax.data.labelled.benchmarks import benchmark_named
-from structxl_jax.data.labelled.prediction_files import spreadsheet_text
 from structxl_jax.data.labelled.sets import TrainingSets
-from structxl_jax.errors import Diverged, InputError
+from structxl_jax.data.spreadsheets import spreadsheet_text
+from structxl_jax.errors import Diverged
 from structxl_jax.experiment.finetuning import finetune
 from structxl_jax.experiment.task_settings import TaskSettings
 from structxl_jax.finetune_config import GridConfig, SweepConfig
 from structxl_jax.interop.load import load_model
 from structxl_jax.tasks.scoring import score_names
 from structxl_jax.training.journal import Journal
-from structxl_jax.training.observer import Observer
+from structxl_jax.training.observer import NewObserver
 
-Progress = Callable[[], contextlib.AbstractContextManager[Observer]]
 Trial = dict[str, Any]
 
 # Each axis: its key under `sweep`, the key that it sets, and its name in tables and folders.
@@ -56,7 +54,7 @@ class Sweep:
             _ = settings.choosing({_KEYS[label]: value for label, value in point.items()}).config  # checks it
         return cls(settings, points, range(settings.config.seed, settings.config.seed + grid.seeds))
 
-    def run(self, sets: TrainingSets, model: str, workdir: str, progress: Progress) -> dict[str, Any]:
+    def run(self, sets: TrainingSets, model: str, workdir: str, progress: NewObserver) -> dict[str, Any]:
         config = flatten(dataclasses.asdict(self.settings.config))
         names = score_names(benchmark_named(config["task.name"]), sets.head)
         identity = {
@@ -108,12 +106,6 @@ class Sweep:
 
 
 def _numbers(grid: GridConfig, axis: str) -> list[float]:
-    text = getattr(grid, axis)
-    try:
-        return list(
-            dict.fromkeys(int(word) if axis == "batch_sizes" else float(word) for word in text.split(","))
-        )
-    except ValueError:
-        raise InputError(
-            f"config: sweep.{axis} is {text!r}. Give numbers with commas between them."
-        ) from None
+    values = number_list(f"sweep.{axis}", getattr(grid, axis), int if axis == "batch_sizes" else float)
+    require(bool(values), f"sweep.{axis} is empty. Give numbers with commas between them.")
+    return values

@@ -27,8 +27,6 @@ from structxl_jax.training.task import Params
 
 logger = logging.getLogger(__name__)
 
-_MOST_ROWS_A_DEVICE = 32
-
 
 class Encoded(NamedTuple):
     examples: Examples
@@ -61,10 +59,7 @@ class TaskRunner:
     def predict(self, params: Params, encoded: Encoded) -> tuple[list[Prediction], float]:
         """A record for each example, and the mean loss."""
         count, config = len(encoded.features), self.config
-        most = min(
-            config.train.batch_size // config.execution.accumulation,
-            _MOST_ROWS_A_DEVICE * self.placement.device_count,
-        )
+        most = self.placement.scoring_rows(config.train.batch_size)
         rows = self.placement.whole_rows(min(most, 1 << (count - 1).bit_length()))
         batches = OrderedBatches(encoded.features, rows, config.data.length)
         place = np.argsort(batches.order)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from structxl_jax.config import ModelConfig
+from structxl_jax.experiment.compute import dtype_for
 from structxl_jax.inference.windows import Padded
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.encoder import Compute, Encoder
@@ -17,8 +18,7 @@ from structxl_jax.models.memory import Memory
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Rows
 
-DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
-_MOST_UNROLLED_LAYERS = 6
+_MOST_UNROLLED_LAYERS = 6  # fewer than in training, since each bucket of lengths is compiled anew
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,7 @@ class Passes:
     def of(cls, model: LoadedModel, dtype: str) -> "Passes":
         config, trained = model.config, model.history.config if model.history else {}
         is_masked = config.backbone == "absolute" or trained.get("objective", {}).get("tokens") == "masked"
-        automatic = jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
-        compute = Compute(DTYPES.get(dtype, automatic), scan_layers=config.layers > _MOST_UNROLLED_LAYERS)
+        compute = Compute(dtype_for(dtype, jax.default_backend()), config.layers > _MOST_UNROLLED_LAYERS)
         return cls(config, model.vocab_size, model.tokenizer.special.mask if is_masked else None, compute)
 
     @functools.partial(jax.jit, static_argnums=0)

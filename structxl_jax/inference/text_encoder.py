@@ -11,16 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from structxl_jax.data.labelled.features import lay_out
 from structxl_jax.errors import InputError
 from structxl_jax.experiment.predicting import TunedModel
 from structxl_jax.inference import windows
-from structxl_jax.inference.passes import DTYPES, Passes
+from structxl_jax.inference.passes import Passes
 from structxl_jax.inference.windows import MARKERS, Window
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.memory import Memory
 
 logger = logging.getLogger(__name__)
 
+_DTYPES = ("auto", "float32", "bfloat16")
 _RELATIVE_WINDOW = 512
 _TEXTS_AT_A_TIME = 4096  # tokenized and sorted into buckets together
 
@@ -31,8 +33,8 @@ class TextEncoder:
     def __init__(self, model: LoadedModel, window: int | None, memory: int | None, dtype: str) -> None:
         self._config = model.config
         self._window, self._memory_length = _checked_lengths(model, window, memory)
-        if dtype not in ("auto", *DTYPES):
-            raise InputError(f"dtype is {dtype!r}. Choose from: auto, {', '.join(DTYPES)}.")
+        if dtype not in _DTYPES:
+            raise InputError(f"dtype is {dtype!r}. Choose from: {', '.join(_DTYPES)}.")
         self._passes = Passes.of(model, dtype)
         self._params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), model.params)
         # The same model without the host's copy of the weights.
@@ -43,17 +45,15 @@ class TextEncoder:
         """Each text's pieces, with SEP and CLS: one for each row of its `states`."""
         tokenizer = self._model.tokenizer
         return [
-            tokenizer.pieces(windows.with_markers(ids, tokenizer.special, self._config.backbone))
+            tokenizer.pieces(lay_out([ids], tokenizer.special, self._config.backbone).token_L)
             for ids in tokenizer.encode(_checked_texts(texts))
         ]
 
     def embed(self, texts: Iterable[str]) -> np.ndarray:
         """The mean of each text's `states`, as [texts, hidden]."""
         texts = _checked_texts(texts)
-        totals, counts = (
-            np.zeros((len(texts), self._config.width), np.float32),
-            np.zeros(len(texts), np.float32),
-        )
+        totals = np.zeros((len(texts), self._config.width), np.float32)
+        counts = np.zeros(len(texts), np.float32)
         for window, state_LD in self._window_states(texts):
             totals[window.text] += state_LD.sum(axis=0, dtype=np.float64)
             counts[window.text] += len(state_LD)
@@ -109,10 +109,8 @@ class TextEncoder:
         for first in range(0, len(texts), _TEXTS_AT_A_TIME):
             independent: list[Window] = []
             for text, ids in enumerate(tokenizer.encode(texts[first : first + _TEXTS_AT_A_TIME]), first):
-                own, is_long = (
-                    cut(text, ids, tokenizer.special, self._window),
-                    len(ids) + MARKERS > self._window,
-                )
+                own = cut(text, ids, tokenizer.special, self._window)
+                is_long = len(ids) + MARKERS > self._window
                 if is_long and is_relative and self._memory_length:
                     yield from self._stream(own)
                     continue

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structxl_jax.data.labelled.features import Row
+from structxl_jax.data.labelled.features import Row, lay_out
 from structxl_jax.text.tokenizer import SpecialIds
 
 MARKERS = 2  # one SEP and one CLS a text
-_CLS_SEGMENT = 2  # on the relative backbone
 _SHORTEST_BUCKET = 16
 _BATCH_TOKENS, _MOST_ROWS = 2048, 32
 
@@ -35,29 +34,23 @@ class Padded(NamedTuple):
     present_BL: np.ndarray
 
 
-def with_markers(ids: Sequence[int], special: SpecialIds, backbone: str) -> list[int]:
-    return [special.cls, *ids, special.sep] if backbone == "absolute" else [*ids, special.sep, special.cls]
-
-
 def separate_windows(text: int, ids: Sequence[int], special: SpecialIds, length: int) -> Iterator[Window]:
     """For the absolute backbone: parts of equal length, each read as a text of its own."""
     count = max(1, -(-len(ids) // (length - MARKERS)))
     for part in range(count):
         own = ids[len(ids) * part // count : len(ids) * (part + 1) // count]
-        token_L = np.array(with_markers(own, special, "absolute"), np.int32)
+        token_L, segment_L = lay_out([own], special, "absolute")
         kept = range(part > 0, len(token_L) - (part < count - 1))  # the first CLS and the last SEP
-        yield Window(text, part, token_L, np.zeros_like(token_L), kept, range(1, len(own) + 1))
+        yield Window(text, part, token_L, segment_L, kept, range(1, len(own) + 1))
 
 
 def consecutive_windows(text: int, ids: Sequence[int], special: SpecialIds, length: int) -> Iterator[Window]:
     """For the relative backbone: one row, cut wherever a window is full."""
-    row = np.array(with_markers(ids, special, "relative"), np.int32)
-    for number, start in enumerate(range(0, len(row), length)):
-        token_L = row[start : start + length]
-        segment_L = np.where(start + np.arange(len(token_L)) == len(row) - 1, _CLS_SEGMENT, 0)
-        yield Window(
-            text, number, token_L, segment_L, range(len(token_L)), range(min(length, len(ids) - start))
-        )
+    row = lay_out([ids], special, "relative")
+    for number, start in enumerate(range(0, len(row.token_L), length)):
+        token_L, segment_L = (own[start : start + length] for own in row)
+        scored = range(min(length, len(ids) - start))
+        yield Window(text, number, token_L, segment_L, range(len(token_L)), scored)
 
 
 def bucket(length: int, longest: int) -> int:

@@ -11,13 +11,9 @@ from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.interop.folder import ASIDE_FILE
 from structxl_jax.interop.model import History, LoadedModel
 from structxl_jax.interop.names import FAMILIES
+from structxl_jax.objectives.baselines import HELDOUT_SCORES
 
 _SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-way sentence order"]}
-_SCORES = [
-    ("Token loss, nats", "token_loss", "unigram_loss", "unigram model", "targets", ".3f"),
-    ("Word order, %", "word_order_accuracy", "word_order_baseline", "copying", "shuffled_tokens", ".1f"),
-    ("Sentence, %", "sentence_accuracy", "sentence_baseline", "chance", "pairs", ".1f"),
-]
 
 
 def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequence[str]) -> str:
@@ -83,9 +79,8 @@ def _properties(model: LoadedModel) -> list[tuple[str, str]]:
 def _training(history: History) -> list[tuple[str, str]]:
     config = build(PretrainConfig, history.config)
     objectives = [f"{config.objective.tokens} language modelling"]
-    objectives += ["word order"] * config.objective.word_order + _SENTENCE_OBJECTIVES[
-        config.objective.sentence
-    ]
+    objectives += ["word order"] * config.objective.word_order
+    objectives += _SENTENCE_OBJECTIVES[config.objective.sentence]
     stores = [
         f"{_code(store['name'])} (fingerprint {store['fingerprint'][:12]}, weight {store['weight']:.3g})"
         for store in history.data
@@ -118,10 +113,11 @@ def _finetuning(history: History, head: Mapping[str, Any]) -> list[tuple[str, st
 
 
 def _scores(scores: Mapping[str, Any]) -> Iterable[tuple[str, ...]]:
-    for label, key, baseline_key, baseline, count, digits in _SCORES:
-        if scores.get(key) is not None:
-            beside = f"{scores[baseline_key]:{digits}} ({baseline})"
-            yield label, f"{scores[key]:{digits}}", beside, f"{scores[count]:,} {count.replace('_', ' ')}"
+    for own in HELDOUT_SCORES:
+        if scores.get(own.key) is not None:
+            score, baseline = (f"{scores[key]:.{own.digits}f}" for key in (own.key, own.baseline_key))
+            count = f"{scores[own.count_key]:,} {own.counted}"
+            yield f"{own.title}, {own.unit}", score, f"{baseline} ({own.baseline})", count
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 from etils import epath
 
-from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.errors import InputError, StructXLError, first_line
 from structxl_jax.interop.architecture import write_architecture
 from structxl_jax.interop.card import model_card
 from structxl_jax.interop.folder import ASIDE_FILE
@@ -24,7 +24,7 @@ from structxl_jax.interop.task_heads import head_config
 from structxl_jax.interop.tensors import to_tensors
 from structxl_jax.interop.write_tokenizer import tokenizer_files
 from structxl_jax.training.buckets import open_path
-from structxl_jax.training.storage import first_line, is_remote, names_in
+from structxl_jax.training.storage import is_remote, names_in
 
 _CONFIG_FILE = "config.json"
 # Keys of a source's config that would be wrong in the export, or would call for custom code.

@@ -9,7 +9,7 @@ import huggingface_hub
 from huggingface_hub import errors
 from huggingface_hub.utils import tqdm, validate_repo_id
 
-from structxl_jax.errors import InputError
+from structxl_jax.errors import InputError, first_line
 
 _SMALL_FILES = [
     "*config.json",
@@ -69,7 +69,7 @@ def _explained(hub_id: str) -> Iterator[None]:
         ) from error
     except Exception as error:  # the client's transport errors have no common base across its releases
         reason = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None
-        cause = (str(reason or error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
+        cause = first_line(reason or error).rstrip(".")
         raise InputError(
             f"{hub_id}: no such file or folder, and it cannot be fetched from the hub at "
             f"{huggingface_hub.constants.ENDPOINT} ({cause}). Check the name and the connection, "

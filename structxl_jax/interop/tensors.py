@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from structxl_jax.config import ModelConfig, flatten
+from structxl_jax.config import ModelConfig, flatten, nest
 from structxl_jax.errors import InputError
 from structxl_jax.interop.model import Tensors
 from structxl_jax.interop.names import (
@@ -75,7 +75,7 @@ def to_params(stored: Tensors, config: ModelConfig, vocab_size: int, place: obje
         if is_there and part.module not in params and _is_tied(part, tensors, place):
             if missing := [name for name in names if name not in tensors]:
                 raise InputError(f"{place}: {_some(missing)} missing. {_CURE}")
-            params[part.module] = _nested({s.ours: _gather(s, tensors, shapes, place) for s in part.slots})
+            params[part.module] = nest({s.ours: _gather(s, tensors, shapes, place) for s in part.slots})
             used |= set(names)
             redundant |= {copy for copy, _ in part.copies}
     unused = {name: tensor for name, tensor in tensors.items() if name not in used | redundant}
@@ -147,17 +147,6 @@ def _fits(part: Part, arrays: Mapping[str, np.ndarray], shapes: _Shapes) -> bool
     return arrays.keys() == {slot.ours for slot in part.slots} and all(
         arrays[slot.ours].shape[LAYER in slot.theirs :] == shapes.ours(slot) for slot in part.slots
     )
-
-
-def _nested(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
-    for path, array in arrays.items():
-        *parents, leaf = path.split(".")
-        branch = tree
-        for parent in parents:
-            branch = branch.setdefault(parent, {})
-        branch[leaf] = array
-    return tree
 
 
 def _some(names: Sequence[str]) -> str:

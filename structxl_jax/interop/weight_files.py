@@ -16,6 +16,7 @@ from etils import epath
 
 from structxl_jax.errors import InputError
 from structxl_jax.interop.model import Tensors
+from structxl_jax.training.storage import is_remote
 
 _LFS_POINTER = b"version https://git-lfs"
 _WRAPPERS = ("state_dict", "model", "module")
@@ -36,7 +37,7 @@ def read_tensors(files: Sequence[epath.Path]) -> Tensors:
 
 @contextlib.contextmanager
 def _local(file: epath.Path) -> Iterator[epath.Path]:
-    if "://" not in os.fspath(file):
+    if not is_remote(file):
         yield file
         return
     with tempfile.TemporaryDirectory() as folder:

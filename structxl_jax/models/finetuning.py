@@ -119,9 +119,8 @@ class SpanModel(Weighted):
     def __call__(
         self, rows: Rows, in_passage_BL: Array, given_B: Array, beam: int, dropout: Dropout
     ) -> SpanScores:
-        hidden_BLD = Encoder(self.config, self.vocab_size, self.compute, name="encoder")(
-            rows, dropout=dropout
-        )[0]
+        encoder = Encoder(self.config, self.vocab_size, self.compute, name="encoder")
+        hidden_BLD = encoder(rows, dropout=dropout).content_BRD
         cls_B1 = cls_positions(rows.present_BL, self.config.backbone)[:, None]
         allowed_BL = in_passage_BL | (jnp.arange(in_passage_BL.shape[1]) == cls_B1)
 

@@ -45,9 +45,8 @@ def shuffle(
 ) -> np.ndarray:
     """The tokens with each real run in one of its other orders, all equally likely."""
     size = position_BSG.shape[2]
-    index = 1 + (draws.uniform("order", is_real_BS.shape[1])[is_real_BS] * (math.factorial(size) - 1)).astype(
-        int
-    )
+    uniform = draws.uniform("order", is_real_BS.shape[1])[is_real_BS]
+    index = 1 + (uniform * (math.factorial(size) - 1)).astype(int)
     rows, positions = np.nonzero(is_real_BS)[0][:, None], position_BSG[is_real_BS]
     runs, each = token_BL[rows, positions], np.arange(len(index))
     # Fisher and Yates's swaps, read from the index's digits. Only index 0 would swap nothing.

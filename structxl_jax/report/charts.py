@@ -1,6 +1,7 @@
 """Draws the runs' curves as SVG. No text of a user's goes into them: the page holds the legend."""
 
 import base64
+import colorsys
 import io
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,8 @@ from structxl_jax.report.records import RunRecord
 
 AXES = {"tokens": "Tokens", "flops": "FLOPs"}
 _MOST_POINTS = 400
+# Okabe and Ito's, which people with colour blindness can tell apart.
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 
 
 class Curve(NamedTuple):
@@ -53,6 +56,13 @@ _CURVES = [
     Curve("Tokens a second", "tokens_per_second"),
     Curve("Share of the chips' peak", "utilization"),
 ]
+
+
+def palette(count: int) -> list[str]:
+    if count <= len(_COLOURS):
+        return _COLOURS[:count]
+    hues = (colorsys.hls_to_rgb(index / count, 0.3 + 0.25 * (index % 2), 0.8) for index in range(count))
+    return ["#" + bytes(round(255 * part) for part in hue).hex() for hue in hues]
 
 
 def draw_charts(runs: Sequence[RunRecord], colours: Sequence[str]) -> Iterator[Chart]:

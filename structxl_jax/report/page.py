@@ -1,6 +1,5 @@
 """Puts the page together. The template escapes all that goes into it."""
 
-import colorsys
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,16 +8,11 @@ from typing import Any, NamedTuple
 import jinja2
 
 from structxl_jax.experiment.health import diagnose
-from structxl_jax.report.charts import AXES, draw_charts
+from structxl_jax.objectives.baselines import HELDOUT_SCORES
+from structxl_jax.report.charts import AXES, draw_charts, palette
+from structxl_jax.report.numbers import shown
 from structxl_jax.report.records import PROBE_SCORES, RunRecord
-
-# Okabe and Ito's, which people with colour blindness can tell apart.
-_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
-_HELDOUT = [
-    ("Token loss (unigram)", "token_loss", "unigram_loss"),
-    ("Word order, % (copying)", "word_order_accuracy", "word_order_baseline"),
-    ("Sentence, % (chance)", "sentence_accuracy", "sentence_baseline"),
-]
+from structxl_jax.report.variants import variant_tables
 
 
 class Cell(NamedTuple):
@@ -40,7 +34,7 @@ def render(runs: Sequence[RunRecord], variants: Sequence[Mapping[str, Any]] = ()
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["figure"] = _figure
+    environment.filters["figure"] = shown
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     colours = _colours(runs)
     drawn = max((run for run in runs if "example" in run.facts), key=_has_most_to_show, default=None)
@@ -48,9 +42,9 @@ def render(runs: Sequence[RunRecord], variants: Sequence[Mapping[str, Any]] = ()
         runs=runs,
         colours=dict(zip((run.name for run in runs), colours, strict=True)),
         warnings=[(run, sentence) for run in runs for sentence in warnings_of(run)],
-        heldout_columns=_HELDOUT,
+        heldout_columns=HELDOUT_SCORES,
         probe_scores=PROBE_SCORES,
-        variants=variants,
+        variant_tables=variant_tables(variants) if variants else {},
         charts=list(draw_charts(runs, colours)),
         axes=AXES,
         differences=_differences(runs),
@@ -68,11 +62,8 @@ def _colours(runs: Sequence[RunRecord]) -> list[str]:
     """Runs that differ only in their seed share a colour."""
     keys = [json.dumps(run.config | {"seed": 0}, sort_keys=True) for run in runs]
     distinct = list(dict.fromkeys(keys))
-    count, palette = len(distinct), _COLOURS
-    if count > len(palette):
-        hues = (colorsys.hls_to_rgb(index / count, 0.3 + 0.25 * (index % 2), 0.8) for index in range(count))
-        palette = ["#" + bytes(round(255 * part) for part in hue).hex() for hue in hues]
-    return [palette[distinct.index(key)] for key in keys]
+    colours = palette(len(distinct))
+    return [colours[distinct.index(key)] for key in keys]
 
 
 def _differences(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:
@@ -103,9 +94,3 @@ def _cells(example: Mapping[str, Any]) -> list[Cell]:
         )
         for position, (piece, segment) in enumerate(zip(example["pieces"], example["segments"], strict=True))
     ]
-
-
-def _figure(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.2f}" if 1 <= abs(value) < 1e5 else f"{value:.3g}"
-    return "–" if value is None else f"{value:,}"

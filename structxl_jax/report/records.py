@@ -10,12 +10,13 @@ from etils import epath
 
 from structxl_jax.config import flatten
 from structxl_jax.errors import InputError
+from structxl_jax.interop.runs import INIT_FACT
 from structxl_jax.training.buckets import open_path
 from structxl_jax.training.checkpoint_folder import BEST, DamagedCheckpoint
 from structxl_jax.training.journal import stored_results
 from structxl_jax.training.logs import METRICS, STARTS, heldout_scores, read_lines
 from structxl_jax.training.run import Run, is_run
-from structxl_jax.training.storage import names_in
+from structxl_jax.training.storage import is_remote, names_in
 
 PROBE_SCORES = {
     "trigram_accuracy": "Trigram preference, %",
@@ -55,7 +56,7 @@ def read_runs(workdirs: Sequence[str]) -> list[RunRecord]:
 
 
 def _runs_in(workdir: str) -> list[epath.Path]:
-    path = open_path(workdir if "://" in workdir else os.path.abspath(workdir))  # noqa: PTH100
+    path = open_path(workdir if is_remote(workdir) else os.path.abspath(workdir))  # noqa: PTH100
     if is_run(path):
         return [path]
     names = sorted(names_in(path)) if path.is_dir() else []
@@ -70,7 +71,7 @@ def _read(path: epath.Path, name: str) -> RunRecord:
         f"{epath.Path(own.path).name} ({own.fingerprint[:8]})" + f" at {own.weight:.3g}" * (own.weight != 1)
         for own in run.sources
     )
-    origin = {"--data": data, "--init": run.facts.get("init", {}).get("name", "")}
+    origin = {"--data": data, "--init": run.facts.get(INIT_FACT, {}).get("name", "")}
     return RunRecord(
         name,
         origin | flatten(run.config_values),

@@ -27,10 +27,8 @@ def score(
         shares, extras = _ranking(examples, np.array(targets(examples, head)), said)
     elif head.kind == "regression":
         gold = np.array(targets(examples, head))
-        shares, extras = (
-            metrics.correlations(gold, said),
-            {"rmse": float(np.sqrt(np.mean((gold - said) ** 2)))},
-        )
+        shares = metrics.correlations(gold, said)
+        extras["rmse"] = float(np.sqrt(np.mean((gold - said) ** 2)))
     else:
         gold = np.array(targets(examples, head))
         chosen = np.array(targets([e._replace(label=s) for e, s in zip(examples, said, strict=True)], head))

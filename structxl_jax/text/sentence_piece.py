@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -111,17 +111,6 @@ class SentencePieceTokenizer(Tokenizer):
         if self._ascii_triggers is None or any(trigger in joined for trigger in self._ascii_triggers):
             return list(map(self.normalizer, texts))
         return [text if text.isascii() else self.normalizer(text) for text in texts]
-
-    def decode(self, ids: Iterable[int]) -> str:
-        spelled = bytearray()
-        for index in ids:
-            piece = self._describe(index)
-            if piece.byte is not None:
-                spelled.append(piece.byte)
-            else:
-                text = self.vocabulary[index]
-                spelled += (f" {text} " if piece.special else text.replace(SPACE, " ")).encode()
-        return " ".join(spelled.decode(errors="replace").split())
 
     def _describe_pieces(self) -> list[Piece]:
         return [self._describe(index) for index in range(self.size)]

@@ -32,7 +32,7 @@ class SpecialIds:
 
 
 class Tokenizer(abc.ABC):
-    """Turns text into ids and back. Text never becomes a special token, whatever it spells."""
+    """Turns text into ids. Text never becomes a special token, whatever it spells."""
 
     kind: ClassVar[str]
     vocabulary_file: ClassVar[str]
@@ -44,10 +44,6 @@ class Tokenizer(abc.ABC):
     @abc.abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text's ids, with no special tokens added."""
-
-    @abc.abstractmethod
-    def decode(self, ids: Iterable[int]) -> str:
-        """The normalized text of the ids, with special tokens spelled out."""
 
     @abc.abstractmethod
     def vocabulary_bytes(self) -> bytes:

@@ -12,30 +12,16 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 from structxl_jax.errors import InputError
 from structxl_jax.text.sentence_piece import SPACE, ModelProto, Normalizer
 from structxl_jax.text.tokenizer import Tokenizer
-from structxl_jax.text.word_piece import BertNormalizer
+from structxl_jax.text.word_piece import WordPieceTokenizer
 
 _FINAL_SIGMA = r"(?<=\p{Cased})Σ(?!\p{Case_Ignorable}*\p{Cased})"
 
 
 def twin_of(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
     """It adds no special tokens, and finds none in the text."""
-    if isinstance(tokenizer.normalizer, BertNormalizer):
-        return _word_piece(tokenizer, tokenizer.normalizer)
-    return _sentence_piece(tokenizer)
-
-
-def _word_piece(tokenizer: Tokenizer, normalizer: BertNormalizer) -> tokenizers.Tokenizer:
-    ids = {piece: index for index, piece in enumerate(tokenizer.vocabulary)}
-    backend = tokenizers.Tokenizer(
-        models.WordPiece(ids, unk_token=tokenizer.vocabulary[tokenizer.special.unk])
+    return (
+        tokenizer.new_backend() if isinstance(tokenizer, WordPieceTokenizer) else _sentence_piece(tokenizer)
     )
-    backend.normalizer = normalizers.BertNormalizer(
-        handle_chinese_chars=normalizer.split_chinese_characters,
-        strip_accents=normalizer.strip_accents,
-        lowercase=normalizer.lowercase,
-    )
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
-    return backend
 
 
 def _sentence_piece(tokenizer: Tokenizer) -> tokenizers.Tokenizer:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import tokenizers
@@ -41,13 +41,19 @@ class WordPieceTokenizer(Tokenizer):
             uncased = all(piece == piece.lower() or _RESERVED.fullmatch(piece) for piece in pieces)
             normalizer = BertNormalizer(lowercase=uncased, strip_accents=uncased)
         self.normalizer = normalizer
-        self._backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token=_NEEDED["unk"]))
-        self._backend.normalizer = tokenizers.normalizers.BertNormalizer(
-            handle_chinese_chars=normalizer.split_chinese_characters,
-            strip_accents=normalizer.strip_accents,
-            lowercase=normalizer.lowercase,
+        self._backend = self.new_backend()
+
+    def new_backend(self) -> tokenizers.Tokenizer:
+        ids = {piece: index for index, piece in enumerate(self.vocabulary)}
+        backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token=_NEEDED["unk"]))
+        backend.normalizer = tokenizers.normalizers.BertNormalizer(
+            handle_chinese_chars=self.normalizer.split_chinese_characters,
+            strip_accents=self.normalizer.strip_accents,
+            lowercase=self.normalizer.lowercase,
         )
-        self._backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        backend.decoder = tokenizers.decoders.WordPiece()
+        return backend
 
     @classmethod
     def from_vocabulary(cls, vocabulary: bytes, normalizer: BertNormalizer | None = None) -> Self:
@@ -68,9 +74,6 @@ class WordPieceTokenizer(Tokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [each.ids for each in self._backend.encode_batch_fast(list(texts), add_special_tokens=False)]
-
-    def decode(self, ids: Iterable[int]) -> str:
-        return " ".join(self.pieces(ids)).replace(" " + CONTINUATION, "")
 
     def _describe_pieces(self) -> list[Piece]:
         return [

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from etils import epath
 
-from structxl_jax.errors import InputError
-from structxl_jax.training.storage import PARTIAL, cache_folder, first_line, is_remote, names_in, writing
+from structxl_jax.errors import InputError, first_line
+from structxl_jax.training.storage import PARTIAL, cache_folder, is_remote, names_in, writing
 
 logger = logging.getLogger(__name__)
 

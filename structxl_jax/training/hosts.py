@@ -41,9 +41,8 @@ def gather(value: Any) -> list[Any]:
         return [value]
     encoded = json.dumps(value).encode()
     longest = int(multihost_utils.process_allgather(np.int32(len(encoded))).max())
-    padded = np.frombuffer(
-        encoded.ljust(1 << max(10, longest.bit_length())), np.uint8
-    )  # few shapes to compile
+    size = 1 << max(10, longest.bit_length())  # few shapes to compile
+    padded = np.frombuffer(encoded.ljust(size), np.uint8)
     return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from etils import epath
 
-from structxl_jax.errors import Diverged, InputError
+from structxl_jax.errors import Diverged, InputError, first_line
 from structxl_jax.training import hosts
 from structxl_jax.training.buckets import open_path
 from structxl_jax.training.run import CHECKPOINTS, IGNORED
-from structxl_jax.training.storage import PARTIAL, first_line, names_in, write_whole, writing
+from structxl_jax.training.storage import PARTIAL, names_in, write_whole, writing
 
 logger = logging.getLogger(__name__)
 

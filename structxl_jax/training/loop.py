@@ -14,7 +14,7 @@ from etils import epath
 from structxl_jax.errors import Diverged, StoppedBySignal
 from structxl_jax.training import hosts
 from structxl_jax.training.checkpoint_folder import BEST
-from structxl_jax.training.logs import Logs
+from structxl_jax.training.logs import TENSORBOARD, Logs
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.prefetch import Batches, Prefetcher
 from structxl_jax.training.restoring import Restored, restore_newest
@@ -233,7 +233,7 @@ class _Loop:
             return
         if step == self.first_step + execution.profile_start:
             jax.block_until_ready(self.state)
-            self.profile.enter_context(jax.profiler.trace(str(self.claim.run.path / "tensorboard")))
+            self.profile.enter_context(jax.profiler.trace(str(self.claim.run.path / TENSORBOARD)))
         elif step == self.first_step + execution.profile_start + execution.profile_steps:
             jax.block_until_ready(self.state)
             self.profile.close()

@@ -1,6 +1,7 @@
 """How a run tells a progress display what happens."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 
@@ -15,3 +16,6 @@ class Observer:
 
     def logged(self, line: Mapping[str, Any]) -> None:
         """A line went to metrics.jsonl."""
+
+
+NewObserver = Callable[[], AbstractContextManager[Observer]]  # for a command that makes several runs

@@ -15,6 +15,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.training.task import Batch
 
 AXES = ("data", "fsdp")
+_MOST_SCORED_ROWS = 32  # a device: a pod's batch would not fit on the one machine that scores its model
 PALLAS_CHIPS = ("TPU v5 lite", "TPU v5", "TPU v6 lite")  # v4 cannot roll each row by another amount
 
 
@@ -56,6 +57,10 @@ class Placement:
     def whole_rows(self, rows: int) -> int:
         """The least row count, from `rows` up, that gives every device the same share."""
         return self.device_count * max(1, math.ceil(rows / self.device_count))
+
+    def scoring_rows(self, batch_size: int) -> int:
+        """The most rows to score at once, for a model that was trained at this batch size."""
+        return min(batch_size // self.execution.accumulation, _MOST_SCORED_ROWS * self.device_count)
 
     def local_rows(self, rows: int) -> np.ndarray:
         """The global indices of this host's rows, ascending."""

@@ -13,12 +13,13 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.config import nest
+from structxl_jax.errors import InputError, StructXLError, first_line
 from structxl_jax.training import checksums, hosts
 from structxl_jax.training.checkpoint_folder import CARRY, CheckpointFolder, DamagedCheckpoint
 from structxl_jax.training.saving import by_path, storable
 from structxl_jax.training.step import TrainState
-from structxl_jax.training.storage import first_line, names_in, writing
+from structxl_jax.training.storage import names_in, writing
 from structxl_jax.training.task import Params
 
 logger = logging.getLogger(__name__)
@@ -83,13 +84,7 @@ def read_params(folder: CheckpointFolder, step: int | None = None) -> tuple[int,
 def _read_params(folder: CheckpointFolder, step: int) -> Params:
     with _reading(folder.at(step)):
         described = {k: v for k, v in folder.record(step)["arrays"].items() if k.startswith("params/")}
-        like: dict[str, Any] = {}
-        for path, description in described.items():
-            *parents, name = path.split("/")
-            branch = like
-            for parent in parents:
-                branch = branch.setdefault(parent, {})
-            branch[name] = np.empty((), description["dtype"])
+        like = nest({path: np.empty((), own["dtype"]) for path, own in described.items()}, "/")
         arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like["params"])
         params = _read_item(folder.at(step) / "params", like["params"], arguments)
     _verify({"params": params}, described)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 from etils import epath
 
 from structxl_jax import config as configs
-from structxl_jax.errors import InputError
+from structxl_jax.errors import InputError, first_line
 from structxl_jax.training import hosts, lock
 from structxl_jax.training.buckets import open_path
 from structxl_jax.training.checkpoint_folder import CheckpointFolder
-from structxl_jax.training.storage import PARTIAL, first_line, flush_tree, names_in, write_whole, writing
+from structxl_jax.training.storage import PARTIAL, flush_tree, names_in, write_whole, writing
 from structxl_jax.training.task import Params
 
 Config = TypeVar("Config")

@@ -10,7 +10,7 @@ from typing import Any
 
 from etils import epath
 
-from structxl_jax.errors import StructXLError
+from structxl_jax.errors import StructXLError, first_line
 
 PARTIAL = ".partial"
 
@@ -84,7 +84,3 @@ def write_failure(what: object, error: BaseException) -> StructXLError:
         f"could not write {what}: {first_line(error)}. What was saved before is intact. "
         "Free some space or restore access, then run the same command again."
     )
-
-
-def first_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

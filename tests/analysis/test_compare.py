@@ -1,3 +1,4 @@
+import csv
 import json
 import statistics
 
@@ -31,8 +32,24 @@ def test_a_comparison_trains_and_probes_each_variant_once(comparison, capsys):
     assert masked["step"] == 20 > ours["step"]
     assert "word_order_accuracy" in ours.keys() - masked.keys()
     assert [row["cloze_loss"] for row in result["variants"]] == [masked["cloze_loss"], ours["cloze_loss"]]
-    assert len((folder / "results.csv").read_text().splitlines()) == 3
-    assert f"{ours['cloze_loss']:.2f}" in (folder / "report.html").read_text()
+    header, *rows = csv.reader((folder / "results.csv").read_text("utf-8-sig").splitlines())
+    assert header[:7] == [
+        "variant",
+        "steps",
+        "rate",
+        "seeds",
+        "flops",
+        "trigram_accuracy",
+        "trigram_accuracy_spread",
+    ]
+    assert [row[header.index("word_order_accuracy")] for row in rows] == [
+        "",
+        str(ours["word_order_accuracy"]),
+    ]
+    for shown in (printed, (folder / "report.html").read_text().partition("<h2>Runs")[0]):
+        assert f"{ours['cloze_loss']:.2f}" in shown
+        assert f"{ours['token_loss']:.2f} ({ours['unigram_loss']:.2f})" in shown
+        assert f"{ours['cloze_loss_baseline']:.2f}" in shown.partition("(baseline)")[2]
     assert "masked's train.steps is 20 there" in refusal(capsys, *words, "--config.train.steps=30")
 
 
@@ -71,7 +88,8 @@ def test_each_variant_gets_its_best_rate_and_an_interrupted_comparison_goes_on(
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        ("--config.compare.learning_rates=fast", "Give numbers above 0"),
+        ("--config.compare.learning_rates=fast", "Give numbers with commas"),
+        ("--config.compare.learning_rates=1,0", "Give numbers above 0"),
         ("--config.compare.seed=2", "Did you mean compare.seeds?"),
         ("--config.train.step=2", "Did you mean train.steps?"),
         ("--config.data.length=32", "bert is trained on 32 positions"),

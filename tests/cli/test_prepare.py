@@ -10,6 +10,7 @@ import pytest
 from structxl_jax.cli.main import main
 from structxl_jax.data.store import TokenStore
 from tests.text.corpora import TOKENIZER, json_lines, make_documents, write
+from tests.text.vocabularies import decode
 
 CORPUS = json_lines(make_documents(60))
 
@@ -184,7 +185,7 @@ def test_a_real_book_gives_sentences_and_not_lines(prepare, public_data):
     store = TokenStore.open("store")
     starts = store.train.sentence_starts(0, store.train.num_tokens)
     sentences = [
-        store.tokenizer.decode(store.train.tokens(*starts[i : i + 2])) for i in range(len(starts) - 1)
+        decode(store.tokenizer, store.train.tokens(*starts[i : i + 2])) for i in range(len(starts) - 1)
     ]
     assert (
         "One odd contrast between the life of old Thebes or Babylon and modern life was "

@@ -15,6 +15,7 @@ from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
 from structxl_jax.text.corpus.reader import ReadOptions
 from tests.text.corpora import TOKENIZER, json_lines, make_documents, sentences_of, write
+from tests.text.vocabularies import decode
 
 DOCUMENTS = make_documents(120)
 
@@ -257,7 +258,7 @@ def test_chinese_trains_500_pieces_and_loses_nothing(tmp_path, caplog):
     file = write(tmp_path / "corpus", "\n".join(texts))
     report = run(file, tmp_path / "store", tokenizer=None, vocab_size=500, heldout_share=0)
     store = TokenStore.open(tmp_path / "store")
-    assert store.tokenizer.decode(store.train.tokens(*store.train.document_at(0))) == " ".join(texts)
+    assert decode(store.tokenizer, store.train.tokens(*store.train.document_at(0))) == " ".join(texts)
     assert (report["vocab_size"], report["unknown_rate"]) == (500, 0)
     assert f"{report['byte_rate']:.1%} of the tokens are bytes" in caplog.text
 

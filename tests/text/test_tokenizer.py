@@ -18,7 +18,7 @@ from structxl_jax.text.tokenizer import SpecialIds, load_tokenizer
 from structxl_jax.text.train_tokenizer import sample_passages, train_tokenizer
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
 from tests.text.corpora import make_documents, texts_of
-from tests.text.vocabularies import SPECIAL_PIECES, word_piece_tokenizer
+from tests.text.vocabularies import SPECIAL_PIECES, decode, word_piece_tokenizer
 
 PASSAGES = texts_of(make_documents(40), " ")
 WORD_PIECES = word_piece_tokenizer(
@@ -39,12 +39,12 @@ def tokenizer(request, trained):
 
 def words(tokenizer, ids):
     edges = [*np.flatnonzero(tokenizer.word_starts(np.array(ids))), len(ids)]
-    return [tokenizer.decode(ids[start:stop]) for start, stop in itertools.pairwise(edges)]
+    return [decode(tokenizer, ids[start:stop]) for start, stop in itertools.pairwise(edges)]
 
 
 def test_marks_survive(trained):
     texts = ["かぎ", "かき", "má", "mà", "किताब", "мой", "😀 Ünï"]
-    assert [trained.decode(ids) for ids in trained.encode(texts)] == texts
+    assert [decode(trained, ids) for ids in trained.encode(texts)] == texts
     assert trained.encode([unicodedata.normalize("NFD", "má")]) == trained.encode(["má"])
 
 
@@ -59,7 +59,7 @@ def test_a_literal_special_token_stays_text(tokenizer):
     (ids,) = tokenizer.encode([MARKERS])
     assert {index for index in ids if tokenizer.is_special[index]} <= {tokenizer.special.unk}
     if tokenizer.kind == "sentencepiece":
-        assert tokenizer.decode(ids) == MARKERS
+        assert decode(tokenizer, ids) == MARKERS
 
 
 def test_special_ids_come_from_the_vocabulary(trained):
@@ -117,7 +117,7 @@ def test_the_normalizer_is_part_of_the_tokenizer(trained, tmp_path):
     assert (
         stripping.fingerprint != trained.fingerprint == find_tokenizer(tmp_path / "spiece.model").fingerprint
     )
-    assert trained.decode(load_tokenizer(tmp_path).encode(["``má''"])[0]) == '"ma"'
+    assert decode(trained, load_tokenizer(tmp_path).encode(["``má''"])[0]) == '"ma"'
 
 
 @pytest.mark.parametrize(
@@ -205,5 +205,5 @@ def test_xlnets_vocabulary_gives_the_ids_of_its_own_preprocessing(public_data):
 
     assert ours.encode(texts) == theirs.encode(list(map(preprocess, texts)))
     assert np.flatnonzero(ours.is_special).tolist() == list(range(9))
-    assert ours.decode(ours.encode([MARKERS])[0]) == MARKERS
+    assert decode(ours, ours.encode([MARKERS])[0]) == MARKERS
     assert min(ours.encode([MARKERS])[0]) > 8

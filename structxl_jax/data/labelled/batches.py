@@ -34,11 +34,8 @@ def collate(features: Sequence[Feature | None], options: int, length: int) -> La
     for index, feature in enumerate(features):
         if feature is None:
             continue
-        batch.passage_B2[index], batch.target_B2[index], batch.weight_B[index] = (
-            feature.passage,
-            feature.target,
-            1,
-        )
+        batch.passage_B2[index], batch.target_B2[index] = feature.passage, feature.target
+        batch.weight_B[index] = 1
         for option, row in enumerate(feature.rows):
             size = batch.length_BC[index, option] = len(row.token_L)
             batch.token_BCL[index, option, :size], batch.segment_BCL[index, option, :size] = row

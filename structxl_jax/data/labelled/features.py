@@ -26,9 +26,7 @@ class Feature(NamedTuple):
 
     example: int
     rows: tuple[Row, ...]  # one, or one for each option
-    target: tuple[
-        float, float
-    ]  # a class, an option or a number and then 0; or an answer's first and last place
+    target: tuple[float, float]  # a class, an option or a number, then 0; or an answer's two ends
     passage: tuple[int, int] = (0, 0)  # where answers may lie
     offset_L2: np.ndarray | None = None  # each passage token's characters
 

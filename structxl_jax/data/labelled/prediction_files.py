@@ -1,7 +1,5 @@
 """Writes predictions in the form that a file's name asks for, and reads any of those forms."""
 
-import csv
-import io
 import json
 import logging
 import re
@@ -15,6 +13,7 @@ from structxl_jax.data.labelled.examples import Example, Examples, Head
 from structxl_jax.data.labelled.labels import numbers, with_label_names
 from structxl_jax.data.labelled.reader import as_label
 from structxl_jax.data.labelled.records import Reading, Record, read_records
+from structxl_jax.data.spreadsheets import spreadsheet_text, unguarded
 from structxl_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -23,8 +22,6 @@ Prediction = dict[str, Any]
 
 _TREC = (".trec", ".run")
 _SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", *_TREC)
-_FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
-_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 _SIMILARITY_RANGE = (0.0, 5.0)
 
 
@@ -60,20 +57,6 @@ def write_predictions(
         partial.replace(out)
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror}. Give another --out.") from error
-
-
-def spreadsheet_text(rows: Sequence[Sequence[Any]], delimiter: str = ",") -> str:
-    """With a byte-order mark, for Excel, and an apostrophe before text that would pass for a formula."""
-
-    def safe(cell: Any) -> Any:
-        is_risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell)
-        return f"'{cell}" if is_risky else cell
-
-    text = io.StringIO()
-    # All text is quoted, so that a spreadsheet that splits at semicolons finds no cell inside it.
-    writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([safe(cell) for cell in row] for row in rows)
-    return "\ufeff" + text.getvalue()
 
 
 def _table(examples: Examples, predictions: Sequence[Prediction], delimiter: str) -> str:
@@ -153,9 +136,7 @@ def _prediction_fields(record: Record) -> Mapping[str, Any]:
     found = {key: find_name(wanted, list(record.fields)) for key, wanted in names.items()}
     if not found["prediction"]:
         raise InputError(f'{record.place}: no field "prediction". Give each record one, and an "id".')
-    fields = {key: record.fields[name] for key, name in found.items() if name}
-    is_guarded = lambda cell: isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell)  # noqa: E731
-    return {key: value[1:] if is_guarded(value) else value for key, value in fields.items()}
+    return {key: unguarded(record.fields[name]) for key, name in found.items() if name}
 
 
 def _trec_records(name: str) -> list[Record]:

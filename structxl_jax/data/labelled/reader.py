@@ -15,6 +15,7 @@ from structxl_jax.data.labelled.columns import ColumnFinder, Columns, find_name
 from structxl_jax.data.labelled.examples import Answer, Example, Examples
 from structxl_jax.data.labelled.records import Reading, Record, read_records
 from structxl_jax.errors import InputError
+from structxl_jax.text.corpus.fields import as_unicode
 
 logger = logging.getLogger(__name__)
 
@@ -120,8 +121,7 @@ def _text(value: Any, record: Record) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     is_empty = value is None or (isinstance(value, float) and math.isnan(value))
-    # JSON can spell half of a surrogate pair, which no tokenizer takes.
-    return "" if is_empty else str(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return "" if is_empty else as_unicode(str(value))
 
 
 def as_label(value: Any, record: Record) -> str:

@@ -13,7 +13,7 @@ from structxl_jax.text.corpus import datasets, json_records, tables
 from structxl_jax.text.corpus.archives import READ_ERRORS, Stream, open_bytes
 from structxl_jax.text.corpus.faults import Faults
 from structxl_jax.text.corpus.formats import JSON_LIST, JSON_OBJECT
-from structxl_jax.text.corpus.lines import Line, choose_encoding, read_lines
+from structxl_jax.text.corpus.lines import Line, choose_encoding, is_encoding, read_lines
 from structxl_jax.text.corpus.sources import NOT_TEXT, TFDS_PREFIX, Source
 
 logger = logging.getLogger(__name__)
@@ -51,10 +51,8 @@ class _Faults(Faults):
 
 
 def read_records(name: str, reading: Reading) -> Iterator[Record]:
-    try:
-        "a".encode(reading.encoding or "utf-8")
-    except (LookupError, ValueError):
-        raise InputError(f"config: data.encoding is {reading.encoding!r}. Give one such as cp1252.") from None
+    if reading.encoding and not is_encoding(reading.encoding):
+        raise InputError(f"config: data.encoding is {reading.encoding!r}. Give one such as cp1252.")
     if name.startswith(TFDS_PREFIX):
         faults = _Faults(name, skip=False)
         return _placed(
@@ -122,7 +120,7 @@ def _whole_text(stream: Stream, reading: Reading, faults: Faults) -> Iterator[Re
 
 
 def _records_in(stream: Stream, reading: Reading, faults: Faults) -> Iterator[Record]:
-    if stream.head.startswith(b"PAR1") and not stream.head[4:5].isalnum():
+    if datasets.is_parquet(stream):
         return _placed(datasets.parquet_records(stream, [], faults), faults)
     lines = list(itertools.dropwhile(lambda line: not line[1].strip(), _lines(stream, reading, faults)))
     first = lines[0][1].strip() if lines else ""

@@ -1,6 +1,5 @@
 """The sets that a command names, read."""
 
-import logging
 from typing import NamedTuple
 
 from structxl_jax.data.labelled import labels, splits
@@ -9,8 +8,6 @@ from structxl_jax.data.labelled.columns import ColumnFinder
 from structxl_jax.data.labelled.examples import Examples, Head
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
-
-logger = logging.getLogger(__name__)
 
 Variants = dict[str, Examples]  # the first is the main one
 

@@ -110,10 +110,8 @@ class Workspace:
 
     def shared_tokenizer(self, input_sizes: list[int | None], train: Callable[[], Tokenizer]) -> Tokenizer:
         """The vocabulary of whichever job trained one first."""
-        key = hashlib.sha256(json.dumps([dataclasses.asdict(self.plan), input_sizes]).encode()).hexdigest()[
-            :16
-        ]
-        folder = self._unfinished / f"tokenizer-{key}"
+        key = hashlib.sha256(json.dumps([dataclasses.asdict(self.plan), input_sizes]).encode())
+        folder = self._unfinished / f"tokenizer-{key.hexdigest()[:16]}"
         if not folder.exists():
             scratch = scratch_name(folder)
             train().save(scratch)

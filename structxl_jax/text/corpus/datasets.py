@@ -28,6 +28,10 @@ def _import_extra(module: str, extra: str, faults: Faults) -> ModuleType:
         raise faults.error(None, f"reading it needs {error.name or module}", cure) from error
 
 
+def is_parquet(stream: Stream) -> bool:
+    return stream.head.startswith(b"PAR1") and not stream.head[4:5].isalnum()
+
+
 def parquet_records(file: str | Stream, fields: Sequence[str], faults: Faults) -> Iterator[tuple[int, Any]]:
     arrow = _import_extra("pyarrow", "parquet", faults)
     parquet = _import_extra("pyarrow.parquet", "parquet", faults)
@@ -96,7 +100,7 @@ def _opening(builder: Any, name: str, faults: Faults) -> Iterator[None]:
             if is_readable
             else f"Build it with `tfds build {name} --file_format=array_record`, in a new TFDS_DATA_DIR"
         )
-        raise faults.error(None, f"TFDS cannot open it ({_first_line(error)})", cure) from error
+        raise faults.error(None, f"TFDS cannot open it ({_on_one_line(error)})", cure) from error
 
 
 def _find_builder(tfds: Any, name: str, faults: Faults) -> Any:
@@ -113,10 +117,10 @@ def _find_builder(tfds: Any, name: str, faults: Faults) -> Any:
         cure = nearest.removesuffix("?") if nearest.endswith("?") else "Check the name in the TFDS catalog"
         raise faults.error(None, "TFDS has no such dataset", cure) from error
     except (ValueError, AssertionError, ImportError) as error:
-        raise faults.error(None, _first_line(error), "Write tfds:NAME[/CONFIG][:VERSION][@SPLIT]") from error
+        raise faults.error(None, _on_one_line(error), "Write tfds:NAME[/CONFIG][:VERSION][@SPLIT]") from error
 
 
-def _first_line(error: Exception) -> str:
+def _on_one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 

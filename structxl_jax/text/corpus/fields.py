@@ -47,7 +47,7 @@ def read_records(
             faults.bad_record(number, *fault.args)
         else:
             has_good_record = True
-            yield Document(_as_unicode(text.replace("\r\n", "\n") if "\r" in text else text))
+            yield Document(as_unicode(text.replace("\r\n", "\n") if "\r" in text else text))
     if first_fault and not has_good_record:
         raise first_fault
 
@@ -95,7 +95,7 @@ def _texts_by_path(value: Any, path: str = "") -> Iterator[tuple[str, str | byte
             yield from _texts_by_path(item, f"{path}.{name}" if path else name)
 
 
-def _as_unicode(text: str) -> str:
+def as_unicode(text: str) -> str:
     """Web text that was cut inside an emoji keeps half of it as a JSON escape. That half becomes U+FFFD."""
     if not text.isascii():
         try:

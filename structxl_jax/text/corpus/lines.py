@@ -36,6 +36,14 @@ _UNDECODED = "\udfff"
 codecs.register_error("structxl_mark", lambda error: (_UNDECODED, error.end))
 
 
+def is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
 def choose_encoding(head: bytes, named: str | None, faults: Faults) -> str:
     """A byte-order mark decides, then the user; otherwise it is UTF-8."""
     for mark, encoding in _BYTE_ORDER_MARKS.items():

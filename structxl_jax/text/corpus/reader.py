@@ -12,7 +12,7 @@ from structxl_jax.text.corpus.archives import READ_ERRORS, Stream, open_bytes
 from structxl_jax.text.corpus.faults import Faults
 from structxl_jax.text.corpus.fields import match_name, read_records
 from structxl_jax.text.corpus.formats import FORMATS, detect_format, detect_plain_format, take_head
-from structxl_jax.text.corpus.lines import Line, choose_encoding, read_lines
+from structxl_jax.text.corpus.lines import Line, choose_encoding, is_encoding, read_lines
 from structxl_jax.text.corpus.sources import TFDS_PREFIX, Source
 from structxl_jax.text.documents import Document, Lines
 
@@ -36,12 +36,10 @@ class ReadOptions:
             raise InputError(f"--format {self.format}: no such format. {suggest(self.format, FORMATS)}")
         if not self.text_fields or not all(map(str.strip, self.text_fields)):
             raise InputError("--text-field is empty. Pass the name of a field or a column.")
-        try:
-            "a".encode(self.encoding or "utf-8")
-        except (LookupError, ValueError):
+        if self.encoding and not is_encoding(self.encoding):
             raise InputError(
                 f"--encoding {self.encoding}: no such encoding. Pass one such as cp1252 or utf-16-le."
-            ) from None
+            )
 
 
 class Reader:
@@ -79,8 +77,7 @@ class Reader:
 
     def _read_stream(self, source: Source, stream: Stream, compressions: list[str]) -> Iterator[Document]:
         options, faults = self._options, self.faults
-        is_parquet = stream.head.startswith(b"PAR1") and not stream.head[4:5].isalnum()
-        if options.format == "parquet" or (is_parquet and not options.format):
+        if options.format == "parquet" or (datasets.is_parquet(stream) and not options.format):
             self._announce(source, "parquet", compressions)
             file = stream if compressions or source.is_pipe else source.path
             records = datasets.parquet_records(file, options.text_fields, faults)

@@ -158,11 +158,9 @@ def quoted_rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Iterat
     def feed() -> Iterator[str]:
         nonlocal start, size, delimiters
         for number, line in lines:
-            start, size, delimiters = (
-                start or number,
-                size + len(line) + 1,
-                delimiters + line.count(delimiter),
-            )
+            start = start or number
+            size += len(line) + 1
+            delimiters += line.count(delimiter)
             if size > MAX_RECORD_CHARACTERS:
                 raise csv.Error(f"it is {TOO_LONG}")
             if delimiters > MAX_RECORD_VALUES:

@@ -1,0 +1,16 @@
+"""How a number is written in a table, on the page and in a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.2f}" if 1 <= abs(value) < 1e9 else f"{value:.3g}"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def with_spread(row: Mapping[str, Any], key: str) -> str:
+    """A mean over seeds, and its standard deviation if there were several."""
+    spread = row[f"{key}_spread"]
+    return shown(row[key]) + ("" if spread is None else f" ± {spread:.2f}")
