@@ -7,6 +7,7 @@ Unlike a report, it probes every kept checkpoint, so the upper curves can be com
 
 import argparse
 import csv
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from structxl_jax.report.charts import palette
 from structxl_jax.report.records import read_runs
 from structxl_jax.training.logs import heldout_scores
 
-PROBES = ProbesConfig(sentences=500, fit_pairs=2)  # the sentence-order probe is not drawn
+FEWER = {"sentences": 500, "fit_pairs": 2}  # than the comparison's; the sentence-order probe is not drawn
 # Each panel's key, its baseline's, and its title.
 PANELS = [
     ("cloze_loss", "cloze_loss_baseline", "Probe: cloze loss, nats"),
@@ -68,10 +69,13 @@ def main() -> None:
     parser.add_argument("--data", required=True, metavar="STORE")
     parser.add_argument("--out", required=True, type=Path)
     arguments = parser.parse_args()
-    examples, variants = ProbeSet(TokenStore.open(arguments.data), PROBES), {}
+    journal = json.loads((arguments.workdir / "compare.json").read_bytes())
+    config = ProbesConfig(**FEWER, length=journal["identity"]["probes.length"])
+    examples, variants = ProbeSet(TokenStore.open(arguments.data), config), {}
     for row in csv.DictReader((arguments.workdir / "results.csv").read_text("utf-8-sig").splitlines()):
         runs = sorted(arguments.workdir.glob(f"{row['variant']}_rate{float(row['rate']):g}_seed*"))
-        variants[row["variant"]] = [scores_by_checkpoint(run, examples) for run in runs]
+        if finished := [run for run in runs if journal["results"].get(run.name)]:
+            variants[row["variant"]] = [scores_by_checkpoint(run, examples) for run in finished]
     draw(variants, arguments.out)
 
 

@@ -30,3 +30,13 @@ def public_data():
     if not folder:
         pytest.skip("STRUCTXL_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def transformers():
+    return pytest.importorskip("transformers")

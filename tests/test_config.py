@@ -1,12 +1,12 @@
 import dataclasses
 import re
-from pathlib import Path
 
 import pytest
 
 from structxl_jax.config import PretrainConfig, build, key_types
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.errors import InputError
+from tests.processes import CHECKOUT
 
 
 @pytest.mark.parametrize("size", ["tiny", "small", "base", "large"])
@@ -115,7 +115,7 @@ def test_a_wrong_file_is_one_message(tmp_path, source, message):
 
 
 def test_the_manual_lists_exactly_the_keys():
-    manual = (Path(__file__).parents[1] / "docs" / "configs.md").read_text()
+    manual = (CHECKOUT / "docs" / "configs.md").read_text()
     first_cells = re.findall(r"^\| (`[^|]*) \|", manual.partition("## Keys")[2], re.MULTILINE)
     assert {key for cell in first_cells for key in re.findall(r"`([\w.]+)`", cell)} == set(
         key_types(PretrainConfig)

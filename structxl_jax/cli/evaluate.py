@@ -4,8 +4,13 @@ import argparse
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from structxl_jax.analysis.config import ProbingConfig
 from structxl_jax.cli import flags
+from structxl_jax.cli.scores import print_probes, print_scores, print_task_scores
+from structxl_jax.cli.tables import print_table
+from structxl_jax.config import PretrainConfig, build
 from structxl_jax.errors import InputError
+from structxl_jax.finetune_config import FinetuneConfig
 
 Scores = dict[str, Any]
 
@@ -30,18 +35,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> Scores:
-    from structxl_jax.analysis.config import ProbingConfig
-    from structxl_jax.cli.scores import print_probes, print_scores, print_task_scores
-    from structxl_jax.cli.tables import print_table
-    from structxl_jax.config import PretrainConfig
+def load_settings(name: str, overrides: Mapping[str, Any]) -> tuple[type, dict[str, Any]]:
+    """An eval config's own keys tell whether it is for a task, for the probes or for held-out losses."""
     from structxl_jax.config_files import load_values
-    from structxl_jax.finetune_config import FinetuneConfig
 
-    keys = load_values(FinetuneConfig, "eval", arguments.config, {})
-    is_task, is_probe = "task.name" in keys, any(key.startswith("probes.") for key in keys)
-    kind = FinetuneConfig if is_task else ProbingConfig if is_probe else PretrainConfig
-    settings = load_values(kind, "eval", arguments.config, arguments.overrides)
+    keys = load_values(FinetuneConfig, "eval", name, {})
+    is_probe = any(key.startswith("probes.") for key in keys)
+    kind = FinetuneConfig if "task.name" in keys else ProbingConfig if is_probe else PretrainConfig
+    return kind, load_values(kind, "eval", name, overrides)
+
+
+def run(arguments: argparse.Namespace) -> Scores:
+    kind, settings = load_settings(arguments.config, arguments.overrides)
+    is_task, is_probe = kind is FinetuneConfig, kind is ProbingConfig
     if (is_task or is_probe) and len(arguments.data) > 1:
         raise InputError(f"--config {arguments.config} scores one data set. Give one --data.")
     if arguments.predictions is not None:
@@ -81,9 +87,7 @@ def _heldout_scorer(stores: list[str], settings: Mapping[str, Any]) -> Callable[
 
 
 def _probe_scorer(stores: list[str], settings: Mapping[str, Any]) -> Callable[[str], Scores]:
-    from structxl_jax.analysis.config import ProbingConfig
     from structxl_jax.analysis.probes import ProbeSet, probe
-    from structxl_jax.config import build
     from structxl_jax.experiment.sources import open_sources
     from structxl_jax.interop.load import load_model
 

@@ -14,10 +14,8 @@ _BUDGET = {"variant": "Variant", "steps": "Steps", "flops": "FLOPs", "rate": "Ra
 
 def variant_tables(variants: Sequence[Mapping[str, Any]]) -> dict[str, Table]:
     """By their captions."""
-    return {
-        "Each variant's own objectives, with baselines in brackets": list(map(_objectives, variants)),
-        "The probes, which are the same for all": _probes(variants),
-    }
+    own = "Each variant's own objectives (and baselines). Token losses of unlike ones cannot be compared"
+    return {own: list(map(_objectives, variants)), "The probes, to compare by": _probes(variants)}
 
 
 def _objectives(variant: Mapping[str, Any]) -> dict[str, str]:

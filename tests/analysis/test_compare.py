@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import statistics
 
 import pytest
@@ -47,7 +48,8 @@ def test_a_comparison_trains_and_probes_each_variant_once(comparison, capsys):
         str(ours["word_order_accuracy"]),
     ]
     for shown in (printed, (folder / "report.html").read_text().partition("<h2>Runs")[0]):
-        assert f"{ours['cloze_loss']:.2f}" in shown
+        probes = re.sub(r"<t[dh]>", " ", shown.partition("probes")[2])
+        assert re.search(rf"ours +{ours['trigram_accuracy']:.2f} +\S+ +{ours['cloze_loss']:.2f} ", probes)
         assert f"{ours['token_loss']:.2f} ({ours['unigram_loss']:.2f})" in shown
         assert f"{ours['cloze_loss_baseline']:.2f}" in shown.partition("(baseline)")[2]
     assert "masked's train.steps is 20 there" in refusal(capsys, *words, "--config.train.steps=30")

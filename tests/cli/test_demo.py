@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from structxl_jax.data.demo_corpus import demo_documents
-
-CHECKOUT = Path(__file__).parents[2]
+from tests.processes import CHECKOUT
 
 
 def test_the_corpus_is_about_two_megabytes_with_no_paragraph_twice():

@@ -12,7 +12,7 @@ def scenario(source):
     import tests.training.bucket_scenario  # noqa: F401 (points Google's clients at the emulator)
     from structxl_jax.cli.main import main
     from structxl_jax.interop.load import load_model
-    from tests.training.processes import wait_until
+    from tests.processes import wait_until
 
     wait_until(lambda: socket.socket().connect_ex(("127.0.0.1", 9023)) == 0)
     words = ["export", "--model", source, "--out", "gs://bucket/models/first"]

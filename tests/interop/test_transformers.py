@@ -22,16 +22,6 @@ CLASSES = [family + head for family in ("Bert", "XLNet") for head in HEADS]
 CLASSES += ["BertForPreTraining", "BertForMaskedLM", "XLNetLMHeadModel", "XLNetForQuestionAnsweringSimple"]
 
 
-@pytest.fixture
-def torch():
-    return twins.import_peers()[0]
-
-
-@pytest.fixture
-def transformers():
-    return twins.import_peers()[1]
-
-
 def pickled(torch, named, file, **options):
     torch.save({name: torch.tensor(np.asarray(tensor)) for name, tensor in named.items()}, file, **options)
 

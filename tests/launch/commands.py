@@ -3,10 +3,10 @@
 import os
 import subprocess
 import sys
-import time
-from pathlib import Path
 
-LAUNCH = Path(__file__).resolve().parents[2] / "launch"
+from tests.processes import CHECKOUT, wait_until
+
+LAUNCH = CHECKOUT / "launch"
 
 AWKWARD_WORDS = [
     "two  spaces ",
@@ -51,19 +51,6 @@ def pids_when_up(folder, count):
         return len(pids) == count and pids
 
     return wait_until(read)
-
-
-def wait_until(condition, patience=60, pause=0.02):
-    deadline = time.monotonic() + patience
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(pause)
-    return value
-
-
-def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return bool(state.strip()) and not state.strip().startswith("Z")
 
 
 def launcher(name, *words):

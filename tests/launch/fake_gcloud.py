@@ -9,7 +9,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.launch.commands import wait_until, write_program
+from tests.launch.commands import write_program
+from tests.processes import wait_until
 
 # Stands in for uv, whose real work needs the network.
 UV = 'echo "$@" >>~/uv-calls; [ ! -e ~/../../broken-install ]'

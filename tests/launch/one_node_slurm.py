@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.launch.commands import wait_until
+from tests.processes import wait_until
 
 CONFIG = """
 ClusterName=test

@@ -5,15 +5,8 @@ import subprocess
 import pytest
 
 from tests.launch import commands
-from tests.launch.commands import (
-    BOTH_STARTED,
-    TRAIN_UNTIL_SIGNAL,
-    is_alive,
-    launch,
-    pids_when_up,
-    starts,
-    wait_until,
-)
+from tests.launch.commands import BOTH_STARTED, TRAIN_UNTIL_SIGNAL, launch, pids_when_up, starts
+from tests.processes import is_alive, wait_until
 
 
 def words(folder, script, *flags, arguments=()):

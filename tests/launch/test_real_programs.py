@@ -55,12 +55,16 @@ def test_every_flag_is_in_the_programs_help(tmp_path, program, depth, launcher, 
         assert flags <= set(re.findall(r"--[a-z-]+", text + shared)), subcommand
 
 
-@pytest.mark.parametrize("words", [*pages.commands("gcloud"), *pages.commands("xpk")], ids=" ".join)
-def test_the_manuals_set_up_commands_are_in_the_programs_help(tmp_path, words):
+@pytest.mark.parametrize(
+    "words", [w for w in pages.commands() if w[0] in pages.OTHERS_PROGRAMS], ids=" ".join
+)
+def test_the_manuals_commands_are_in_the_programs_help(tmp_path, words):
     offline.require(words[0])
     text = re.sub(r"\x1b\[[\d;]*m", "", offline.run([*words, "--help"], tmp_path).stdout)
-    assert " ".join(words[:3]) in text
-    assert {word for word in words if word.startswith("--")} <= set(re.findall(r"--[a-z-]+", text))
+    assert words[0] not in ("gcloud", "xpk") or " ".join(words[:3]) in text
+    assert {word.partition("=")[0] for word in words if word.startswith("--")} <= set(
+        re.findall(r"--[a-z-]+", text)
+    )
 
 
 def test_request_that_real_gcloud_sends_is_read_back_as_ours_and_deleted(tmp_path):

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from tests.launch import commands, offline
-from tests.launch.commands import TRAIN_UNTIL_SIGNAL, pids_when_up, starts, wait_until
+from tests.launch.commands import TRAIN_UNTIL_SIGNAL, pids_when_up, starts
 from tests.launch.one_node_slurm import one_node_slurm
+from tests.processes import wait_until
 
 pytestmark = pytest.mark.full
 

@@ -10,8 +10,9 @@ import tpu_hosts
 from contract import LaunchError
 
 from tests.launch import commands
-from tests.launch.commands import BOTH_STARTED, TRAIN_UNTIL_SIGNAL, is_alive, pids_when_up, starts, wait_until
+from tests.launch.commands import BOTH_STARTED, TRAIN_UNTIL_SIGNAL, pids_when_up, starts
 from tests.launch.fake_gcloud import FakeGcloud
+from tests.processes import is_alive, wait_until
 
 SLICE = "--tpu=v5e-16"
 LIFE = ["create demo", "delete demo"]

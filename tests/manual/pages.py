@@ -5,14 +5,17 @@ import re
 import shutil
 import subprocess
 import tempfile
-from pathlib import Path
 
-CHECKOUT = Path(__file__).parents[2]
+from tests.processes import CHECKOUT
+
 README = CHECKOUT / "README.md"
 PAGES = [README, *sorted((CHECKOUT / "docs").glob("*.md"))]
 OUR_PROGRAMS = ("structxl", "make", "pip", "pytest", "python")
+OTHERS_PROGRAMS = ("gcloud", "xpk", "scancel", "tensorboard")  # parsed by their own help, where installed
+PROGRAMS = "|".join(OUR_PROGRAMS + OTHERS_PROGRAMS)
 
-# With no PATH, bash finds no program and hands each command's words to the handler. So none is run.
+# With no PATH, bash finds no program and hands each command's words to the handler. Restricted, it
+# refuses one that is named by its path. So none is run.
 _RECORDER = r"""
 set -eu -o pipefail
 exec 3>&1 > /dev/null
@@ -20,6 +23,7 @@ PATH=/nowhere STRUCTXL_DATA=data
 command_not_found_handle() { local IFS=$'\x1f'; printf '%s\0' "$*" >&3; }
 source() { command_not_found_handle source "$@"; }
 function .venv-full/bin/python { python "$@"; }
+set -r
 """
 
 
@@ -39,11 +43,11 @@ def commands_in(script):
 
 @functools.cache
 def commands(program=None):
-    """Those of every `sh` block, and those of our programs inside sentences."""
+    """Those of every `sh` block, and those inside sentences."""
     if program:
         return [words for words in commands() if words[0] == program]
     found = []
     for page in PAGES:
-        inline = re.findall(rf"`((?:{'|'.join(OUR_PROGRAMS)}) [^`]+)`", page.read_text(encoding="utf-8"))
+        inline = re.findall(rf"`((?:{PROGRAMS}) [^`]+)`", page.read_text(encoding="utf-8"))
         found += commands_in("\n".join([*blocks(page, "sh"), *inline]))
     return sorted(map(list, set(map(tuple, found))))

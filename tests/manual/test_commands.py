@@ -10,23 +10,29 @@ import tomllib
 import pytest
 
 from structxl_jax.analysis.comparison import Comparison
-from structxl_jax.cli.main import COMMANDS, _parse
-from structxl_jax.config import PretrainConfig, build
-from structxl_jax.config_files import load_pretrain_config, load_values
+from structxl_jax.cli import evaluate
+from structxl_jax.cli.main import COMMANDS, _parse, split_overrides
+from structxl_jax.config import build
+from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.experiment.sweep import Sweep
 from structxl_jax.experiment.task_settings import TaskSettings
 from structxl_jax.training.slices import Slice
-from tests.manual.pages import CHECKOUT, OUR_PROGRAMS, PAGES, blocks, commands
+from tests.manual.pages import OTHERS_PROGRAMS, OUR_PROGRAMS, PAGES, PROGRAMS, blocks, commands
+from tests.processes import CHECKOUT
 
 LAUNCHED = [words[words.index("--") + 1 :] for words in commands("python") if "--" in words]
 BENCHMARKS = [words[1:] for words in commands("python") if not words[1].startswith("launch/")]
 
 
 def test_no_command_is_out_of_the_tests_sight():
-    assert {words[0] for words in commands()} == {*OUR_PROGRAMS, "gcloud", "xpk", "source", "zcat"}
+    assert {words[0] for words in commands()} == {*OUR_PROGRAMS, *OTHERS_PROGRAMS, "source", "zcat"}
     assert {words[1] for words in commands("structxl")} >= COMMANDS.keys()
     for page in PAGES:
-        assert not re.search(rf"(?m)^\W*({'|'.join(OUR_PROGRAMS)}) ", "".join(blocks(page, ""))), page
+        text = page.read_text(encoding="utf-8")
+        assert set(re.findall(r"(?m)^.*```.*", text)) <= {"```", "```sh", "```python"}, page
+        for block in blocks(page, "sh"):
+            text = text.replace(block, "")
+        assert not re.search(rf"(?m)^[ $]*({PROGRAMS}) ", text), page
 
 
 @pytest.mark.parametrize("words", [*commands("structxl"), *LAUNCHED], ids=" ".join)
@@ -40,9 +46,8 @@ def test_a_structxl_command_parses_with_its_config(words):
     if arguments.command in loaders:
         loaders[arguments.command](arguments.config, arguments.overrides)
     elif getattr(arguments, "config", None):
-        load_values(PretrainConfig, "eval", arguments.config, {})
-        if arguments.config == "heldout":
-            build(PretrainConfig, load_values(PretrainConfig, "eval", "heldout", arguments.overrides))
+        kind, settings = evaluate.load_settings(arguments.config, arguments.overrides)
+        build(kind, settings)
     if arguments.command == "plan":
         Slice.named(arguments.topology)
 
@@ -60,20 +65,27 @@ def test_a_benchmarks_command_parses(words, monkeypatch):
     monkeypatch.syspath_prepend(CHECKOUT / "benchmarks")
     with pytest.raises(Parsed):
         runpy.run_path(str(CHECKOUT / words[0]), run_name="__main__")
+    load_pretrain_config("xlnet", split_overrides(words)[1])
 
 
 @pytest.mark.parametrize("words", commands("make"), ids=" ".join)
 def test_make_knows_the_target(words):
-    assert subprocess.check_output([*words, "--dry-run"], cwd=CHECKOUT).strip()
+    assert ".venv" in subprocess.check_output([*words, "--dry-run"], cwd=CHECKOUT, text=True)
 
 
-@pytest.mark.parametrize("words", [*commands("pip"), *commands("pytest")], ids=" ".join)
-def test_the_files_and_extras_exist(words):
+@pytest.mark.parametrize("words", commands("pip"), ids=" ".join)
+def test_pip_takes_the_flags_and_the_files_and_extras_exist(words):
+    subprocess.run([sys.executable, "-m", *words, "--help"], check=True, stdout=subprocess.DEVNULL)
     extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    for word in words[1:]:
+    for word in words[2:]:
         path, _, extra = word.removesuffix("]").partition("[")
-        assert word == "install" or word.startswith("-") or (CHECKOUT / path).exists()
+        assert word.startswith("-") or (CHECKOUT / path).exists()
         assert not extra or extra in extras
+
+
+@pytest.mark.parametrize("words", commands("pytest"), ids=" ".join)
+def test_pytest_finds_the_tests(words):
+    subprocess.run([sys.executable, "-m", *words, "--collect-only", "--quiet"], cwd=CHECKOUT, check=True)
 
 
 def test_python_blocks_compile_and_config_files_load(tmp_path):

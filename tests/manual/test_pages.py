@@ -5,7 +5,8 @@ import pytest
 
 from structxl_jax.config import PretrainConfig, key_types
 from structxl_jax.finetune_config import SweepConfig
-from tests.manual.pages import CHECKOUT, PAGES
+from tests.manual.pages import PAGES
+from tests.processes import CHECKOUT
 
 
 def anchors(page):

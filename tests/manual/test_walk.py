@@ -35,6 +35,9 @@ def test_the_readmes_walk_leads_from_text_to_an_exported_classifier(tmp_path, mo
     exec(*blocks(README, "python"), names)
 
     assert names["vectors"].shape == (2, 128)
+    (example,) = blocks(README.with_name("docs") / "python.md", "python")
+    exec(example.replace("google-bert/bert-base-uncased", "runs/first"), names)
+    assert names["scores"].shape == (2,)
     with Path("predictions.csv").open(encoding="utf-8-sig") as file:
         assert [row["prediction"] for row in csv.DictReader(file)] == list(moods)
     assert json.loads(Path("models/reviews/config.json").read_text())["label2id"] == {"bad": 0, "good": 1}

@@ -16,16 +16,6 @@ pytestmark = pytest.mark.full
 BATCH, LENGTH, REUSE, MEMORY, VOCAB, TARGETS = 2, 16, 8, 12, 50, 5
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def transformers():
-    return pytest.importorskip("transformers")
-
-
 def load_weights(torch, twin, named):
     parameters = dict(twin.named_parameters())
     assert parameters.keys() == named.keys()

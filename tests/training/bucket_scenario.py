@@ -33,7 +33,7 @@ def scenario(store):
     from structxl_jax.training.buckets import open_path, staged
     from structxl_jax.training.logs import read_lines
     from structxl_jax.training.run import Run
-    from tests.training.processes import wait_until
+    from tests.processes import wait_until
     from tests.training.toy import contents_of
 
     wait_until(lambda: socket.socket().connect_ex(("127.0.0.1", 9023)) == 0)

@@ -15,6 +15,8 @@ from structxl_jax.training import checksums, restoring
 from structxl_jax.training.checkpoint_folder import CheckpointFolder
 from structxl_jax.training.run import Run
 from structxl_jax.training.saving import Saver
+from tests.manual.pages import blocks
+from tests.processes import CHECKOUT
 from tests.training.toy import assert_same_bits, assert_same_run, contents_of, lines_of, run_toy, toy_trainer
 
 
@@ -122,11 +124,9 @@ def test_no_flipped_bit_or_truncation_in_any_file_restores_wrong(finished, flips
 
 def test_the_checksum_is_the_documented_one_however_the_array_is_sharded():
     def documented(words):
-        total = 0
-        for place, word in enumerate(words):
-            mixed = (word + place * 0x9E3779B1) * 0x9E3779B1 % 2**32
-            total += (mixed ^ mixed >> 15) * 0x9E3779B1
-        return total % 2**32
+        names = {"words": words}
+        exec(*blocks(CHECKOUT / "docs/run-format.md", "python"), names)
+        return names["checksum"]
 
     values = np.random.default_rng(0).normal(size=(8, 3, 2))
     by_row = toy_trainer({"execution.devices": 8}).placement.by_row

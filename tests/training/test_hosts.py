@@ -12,7 +12,7 @@ from benchmarks.fault_drill import LAUNCHER, Fault, drill, logged, pretrain_word
 from structxl_jax.cli.main import main
 from structxl_jax.errors import StructXLError
 from structxl_jax.training import hosts
-from tests.training.processes import PATIENCE_SECONDS, ROOT
+from tests.processes import CHECKOUT, PATIENCE_SECONDS
 from tests.training.toy import lines_of
 
 
@@ -24,7 +24,7 @@ def quick_starts(monkeypatch):
 
 
 def launch(command):
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
 
 
 def test_a_signal_to_one_host_stops_both_at_one_checkpoint_and_the_launcher_goes_on(tmp_path, reference):

@@ -16,7 +16,7 @@ from structxl_jax.objectives.batches import blank_batch
 from structxl_jax.training import planning
 from structxl_jax.training.placement import Placement
 from structxl_jax.training.slices import GENERATIONS, Slice
-from tests.training.processes import ROOT
+from tests.processes import CHECKOUT
 
 
 def test_a_name_counts_cores_or_chips_as_its_generation_does():
@@ -77,7 +77,7 @@ def plan(*words, module="structxl_jax"):
     """In a process of its own, since the TPU compiler cannot be unloaded."""
     pytest.importorskip("libtpu")
     command = [sys.executable, "-m", module, "plan", "--json", *words]
-    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    ended = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     return json.loads(ended.stdout), ended.stderr
 

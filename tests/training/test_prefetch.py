@@ -3,12 +3,11 @@ import subprocess
 import sys
 
 import numpy as np
-import psutil
 import pytest
 
 from structxl_jax.errors import InputError, StructXLError
 from structxl_jax.training.prefetch import Prefetcher
-from tests.training.processes import ROOT, wait_until
+from tests.processes import CHECKOUT, is_alive, wait_until
 from tests.training.toy_data import dying_at_three, failing_at_three, who_built
 
 ROWS = np.array([4, 5])
@@ -16,7 +15,7 @@ ROWS = np.array([4, 5])
 
 @pytest.fixture(autouse=True)
 def importable(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.syspath_prepend(CHECKOUT)
 
 
 @pytest.mark.parametrize("workers", [0, 3])
@@ -45,18 +44,11 @@ def test_a_failure_reaches_the_loop_at_its_step(batches, workers, error, message
     assert seen == [0, 1, 2]
 
 
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 def test_leaving_early_ends_the_workers():
     with Prefetcher(who_built, range(10**9), ROWS, 1) as prefetcher:
         pid = next(iter(prefetcher))["pid"]
-        assert is_running(pid)
-    assert not is_running(pid)
+        assert is_alive(pid)
+    assert not is_alive(pid)
 
 
 def test_workers_die_with_a_parent_that_is_killed():
@@ -66,8 +58,8 @@ def test_workers_die_with_a_parent_that_is_killed():
         "print(next(iter(Prefetcher(who_built, range(10**9), None, 1)))['pid'], flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes) as parent:
+    with subprocess.Popen([sys.executable, "-c", script], cwd=CHECKOUT, **pipes) as parent:
         pid = int(parent.stdout.readline())
-        assert is_running(pid)
+        assert is_alive(pid)
         parent.kill()
-    wait_until(lambda: not is_running(pid))
+    wait_until(lambda: not is_alive(pid))

@@ -11,7 +11,7 @@ from benchmarks.fault_drill import logged, parameter_bytes, pretrain_words
 from structxl_jax.cli.main import main
 from structxl_jax.cli.progress import _Lines
 from structxl_jax.training.run import Run
-from tests.training.processes import wait_until
+from tests.processes import wait_until
 
 
 def test_a_run_killed_with_sigkill_ends_bit_for_bit_as_an_uninterrupted_one(store, tmp_path):
