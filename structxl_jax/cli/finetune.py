@@ -1,9 +1,12 @@
 """`structxl finetune`"""
 
 import argparse
+import logging
 from typing import Any
 
 from structxl_jax.cli import flags
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +23,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
     from structxl_jax.cli.progress import training_progress
     from structxl_jax.cli.scores import print_task_scores
+    from structxl_jax.data.labelled.labels import targets
     from structxl_jax.experiment.finetuning import finetune
+    from structxl_jax.experiment.health import guesses
     from structxl_jax.training import hosts
 
     hosts.start_jax()
@@ -28,4 +33,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         scores = finetune(settings, sets, arguments.init, arguments.workdir, observer)
     if hosts.is_first_host():
         print_task_scores(f"The run's model is step {scores['step']:,}, the best on the dev set:", scores)
+        if "accuracy" in scores:
+            dev = next(iter(sets.dev.values()))
+            if warning := guesses(scores["accuracy"], targets(dev.rows, sets.head)):
+                logger.warning("%s", warning)
     return scores

@@ -1,6 +1,8 @@
-"""Tells from a run's logged lines whether it diverges, overfits or has learned nothing. No JAX."""
+"""Tells from a run's scores whether it diverges, overfits or has learned nothing. No JAX."""
 
+import math
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +23,18 @@ def diagnose(lines: Sequence[Line], steps: int) -> dict[str, str]:
         "stalls": _stalls(evaluated[-1], steps) if evaluated else None,
     }
     return {name: sentence for name, sentence in found.items() if sentence}
+
+
+def guesses(accuracy: float, classes: Sequence[float]) -> str | None:
+    """A sentence unless the accuracy, in percent, beats the commonest class by two standard errors."""
+    share = max(Counter(classes).values()) / len(classes)
+    if accuracy / 100 > share + 2 * math.sqrt(share * (1 - share) / len(classes)):
+        return None
+    return (
+        f"the model may only be guessing: it scores {accuracy:.1f}% on {len(classes):,} dev examples, where "
+        f"always giving the commonest answer scores {share:.1%}. Try a higher optimizer.learning_rate, more "
+        "train.epochs, more examples or a stronger --init, in a new --workdir."
+    )
 
 
 def _diverges(lines: Sequence[Line]) -> str | None:

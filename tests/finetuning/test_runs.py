@@ -58,6 +58,19 @@ def test_the_best_checkpoint_is_the_runs_model_through_a_stop_and_pruning(
     )
 
 
+@pytest.mark.parametrize(("accuracy", "warned"), [(61, True), (69, False)])
+def test_an_accuracy_near_the_commonest_classs_share_brings_a_warning(
+    start, tmp_path, capsys, monkeypatch, accuracy, warned
+):
+    # 5 of the 13 examples are of one class: 38.5%, with a standard error of 13.5.
+    monkeypatch.setattr(TaskRunner, "evaluate", lambda *_: {"accuracy": accuracy})
+    code, _, printed = command(
+        capsys, "finetune", *start, *flags(train__steps=1), "--workdir", tmp_path / "run"
+    )
+    assert code == 0
+    assert ("may only be guessing" in printed and "38.5%" in printed) == warned
+
+
 def test_devices_and_accumulation_do_not_change_a_run(start, tmp_path, capsys):
     losses = []
     for name, execution in [("one", {}), ("many", {"execution__devices": 2, "execution__accumulation": 2})]:
