@@ -1,6 +1,6 @@
 """How well the sentence label can be told with no model: by the rare tokens that a pair's sides share.
 
-    python benchmarks/pair_overlap.py STORE [--lengths 64 128 512]
+    python benchmarks/pair_overlap.py STORE [--lengths 32 64 512]
 
 The rows are those that `bert` trains on, masks included. One threshold is fitted on half of them, and scored
 on the other half.
@@ -43,7 +43,7 @@ def threshold_outcomes(overlap_N: np.ndarray, follows_N: np.ndarray) -> np.ndarr
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("store")
-    parser.add_argument("--lengths", type=int, nargs="+", default=[64, 128, 512])
+    parser.add_argument("--lengths", type=int, nargs="+", default=[32, 64, 512])
     arguments = parser.parse_args()
     sources = open_sources([arguments.store])
     for length in arguments.lengths:

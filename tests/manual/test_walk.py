@@ -27,8 +27,8 @@ def test_the_readmes_walk_leads_from_text_to_an_exported_classifier(tmp_path, mo
     write_table("new.csv", [("text",), *((f"{text} in line 999.",) for text in moods.values())])
 
     (walk,) = (block for block in blocks(README, "sh") if "structxl export" in block)
-    # Hardly any pretraining, for speed, so fine-tuning has everything to learn.
-    added = {"pretrain": ["--config.train.steps=20"], "finetune": ["--config.optimizer.learning_rate=2e-3"]}
+    # Hardly any pretraining, for speed, so fine-tuning has more to learn.
+    added = {"pretrain": ["--config.train.steps=20"], "finetune": ["--config.train.epochs=6"]}
     for program, *words in commands_in(walk):
         if program == "structxl":
             assert main([*words, *added.get(words[0], [])]) == 0
