@@ -1,6 +1,7 @@
 """`evaluate --predictions`: scores a file of predictions, whoever made it. No JAX."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,8 @@ from structxl_jax.data.labelled.sets import read_split
 from structxl_jax.errors import InputError
 from structxl_jax.experiment.task_settings import before_model
 from structxl_jax.tasks.scoring import score
+
+logger = logging.getLogger(__name__)
 
 _WHOLE = re.compile(r"(-?\d+)(\.0*)?")
 
@@ -29,7 +32,13 @@ def score_file(predictions_file: str, data: str, settings: Mapping[str, Any]) ->
         predictions = [own | {"prediction": _class_named(own, whole)} for own in predictions]
     if head.kind == "classification" and not benchmark.labels:
         # The model may know classes that this set lacks.
-        labels = sorted({*head.labels, *(prediction["prediction"] for prediction in predictions)})
+        if unknown := [own for own in predictions if own["prediction"] not in head.labels]:
+            logger.warning(
+                '%s: no example has the label "%.40s". Such predictions count as wrong (%d in all), so check '
+                "their spelling.",
+                *(unknown[0]["place"], unknown[0]["prediction"], len(unknown)),
+            )
+        labels = sorted({*head.labels, *(own["prediction"] for own in unknown)})
         head = dataclasses.replace(head, labels=tuple(labels))
     elif head.kind in ("classification", "choice"):  # so that a wrong one is named by its own line
         pairs = zip(examples.rows, predictions, strict=True)

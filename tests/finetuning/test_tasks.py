@@ -166,3 +166,14 @@ def test_more_than_two_columns_need_the_relative_backbone(pretrained, tmp_path, 
     start += flags(data__text_columns="a,b,c", train__steps=40)
     assert "3 texts, but this model has only 2" in refusal(capsys, *start, "--init", pretrained("absolute"))
     assert command(capsys, *start, "--init", pretrained("relative"))[1]["accuracy"] == 100
+
+
+@pytest.mark.parametrize(("said", "accuracy"), [("good", 100), ("Good", 50)])
+def test_a_predicted_class_that_the_data_lacks_is_wrong_and_named(tmp_path, capsys, said, accuracy):
+    data, predictions = tmp_path / "dev.csv", tmp_path / "said.csv"
+    data.write_text("text,label\nDull,bad\nFine,good\n")
+    predictions.write_text(f"prediction\nbad\n{said}\n")
+    words = ["evaluate", "--config", "classify", "--data", data, "--predictions", predictions]
+    _, scores, printed = command(capsys, *words)
+    assert scores["accuracy"] == accuracy
+    assert ('said.csv, line 3: no example has the label "Good"' in printed) == (accuracy < 100)
