@@ -34,8 +34,8 @@ def score_file(predictions_file: str, data: str, settings: Mapping[str, Any]) ->
         # The model may know classes that this set lacks.
         if unknown := [own for own in predictions if own["prediction"] not in head.labels]:
             logger.warning(
-                '%s: no example has the label "%.40s". Such predictions count as wrong (%d in all), so check '
-                "their spelling.",
+                '%s: no example has the label "%.40s". Such predictions count as wrong (%d in all). If the '
+                "model knows no such class, check its spelling.",
                 *(unknown[0]["place"], unknown[0]["prediction"], len(unknown)),
             )
         labels = sorted({*head.labels, *(own["prediction"] for own in unknown)})

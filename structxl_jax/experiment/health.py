@@ -26,14 +26,15 @@ def diagnose(lines: Sequence[Line], steps: int) -> dict[str, str]:
 
 
 def guesses(accuracy: float, classes: Sequence[float]) -> str | None:
-    """A sentence unless the accuracy, in percent, beats the commonest class by two standard errors."""
+    """A sentence unless the accuracy, in percent, is perfect or two standard errors above guessing."""
     share = max(Counter(classes).values()) / len(classes)
-    if accuracy / 100 > share + 2 * math.sqrt(share * (1 - share) / len(classes)):
+    if accuracy == 100 or accuracy / 100 > share + 2 * math.sqrt(share * (1 - share) / len(classes)):
         return None
     return (
         f"the model may only be guessing: it scores {accuracy:.1f}% on {len(classes):,} dev examples, where "
-        f"always giving the commonest answer scores {share:.1%}. Try a higher optimizer.learning_rate, more "
-        "train.epochs, more examples or a stronger --init, in a new --workdir."
+        f"always giving the commonest answer scores {share:.1%}. Try another optimizer.learning_rate (a "
+        "higher one for a tiny model), more train.epochs, more examples or a stronger --init, in a new "
+        "--workdir."
     )
 
 

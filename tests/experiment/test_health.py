@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from structxl_jax.experiment.health import diagnose
+from structxl_jax.experiment.health import diagnose, guesses
 
 FALLING = np.linspace(6.5, 4, 40)
 
@@ -39,3 +39,9 @@ def logged(training, heldout=None, heldout_unigram=6.5):
 )
 def test_only_a_sick_run_is_warned_of(lines, faults):
     assert list(diagnose(lines, steps=400)) == faults
+
+
+def test_a_perfect_score_is_not_called_a_guess_where_nothing_could_beat_guessing():
+    nearly_all_one_class = [0] * 19 + [1]
+    assert guesses(100, nearly_all_one_class) is None
+    assert "may only be guessing" in guesses(95, nearly_all_one_class)
