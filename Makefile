@@ -1,5 +1,6 @@
 PYTHON ?= python3
 PYTEST_FLAGS ?= --numprocesses auto --maxprocesses 4 --dist worksteal
+WARN_NO_LIBTPU = echo "WARNING: libtpu could not be installed, so the tests that compile for a TPU cannot run." >&2
 
 .PHONY: demo test test-all lint newest-jax
 
@@ -22,7 +23,7 @@ lint: .venv/installed
 # Moves both environments off the pins, to the newest JAX for this Python. Deleting them brings the pins back.
 newest-jax: .venv-full/installed
 	.venv/bin/pip install --quiet --upgrade jax jaxlib flax optax orbax-checkpoint
-	.venv-full/bin/pip install --quiet 'jax[tpu]; sys_platform == "linux" and platform_machine == "x86_64"'
+	.venv-full/bin/pip install --quiet 'jax[tpu]; sys_platform == "linux" and platform_machine == "x86_64"' || $(WARN_NO_LIBTPU)
 
 .venv/installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "StructXL needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
@@ -32,8 +33,9 @@ newest-jax: .venv-full/installed
 
 # A layer over .venv, so that libtpu stays out of it: wherever libtpu is installed, JAX looks for a TPU.
 SITE_PACKAGES = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
-.venv-full/installed: .venv/installed requirements-full.txt
+.venv-full/installed: .venv/installed requirements-full.txt requirements-tpu.txt
 	$(PYTHON) -m venv .venv-full
 	.venv/bin/python $(SITE_PACKAGES) > "$$(.venv-full/bin/python $(SITE_PACKAGES))/layer.pth"
 	.venv-full/bin/pip install --quiet --constraint requirements.txt --requirement requirements-full.txt --editable .
+	.venv-full/bin/pip install --quiet --requirement requirements-tpu.txt || $(WARN_NO_LIBTPU)
 	touch $@
