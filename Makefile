@@ -23,9 +23,10 @@ lint: .venv/installed
 # Moves both environments off the pins, to the newest JAX for this Python. Deleting them brings the pins back.
 # The version is named, or pip would try ever older ones where it finds no libtpu.
 JAX_VERSION = -c 'import importlib.metadata as packages; print(packages.version("jax"))'
+HAS_LIBTPU = sys_platform == 'linux' and platform_machine == 'x86_64'
 newest-jax: .venv-full/installed
 	.venv/bin/pip install --quiet --upgrade jax jaxlib flax optax orbax-checkpoint
-	.venv-full/bin/pip install --quiet "jax[tpu]==$$(.venv/bin/python $(JAX_VERSION))" || $(WARN_NO_LIBTPU)
+	.venv-full/bin/pip install --quiet "jax[tpu]==$$(.venv/bin/python $(JAX_VERSION)); $(HAS_LIBTPU)" || $(WARN_NO_LIBTPU)
 
 .venv/installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "StructXL needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
