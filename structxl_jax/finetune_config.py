@@ -46,6 +46,11 @@ class LabelledDataConfig:
     label_column: str = ""
     id_column: str = ""
     query_id_column: str = ""
+    ignore_columns: str = ""  # with commas between them: read as if they were not there
+    label_names: str = ""  # with commas between them: what the numbers from 0 stand for
+    label_separator: str = ""  # between the labels of one cell
+    tag_scheme: Literal["auto", "plain"] = "auto"
+    span_units: Literal["auto", "characters", "utf16"] = "auto"
     encoding: str = ""
     skip_bad_records: bool = False
     split: str = "dev"  # of a folder, to score or to predict

@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.cli import evaluate, prepare, pretrain
     from structxl_jax.config_files import load_pretrain_config
+    from structxl_jax.files.sources import locate
     from structxl_jax.runs.beginning import run_beginning
-    from structxl_jax.text.corpus.sources import locate
 
     folder = locate(arguments.workdir)
     corpus, store, workdir = (str(folder / name) for name in ("python-docs.jsonl", "store", "run"))

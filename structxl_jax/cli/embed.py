@@ -40,10 +40,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.devices import hosts
     from structxl_jax.devices.placement import Placement
     from structxl_jax.errors import InputError
+    from structxl_jax.files.sources import locate
     from structxl_jax.inference.text_encoder import TextEncoder
     from structxl_jax.inference.vector_files import WRITERS
     from structxl_jax.interop.load import load_model
-    from structxl_jax.text.corpus.sources import locate
 
     out = locate(arguments.out)
     require_writable(out, arguments.data, list(WRITERS))

@@ -30,11 +30,11 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.data.labelled.features import Cuts
     from structxl_jax.data.labelled.writers import require_writable, suffixes_of, write_predictions
     from structxl_jax.devices import hosts
+    from structxl_jax.files.sources import locate
     from structxl_jax.finetune_config import FinetuneConfig
     from structxl_jax.inference.configs import tuned_config
     from structxl_jax.inference.tuned_model import TunedModel
     from structxl_jax.interop.load import load_model
-    from structxl_jax.text.corpus.sources import locate
 
     out = locate(arguments.out)
     given = parse_overrides(FinetuneConfig, arguments.overrides)

@@ -10,6 +10,7 @@ from structxl_jax.data.labelled.examples import Examples, Prediction
 from structxl_jax.data.labelled.features import FeatureSet
 from structxl_jax.data.labelled.writers import write_predictions
 from structxl_jax.experiment.initial_model import InitialModel
+from structxl_jax.files.sources import locate
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.task_runner import TaskRunner
 from structxl_jax.interop.runs import HEAD_FACT, INIT_FACT, kept_embedder
@@ -19,7 +20,6 @@ from structxl_jax.settings import Settings, warn_of_untrained_length
 from structxl_jax.tasks.compute import suggest_bfloat16
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.sets import TrainingSets
-from structxl_jax.text.corpus.sources import locate
 from structxl_jax.training import loop
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.trainer import make_trainer

@@ -265,7 +265,7 @@ def test_chinese_trains_500_pieces_and_loses_nothing(tmp_path, caplog):
 
 def test_peak_memory_is_flat_as_the_corpus_grows_tenfold(tmp_path, monkeypatch):
     monkeypatch.setattr("structxl_jax.data.store_writer._BLOCK_TOKENS", 10_000)
-    monkeypatch.setattr("structxl_jax.text.corpus.archives._PEEKED_BYTES", 10_000)
+    monkeypatch.setattr("structxl_jax.files.archives._PEEKED_BYTES", 10_000)
     monkeypatch.setattr("structxl_jax.text.corpus.formats._HEAD_CHARACTERS", 10_000)
     monkeypatch.setattr(job, "SAVE_SECONDS", 1000)
     peaks = []

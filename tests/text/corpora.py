@@ -3,8 +3,8 @@
 import json
 import random
 
+from structxl_jax.files.sources import find_sources
 from structxl_jax.text.corpus.reader import Reader, ReadOptions
-from structxl_jax.text.corpus.sources import find_sources
 from structxl_jax.text.sentences import split_sentences
 from tests.text.vocabularies import word_piece_tokenizer
 

@@ -8,7 +8,7 @@ from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.records import Reading, Record, read_records, visible_entries
 from structxl_jax.data.labelled.schema import as_label, as_text, field, find_name
 from structxl_jax.errors import InputError
-from structxl_jax.text.corpus.sources import TFDS_PREFIX, locate
+from structxl_jax.files.sources import TFDS_PREFIX, locate
 
 JUDGMENTS = "qrels"
 _QUERY, _PASSAGE, _GRADE = "query-id", "corpus-id", "score"

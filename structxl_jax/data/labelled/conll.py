@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from structxl_jax.data.labelled.entities import OUTSIDE, split_tag
 from structxl_jax.data.labelled.examples import Example
-from structxl_jax.text.corpus.faults import Faults
-from structxl_jax.text.corpus.lines import Line
+from structxl_jax.files.faults import Faults
+from structxl_jax.files.lines import Line
 
 WORDS, TAGS = "words", "tags"
 _NAMED = re.compile(r"\.(conll\w*|iob\d?|bio|bioes|bmes)(\.\w+)?$", re.IGNORECASE)

@@ -12,7 +12,7 @@ from structxl_jax.data.labelled.records import Reading, Record, read_records
 from structxl_jax.data.labelled.schema import as_label, find_name
 from structxl_jax.data.spreadsheets import unguarded
 from structxl_jax.errors import InputError
-from structxl_jax.text.corpus.sources import locate
+from structxl_jax.files.sources import locate
 
 logger = logging.getLogger(__name__)
 

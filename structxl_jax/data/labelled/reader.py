@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 def read_examples(name: str, finder: ColumnFinder, labelled: bool) -> Examples:
     (examples,) = read_blocks(name, finder, labelled, None)
-    return examples
+    return finder.schema.checked(examples) if labelled else examples
 
 
 def read_blocks(name: str, finder: ColumnFinder, labelled: bool, size: int | None) -> Iterator[Examples]:
@@ -107,7 +107,11 @@ def _example(record: Record, columns: Columns, index: int, finder: ColumnFinder)
     plain = Example(
         record.place, own_id, (), None, group, cells=record.fields if finder.keeps_cells else None
     )
-    plain = finder.schema.with_texts(plain, [field(record, column) for column in columns.texts], record)
+    cells = [
+        field(record, column, finder.schema.is_optional(columns.texts, position))
+        for position, column in enumerate(columns.texts)
+    ]
+    plain = finder.schema.with_texts(plain, cells, record)
     example = finder.schema.example(plain, record, columns.label)
     if markup := finder.benchmark.markup:
         return example._replace(texts=tuple(markup.sub(" ", text) for text in example.texts))

@@ -11,13 +11,11 @@ from typing import Any, NamedTuple
 
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.errors import InputError
-from structxl_jax.paths import raise_if_outage
-from structxl_jax.text.corpus import datasets, json_records, tables
-from structxl_jax.text.corpus.archives import open_bytes
-from structxl_jax.text.corpus.faults import Faults
-from structxl_jax.text.corpus.formats import JSON_LIST, JSON_OBJECT
-from structxl_jax.text.corpus.lines import Line, decode, is_encoding, read_lines
-from structxl_jax.text.corpus.sources import (
+from structxl_jax.files import datasets, json_records, tables
+from structxl_jax.files.archives import open_bytes
+from structxl_jax.files.faults import Faults
+from structxl_jax.files.lines import Line, decode, is_encoding, read_lines
+from structxl_jax.files.sources import (
     NOT_TEXT,
     TFDS_PREFIX,
     AnyPath,
@@ -26,6 +24,8 @@ from structxl_jax.text.corpus.sources import (
     entries,
     locate,
 )
+from structxl_jax.paths import raise_if_outage
+from structxl_jax.text.corpus.formats import JSON_LIST, JSON_OBJECT
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,10 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from structxl_jax.data.labelled.examples import Example, Prediction
+from structxl_jax.data.labelled.examples import Example, Examples, Prediction
 from structxl_jax.data.labelled.records import Reading, Record, read_records
 from structxl_jax.errors import InputError
+from structxl_jax.finetune_config import LabelledDataConfig
 from structxl_jax.text.corpus.fields import as_unicode
 
 Names = tuple[str, ...]
@@ -29,6 +30,7 @@ _PAIRS = [
     ("#1 String", "#2 String"),
     ("question", "sentence"),
 ]
+TITLES = ("title", "subject", "headline", "heading")
 CANDIDATES = ("candidate", "passage", "sentence", "document", "text", "answer")
 SINGLE_TEXTS = ("text", "sentence", "review", "content", "document", "body", "comment", "message", "tweet")
 _CLASSES = ("label", "gold_label", "labels", "class", "category", "target", "sentiment", "is_duplicate")
@@ -49,6 +51,7 @@ class Schema:
     pair = ""  # what its texts are, where there must be two; examples that share the first stay together
     needs_label = True  # otherwise a label is read where there is one
     writers: Mapping[str, Writer] = {}  # its own prediction files, by suffix
+    data: LabelledDataConfig = LabelledDataConfig()  # what the user says of the files
 
     def records(self, name: str, reading: Reading) -> Iterable[Record]:
         return read_records(name, reading)
@@ -67,6 +70,18 @@ class Schema:
         """Completes an example that has its id and its texts as they stand."""
         label = as_label(field(record, label_column), record) if label_column else None
         return plain._replace(texts=tuple(text.strip() for text in plain.texts), label=label)
+
+    def checked(self, examples: Examples) -> Examples:
+        """A whole labelled set, with what only all its rows together can tell: a scheme, say."""
+        return examples
+
+    def is_optional(self, columns: Names, position: int) -> bool:
+        """Whether a record may lack this one of the texts' columns."""
+        return len(columns) > 1 and plain_name(columns[position]) in TITLES
+
+    def key_for_unread(self, name: str, cells: Sequence[Any]) -> str:
+        """The key that would read this unread column, if its name or first cells show that one should."""
+        return ""
 
     def lacks_text(self, example: Example) -> bool:
         return not all(example.texts)
@@ -92,8 +107,10 @@ def find_name(wanted: Iterable[str], names: Sequence[str]) -> str:
     return next(filter(None, found), "")
 
 
-def field(record: Record, name: str) -> Any:
+def field(record: Record, name: str, optional: bool = False) -> Any:
     if name not in record.fields and not (name := find_name([wanted := name], list(record.fields))):
+        if optional:
+            return None
         raise InputError(f'{record.place}: "{wanted}" is missing. Fill it in, or remove the row.')
     return record.fields[name]
 

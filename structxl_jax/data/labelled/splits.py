@@ -11,9 +11,9 @@ from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.records import visible_entries
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.errors import InputError
-from structxl_jax.text.corpus.datasets import tfds_builder
-from structxl_jax.text.corpus.faults import Faults
-from structxl_jax.text.corpus.sources import TFDS_PREFIX, locate
+from structxl_jax.files.datasets import tfds_builder
+from structxl_jax.files.faults import Faults
+from structxl_jax.files.sources import TFDS_PREFIX, locate
 
 logger = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from structxl_jax.data.labelled.prediction_files import TREC, as_word
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.data.spreadsheets import spreadsheet_text
 from structxl_jax.errors import InputError, first_line
+from structxl_jax.files.sources import AnyPath, locate
 from structxl_jax.paths import is_remote, raise_if_outage, replacing
-from structxl_jax.text.corpus.sources import AnyPath, locate
 
 Blocks = Iterable[tuple[Examples, Sequence[Prediction]]]
 

@@ -13,8 +13,8 @@ from structxl_jax.data.preparing.reading import InputChanged, read_batches
 from structxl_jax.data.preparing.workspace import JobState, Workspace
 from structxl_jax.data.store_writer import ShardWriter
 from structxl_jax.errors import InputError
+from structxl_jax.files.sources import TextSource
 from structxl_jax.text.corpus.reader import Reader
-from structxl_jax.text.corpus.sources import TextSource
 
 logger = logging.getLogger(__name__)
 

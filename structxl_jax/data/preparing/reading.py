@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from structxl_jax.files.sources import TextSource
 from structxl_jax.text.corpus.reader import Reader
-from structxl_jax.text.corpus.sources import TextSource
 from structxl_jax.text.documents import Document
 
 BATCH_CHARACTERS = 1 << 19

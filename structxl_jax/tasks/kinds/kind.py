@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,6 +31,7 @@ class Kind(Schema, abc.ABC):
     benchmark: Benchmark
     head: Head  # only its kind, until `head_for` has seen examples
     embedder: Embedder = field(default_factory=Embedder)  # the model's
+    data: LabelledDataConfig = field(default_factory=LabelledDataConfig)  # set by `column_finder`
 
     name: ClassVar[str]  # stored with runs and exports
     task: ClassVar[type[FinetuningTask]] = SequenceTask
@@ -53,7 +54,7 @@ class Kind(Schema, abc.ABC):
         return task.best_by or choices[0]
 
     def column_finder(self, data: LabelledDataConfig) -> ColumnFinder:
-        return ColumnFinder(self.benchmark, data, self.head, self)
+        return ColumnFinder(self.benchmark, data, self.head, replace(self, data=data))
 
     def head_for(self, examples: Examples, target: str, training: bool = True) -> Head:
         return examples.head(self.name)

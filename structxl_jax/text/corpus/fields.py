@@ -6,23 +6,13 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from structxl_jax.text.corpus import tables
-from structxl_jax.text.corpus.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults
-from structxl_jax.text.corpus.lines import Line
+from structxl_jax.files import tables
+from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, TOO_LONG, BadRecord, Faults
+from structxl_jax.files.lines import Line
+from structxl_jax.files.names import match_name
 from structxl_jax.text.documents import Document
 
 _LISTED = 12
-
-
-class BadRecord(Exception):
-    """Its arguments are the cause and the cure."""
-
-
-def match_name(field: str, names: Iterable[str]) -> str | None:
-    """The name that is this field, allowing for the case and the spaces of a typed header."""
-    names = list(names)
-    loose = (name for name in names if name.strip().casefold() == field.strip().casefold())
-    return field if field in names else next(loose, None)
 
 
 def no_such_field(field: str, example: Mapping[str, Any], word: str = "field") -> BadRecord:

@@ -4,10 +4,10 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from structxl_jax.files.lines import Line
+from structxl_jax.files.tables import DELIMITERS, Table
 from structxl_jax.text.corpus.fields import find_text_table
-from structxl_jax.text.corpus.lines import Line
 from structxl_jax.text.corpus.plain import DOC_TAG, WIKITEXT_TITLE
-from structxl_jax.text.corpus.tables import DELIMITERS, Table
 from structxl_jax.text.documents import collapse_spaces, ends_sentence, looks_wrapped
 from structxl_jax.text.sentences import split_sentences
 

@@ -5,8 +5,8 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 
-from structxl_jax.text.corpus.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults
-from structxl_jax.text.corpus.lines import Line
+from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults
+from structxl_jax.files.lines import Line
 from structxl_jax.text.documents import Document, Lines
 
 logger = logging.getLogger(__name__)

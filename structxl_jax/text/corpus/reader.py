@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from structxl_jax.errors import InputError, suggest
+from structxl_jax.files import datasets, json_records
+from structxl_jax.files.archives import open_bytes
+from structxl_jax.files.faults import Faults
+from structxl_jax.files.lines import Line, decode, is_encoding, read_lines
+from structxl_jax.files.sources import TFDS_PREFIX, TextSource
 from structxl_jax.paths import is_remote
-from structxl_jax.text.corpus import datasets, json_records, plain, web_pages
-from structxl_jax.text.corpus.archives import open_bytes
-from structxl_jax.text.corpus.faults import Faults
+from structxl_jax.text.corpus import plain, web_pages
 from structxl_jax.text.corpus.fields import find_text_table, match_name, read_records, read_table
 from structxl_jax.text.corpus.formats import FORMATS, detect_format, detect_plain_format, take_head
-from structxl_jax.text.corpus.lines import Line, decode, is_encoding, read_lines
-from structxl_jax.text.corpus.sources import TFDS_PREFIX, TextSource
 from structxl_jax.text.documents import Document, Lines
 
 logger = logging.getLogger(__name__)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from html.parser import HTMLParser
 
+from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, Faults
+from structxl_jax.files.lines import Line
 from structxl_jax.text.corpus import plain
-from structxl_jax.text.corpus.faults import MAX_RECORD_CHARACTERS, Faults
-from structxl_jax.text.corpus.lines import Line
 from structxl_jax.text.documents import Document, Lines
 
 _UNSEEN = {"script", "style", "template", "title"}

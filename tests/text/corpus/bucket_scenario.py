@@ -24,10 +24,10 @@ def scenario(emulator):
     from structxl_jax.data.labelled.records import Reading, read_records
     from structxl_jax.data.prepare import prepare
     from structxl_jax.errors import InputError, StructXLError
+    from structxl_jax.files.archives import open_bytes
+    from structxl_jax.files.faults import Faults
+    from structxl_jax.files.sources import find_sources
     from structxl_jax.paths import open_path
-    from structxl_jax.text.corpus.archives import open_bytes
-    from structxl_jax.text.corpus.faults import Faults
-    from structxl_jax.text.corpus.sources import find_sources
     from tests.text.corpora import TOKENIZER, read
 
     def labelled(name):

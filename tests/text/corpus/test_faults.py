@@ -11,8 +11,9 @@ import tracemalloc
 import pytest
 
 from structxl_jax.errors import InputError
-from structxl_jax.text.corpus import json_records, lines, plain, tables
-from structxl_jax.text.corpus.archives import zstd
+from structxl_jax.files import json_records, lines, tables
+from structxl_jax.files.archives import zstd
+from structxl_jax.text.corpus import plain
 from tests.text.corpora import json_lines, make_documents, read, texts_of, write
 
 DOCUMENTS = make_documents(40)

@@ -8,8 +8,8 @@ import textwrap
 
 import pytest
 
+from structxl_jax.files.archives import zstd
 from structxl_jax.text.corpus import plain
-from structxl_jax.text.corpus.archives import zstd
 from tests.text.corpora import json_lines, make_documents, read, sentences_of, texts_of, write
 
 DOCUMENTS = make_documents(12)

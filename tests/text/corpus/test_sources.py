@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from structxl_jax.errors import InputError
-from structxl_jax.text.corpus.sources import find_sources
+from structxl_jax.files.sources import find_sources
 from tests.launch import offline
 from tests.text.corpora import write
 

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, cast
 
 from structxl_jax.errors import InputError
-from structxl_jax.text.corpus.faults import Faults
-from structxl_jax.text.corpus.sources import STANDARD_INPUT, TextSource, asking_bucket, locate
+from structxl_jax.files.faults import Faults
+from structxl_jax.files.sources import STANDARD_INPUT, TextSource, asking_bucket, locate
 
 if sys.version_info >= (3, 14):
     from compression import zstd

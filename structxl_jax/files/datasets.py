@@ -15,9 +15,9 @@ from typing import IO, Any
 import numpy as np
 
 from structxl_jax.errors import suggest
+from structxl_jax.files.faults import Faults
+from structxl_jax.files.names import match_name
 from structxl_jax.paths import raise_if_outage
-from structxl_jax.text.corpus.faults import Faults
-from structxl_jax.text.corpus.fields import match_name
 
 _BATCH_ROWS = 64
 

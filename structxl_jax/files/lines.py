@@ -6,8 +6,8 @@ import logging
 import re
 from collections.abc import Iterator
 
-from structxl_jax.text.corpus.archives import READ_ERRORS, unreadable
-from structxl_jax.text.corpus.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults
+from structxl_jax.files.archives import READ_ERRORS, unreadable
+from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from structxl_jax.text.corpus.faults import MAX_RECORD_CHARACTERS, MAX_RECORD_VALUES, TOO_LONG, Faults
-from structxl_jax.text.corpus.lines import Line
+from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, MAX_RECORD_VALUES, TOO_LONG, Faults
+from structxl_jax.files.lines import Line
 from structxl_jax.text.documents import ends_sentence
 
 Row = tuple[int, list[str]]

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from structxl_jax.text.corpus.faults import (
+from structxl_jax.files.faults import (
     MAX_NESTING,
     MAX_RECORD_CHARACTERS,
     MAX_RECORD_VALUES,
     TOO_LONG,
+    BadRecord,
     Faults,
 )
-from structxl_jax.text.corpus.fields import BadRecord
-from structxl_jax.text.corpus.lines import Line
+from structxl_jax.files.lines import Line
 
 # Not strict: a tab inside a string is against the standard, and not in doubt.
 _DECODER = json.JSONDecoder(strict=False)

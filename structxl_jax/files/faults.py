@@ -14,6 +14,10 @@ TOO_LONG = f"longer than the limit of {MAX_RECORD_CHARACTERS:,} characters for o
 _SHOWN = 3
 
 
+class BadRecord(Exception):
+    """Its arguments are the cause and the cure."""
+
+
 @dataclasses.dataclass
 class Faults:
     """Words the faults of one source, and counts the records that are skipped."""

@@ -1,0 +1,1 @@
+"""Opens users' files, and reads their records. Corpora and labelled data both go through it."""
