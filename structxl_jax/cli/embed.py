@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help=".npy; or .parquet or .jsonl, which have ids too"
     )
+    flags.add_overwrite(parser)
     parser.add_argument(
         "--text-columns", default="", metavar="A,B", help="by default a usual one; several are joined"
     )
@@ -36,17 +37,18 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.api.progress import counted
     from structxl_jax.config import ExecutionConfig
     from structxl_jax.data.labelled.documents import read_documents
-    from structxl_jax.data.labelled.writers import output_file, require_writable
+    from structxl_jax.data.labelled.writers import require_writable
     from structxl_jax.devices import hosts
     from structxl_jax.devices.placement import Placement
     from structxl_jax.errors import InputError
+    from structxl_jax.files.outputs import output_file
     from structxl_jax.files.sources import locate
     from structxl_jax.inference.text_encoder import TextEncoder
     from structxl_jax.inference.vector_files import WRITERS
     from structxl_jax.interop.load import load_model
 
     out = locate(arguments.out)
-    require_writable(out, arguments.data, list(WRITERS))
+    require_writable(out, arguments.data, list(WRITERS), arguments.overwrite)
     if out.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
         raise InputError(f"--out {out} needs pyarrow. Install structxl-jax[parquet], or write .npy.")
     documents = read_documents(

@@ -54,6 +54,12 @@ def add_skipping(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace --out even if it is no unchanged output of ours"
+    )
+
+
 def keywords(arguments: argparse.Namespace, *unused: str) -> dict[str, Any]:
     """A command's own flags, for the function whose arguments have their names."""
     left_out = ("command", "run", "json", *unused)

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=".jsonl or .csv; also .tsv for a GLUE submission, .json for SQuAD, .trec for a run file, .conll",
     )
+    flags.add_overwrite(parser)
     parser.add_argument("--keep-columns", action="store_true", help="write the input's other columns too")
     flags.add_config(parser, f"{flags.TASK_CONFIGS}; by default the model's own task", required=False)
 
@@ -44,9 +45,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     loaded = load_model(arguments.model)
     model = TunedModel(loaded, tuned_config(loaded, given))
     kind, cuts = model.runner.kind, Cuts()
-    require_writable(out, arguments.data, suffixes_of(kind))
+    require_writable(out, arguments.data, suffixes_of(kind), arguments.overwrite)
     name = model.file_to_predict(arguments.data)
-    require_writable(out, name, suffixes_of(kind))  # it may be a file of that folder
+    require_writable(out, name, suffixes_of(kind), overwrite=True)  # it may be a file of that folder
     sizes = []
 
     def blocks() -> Iterator[Any]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from io import BufferedReader
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.errors import InputError
@@ -41,6 +41,17 @@ _NOT_A_CLASS = "unsup"  # IMDB's reviews without a label
 class Record(NamedTuple):
     place: str
     fields: Mapping[str, Any]
+
+
+class Several(str):
+    """A name for messages, which stands for files that are read one after another, as shards are."""
+
+    parts: Sequence[str]
+
+    def __new__(cls, name: str, parts: Sequence[str]) -> Self:
+        own = super().__new__(cls, name)
+        own.parts = parts
+        return own
 
 
 @dataclass(frozen=True)
@@ -100,6 +111,8 @@ def _text_lengths(value: Any) -> Iterator[int]:
 
 
 def _read(name: str, reading: Reading) -> Iterator[Record]:
+    if isinstance(name, Several):
+        return itertools.chain.from_iterable(_read(part, reading) for part in name.parts)
     if isinstance(name, InMemory):
         return _placed(enumerate(name.rows()), _Faults(name, skip=False, unit="row"))
     if name.startswith(TFDS_PREFIX):

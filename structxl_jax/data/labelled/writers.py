@@ -1,21 +1,21 @@
 """Writes predictions, a block at a time, in the form that a file's name asks for."""
 
-import contextlib
 import json
 import math
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.examples import Example, Examples, Prediction
 from structxl_jax.data.labelled.prediction_files import TREC, as_word
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.data.spreadsheets import spreadsheet_text
-from structxl_jax.errors import InputError, first_line
+from structxl_jax.errors import InputError
+from structxl_jax.files.outputs import output_file, require_replaceable
 from structxl_jax.files.sources import AnyPath, locate
-from structxl_jax.paths import is_remote, raise_if_outage, replacing
+from structxl_jax.paths import is_remote
 
 Blocks = Iterable[tuple[Examples, Sequence[Prediction]]]
 
@@ -27,7 +27,7 @@ def suffixes_of(schema: Schema) -> list[str]:
     return list(dict.fromkeys([*_SUFFIXES, *schema.writers]))
 
 
-def require_writable(out: AnyPath, data: str, suffixes: Sequence[str]) -> None:
+def require_writable(out: AnyPath, data: str, suffixes: Sequence[str], overwrite: bool) -> None:
     if out.suffix.lower() in TREC and out.suffix.lower() not in suffixes:
         raise InputError(f"--out {out}: a run file ranks each query's candidates. Add --config rank.")
     if out.suffix.lower() not in suffixes or out.is_dir():
@@ -36,24 +36,13 @@ def require_writable(out: AnyPath, data: str, suffixes: Sequence[str]) -> None:
         )
     if _is_same_file(out, data):
         raise InputError(f"--out {out} is the data itself, which would be lost. Give another file.")
+    require_replaceable(out, overwrite)
 
 
 def _is_same_file(out: AnyPath, data: str) -> bool:
     if is_remote(out) or is_remote(data):
         return out == locate(data)
     return out.exists() and Path(data).exists() and Path(out).samefile(data)
-
-
-@contextlib.contextmanager
-def output_file(out: AnyPath) -> Iterator[IO[bytes]]:
-    """It appears whole or not at all."""
-    try:
-        with replacing(out) as file:
-            yield file
-    except OSError as error:
-        raise_if_outage(error, out)
-        cause = error.strerror or first_line(error)
-        raise InputError(f"{out} cannot be written: {cause}. Give another --out.") from error
 
 
 def write_predictions(out: AnyPath, blocks: Blocks, benchmark: Benchmark, schema: Schema) -> None:

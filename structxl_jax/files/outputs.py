@@ -1,0 +1,67 @@
+"""Writes the file that `--out` names, and never over one of the user's.
+
+Content cannot tell whose a file is: predictions that someone has corrected still look like ours. So the
+checksum of each output is kept in the user's cache, and only a file that still has it is replaced unasked.
+"""
+
+import contextlib
+import glob
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from structxl_jax.errors import InputError, first_line
+from structxl_jax.files.sources import AnyPath
+from structxl_jax.paths import PARTIAL, cache_folder, is_remote, raise_if_outage, replacing, write_whole
+
+
+def require_replaceable(out: AnyPath, overwrite: bool) -> None:
+    with _writing(out):
+        if not overwrite and out.exists() and not _holds_nothing_of_the_users(out):
+            raise InputError(
+                f"--out {out} exists, and is not as StructXL wrote it, so its content would be lost. "
+                "Give another file, or pass --overwrite."
+            )
+
+
+@contextlib.contextmanager
+def output_file(out: AnyPath) -> Iterator[IO[bytes]]:
+    """It appears whole or not at all."""
+    with _writing(out):
+        if not is_remote(out):  # what a killed writer left
+            for scratch in Path(out).parent.glob(f"{glob.escape(out.name)}.{'[0-9a-f]' * 32}{PARTIAL}"):
+                scratch.unlink(missing_ok=True)
+        with replacing(out) as file:
+            yield file
+            file.flush()
+            checksum = _checksum(Path(file.name))
+    with contextlib.suppress(OSError):  # without a cache, the next command needs --overwrite
+        write_whole(_receipt(out), checksum)
+
+
+def _holds_nothing_of_the_users(out: AnyPath) -> bool:
+    with out.open("rb") as file:
+        is_empty = not file.read(1)
+    return is_empty or (_receipt(out).is_file() and _receipt(out).read_text() == _checksum(out))
+
+
+def _receipt(out: AnyPath) -> Path:
+    name = os.fspath(out) if is_remote(out) else os.path.realpath(out)
+    return cache_folder() / "outputs" / hashlib.sha256(os.fsencode(name)).hexdigest()
+
+
+def _checksum(path: AnyPath) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def _writing(out: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise_if_outage(error, out)
+        cause = error.strerror or first_line(error)
+        raise InputError(f"{out} cannot be written: {cause}. Give another --out.") from error
