@@ -81,9 +81,9 @@ STARTING = {
 _TIMINGS = {"tokens_per_second", "batch_wait_share"}
 
 
-def expected():
+def expected(fixtures=FIXTURES):
     """What the release said, by the names above."""
-    return json.loads(FIXTURES.with_name("expected.json").read_text())
+    return json.loads(fixtures.with_name("expected.json").read_text())
 
 
 def checksums(folder=FIXTURES):
@@ -106,13 +106,23 @@ def run(command):
     return json.loads(printed.getvalue().replace(f"{Path.cwd()}/", ""))
 
 
-def resume(name, more_flags=""):
+def resume(name, more_flags="", training=TRAINING):
     """Finishes a folder. Returns its result, each run's log, and vectors from its last weights."""
-    result = run(f"{TRAINING[name]} --workdir {name} {more_flags}")
+    result = run(f"{training[name]} --workdir {name} {more_flags}")
     logs = {log.parent.as_posix(): _logged(log) for log in sorted(Path(name).rglob("metrics.jsonl"))}
-    checkpoints = Path(result.get("model", STOPPED[name]), "checkpoints")
+    checkpoints = Path(result.get("model", STOPPED.get(name, name)), "checkpoints")
     last = max(checkpoints.iterdir(), key=lambda step: int(step.name))
     return {"result": result, "logs": logs, "vectors": _load(last).embed(TEXTS).tolist()}
+
+
+def saved_step(run_folder):
+    return max(int(step.name) for step in Path(run_folder, "checkpoints").iterdir() if step.is_dir())
+
+
+def resumed_from(run_folder):
+    """The step at which a run's second start began, and whether that resume was exact."""
+    _, start = map(json.loads, Path(run_folder, "starts.jsonl").read_text().splitlines())
+    return start["step"], start["exact"]
 
 
 def _load(model):

@@ -25,12 +25,10 @@ def test_the_checkout_has_every_file_as_it_was_written():
 def test_an_unfinished_folder_resumes_to_the_same_losses_scores_and_weights(name):
     # They were written on one device. The first resumes on all eight, which takes longer.
     devices = "" if name == "structxl" else commands.keys("execution.devices=1")
-    stopped = Path(commands.STOPPED[name])
-    saved = max(int(step.name) for step in (stopped / "checkpoints").iterdir() if step.is_dir())
+    saved = commands.saved_step(commands.STOPPED[name])
     assert not differences(EXPECTED["resumed"][name], commands.resume(name, devices))
     # To train again from the first step would give the same figures.
-    _, start = map(json.loads, (stopped / "starts.jsonl").read_text().splitlines())
-    assert (start["step"], start["exact"]) == (saved, True)
+    assert commands.resumed_from(commands.STOPPED[name]) == (saved, True)
 
 
 @pytest.mark.parametrize("model", EXPECTED["models"])

@@ -23,12 +23,12 @@ def write_texts():
             f"{word} the {person} {pick(DEEDS)} a {pick(THINGS)}{pick(ends)}." for word in OPENINGS
         )
 
-    _write_records("corpus", [{"text": story()} for _ in range(100)])
+    write_records("corpus", [{"text": story()} for _ in range(100)])
     reviews = [
         f"The {pick(PEOPLE)} {pick(DEEDS)} a {pick(words)} {pick(THINGS)}.,{label}"
         for label, words in [*VERDICTS.items()] * 30
     ]
-    _write_lines("reviews.csv", ["text,label", *reviews])
+    write_lines("reviews.csv", ["text,label", *reviews])
 
     words = PEOPLE + DEEDS + THINGS + PLACES + OPENINGS + [w for own in VERDICTS.values() for w in own]
     letters = string.ascii_lowercase + string.digits
@@ -41,7 +41,7 @@ def write_texts():
         *letters,
     ]
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    _write_lines("vocab.txt", special + pieces + [f"##{letter}" for letter in letters])
+    write_lines("vocab.txt", special + pieces + [f"##{letter}" for letter in letters])
 
     ranked = [
         {"query": "Who mends?", "candidate": own, "relevance": n % 2} for n, own in enumerate(PEOPLE[:3])
@@ -56,12 +56,12 @@ def write_texts():
         ("questions", questions, spans),
     ]:
         for ending, records in zip(["", "-predicted"], sides, strict=True):
-            _write_records(name + ending, [{"id": f"n{n}"} | own for n, own in enumerate(records)])
+            write_records(name + ending, [{"id": f"n{n}"} | own for n, own in enumerate(records)])
 
 
-def _write_records(name, records):
-    _write_lines(f"{name}.jsonl", [json.dumps(record, ensure_ascii=False) for record in records])
+def write_records(name, records):
+    write_lines(f"{name}.jsonl", [json.dumps(record, ensure_ascii=False) for record in records])
 
 
-def _write_lines(name, lines):
+def write_lines(name, lines):
     Path(name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

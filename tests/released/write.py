@@ -27,14 +27,14 @@ from .texts import write_texts
 RELEASE = "90e2d32"
 
 
-def require_release():
+def require_release(release):
     describe = ["git", "describe", "--always", "--dirty", "--abbrev=7", "--exclude=*"]
     commit = subprocess.check_output(describe, cwd=surface.CHECKOUT, text=True).strip()
-    if commit != RELEASE:
-        raise SystemExit(f"{surface.CHECKOUT} is at {commit}. Put a checkout of {RELEASE} on PYTHONPATH.")
+    if commit != release:
+        raise SystemExit(f"{surface.CHECKOUT} is at {commit}. Put a checkout of {release} on PYTHONPATH.")
 
 
-def train_until_stopped(name):
+def train_until_stopped(command, stopped_run):
     """Sends the trainer a real SIGTERM, at a step that does not depend on timing."""
     from structxl_jax.training.loop import _Loop
 
@@ -42,12 +42,12 @@ def train_until_stopped(name):
 
     def signalled(loop):
         is_halfway = loop.step >= loop.config.steps // 2 - 2  # the loop reads its steps late
-        if is_halfway and os.fspath(loop.claim.run.path).endswith(commands.STOPPED[name]):
+        if is_halfway and os.fspath(loop.claim.run.path).endswith(stopped_run):
             signal.raise_signal(signal.SIGTERM)
         return requests(loop)
 
     with mock.patch.object(_Loop, "_requests", signalled):
-        assert main([*commands.TRAINING[name].split(), "--workdir", name]) == 42
+        assert main(command.split()) == 42
 
 
 def write_fixtures():
@@ -56,7 +56,10 @@ def write_fixtures():
         run(f"prepare corpus.jsonl --out {store} {vocabulary} --heldout-share 0.25 --workers 1")
     Path("python-docs.jsonl").touch()  # spares `demo` the writing of its corpus
     for name, command in commands.TRAINING.items():
-        train_until_stopped(name) if name in commands.STOPPED else run(f"{command} --workdir {name}")
+        if name in commands.STOPPED:
+            train_until_stopped(f"{command} --workdir {name}", commands.STOPPED[name])
+        else:
+            run(f"{command} --workdir {name}")
         if name in commands.EXPORTED:
             run(f"export --model {name} --out {name}-export")
 
@@ -84,18 +87,23 @@ def outcomes():
     }
 
 
-def save(name, value):
-    FIXTURES.with_name(name).write_text(json.dumps(value, indent=1) + "\n")
+def save(file, value):
+    file.write_text(json.dumps(value, indent=1) + "\n")
+
+
+def record(fixtures, write, outcomes):
+    """Fills `fixtures` by calling `write`, and saves beside it what `outcomes` says in a copy of it."""
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        with mock.patch("socket.gethostname", return_value="localhost"):  # locks and event files name it
+            write()
+        forget_this_machine()
+        shutil.rmtree(fixtures, ignore_errors=True)
+        shutil.copytree(scratch, fixtures)
+    with tempfile.TemporaryDirectory() as scratch, commands.working_copy(scratch, fixtures):
+        save(fixtures.with_name("expected.json"), outcomes())
 
 
 if __name__ == "__main__":
-    require_release()
-    save("surface.json", list_surface.listing())
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        with mock.patch("socket.gethostname", return_value="localhost"):  # locks and event files name it
-            write_fixtures()
-        forget_this_machine()
-        shutil.rmtree(FIXTURES, ignore_errors=True)
-        shutil.copytree(scratch, FIXTURES)
-    with tempfile.TemporaryDirectory() as scratch, commands.working_copy(scratch):
-        save("expected.json", outcomes())
+    require_release(RELEASE)
+    save(FIXTURES.with_name("surface.json"), list_surface.listing())
+    record(FIXTURES, write_fixtures, outcomes)
