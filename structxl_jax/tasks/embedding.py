@@ -1,7 +1,7 @@
 """Trains vectors. A row's loss depends on the whole batch, so encoding and comparing are apart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,8 @@ from structxl_jax.tasks.embedder import POOLING_WEIGHTS, Embedder
 from structxl_jax.tasks.finetuning import ByRow, FinetuningTask, cross_entropy
 from structxl_jax.training.task import Noise, Term
 
+DENSE = "dense"  # among the params while an embedder's dense layers learn
+_DENSE_TENSORS = {"kernel": "linear.weight", "bias": "linear.bias"}
 _CANDIDATES_SEED = np.uint32(0x9E3779B9)  # so that the two sides have different dropout
 
 
@@ -46,6 +48,26 @@ def collate_pairs(
             key_C[: len(own.rows)] = np.ravel(own.target)[1:]
     anchors = collate(1, 1, side(slice(1), 0), min(length, longest_anchor))
     return PairBatch(anchors, collate(texts - 1, 1, side(slice(1, None), 1), length), key_BC)
+
+
+def _dense_params(embedder: Embedder) -> Params:
+    """Named and laid out as every other layer's, so that weight decay treats them alike."""
+    return {
+        str(number): {
+            ours: jnp.asarray(layer.tensors[theirs].T, jnp.float32)
+            for ours, theirs in _DENSE_TENSORS.items()
+            if theirs in layer.tensors
+        }
+        for number, layer in enumerate(embedder.dense)
+    }
+
+
+def with_learned_dense(embedder: Embedder, dense: Params) -> Embedder:
+    layers = (
+        layer._replace(tensors={_DENSE_TENSORS[name]: own.T.copy() for name, own in dense[str(n)].items()})
+        for n, layer in enumerate(embedder.dense)
+    )
+    return replace(embedder, dense=tuple(layers))
 
 
 class Vectors(NamedTuple):
@@ -114,7 +136,8 @@ class EmbeddingTask(FinetuningTask):
             for name in self.embedder.poolings
         ]
         vector_BD = jnp.concatenate(pooled, axis=1)
-        for layer in self.embedder.dense:
+        embedder = with_learned_dense(self.embedder, params[DENSE]) if DENSE in params else self.embedder
+        for layer in embedder.dense:
             vector_BD = layer(vector_BD)
         vector_BD = vector_BD[:, : self.embedder.settings.get("truncate_dim")]
         vector_BD *= jax.lax.rsqrt(jnp.maximum(jnp.square(vector_BD).sum(axis=1, keepdims=True), 1e-24))
