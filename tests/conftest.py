@@ -13,8 +13,13 @@ os.environ.update(
     NO_GCE_CHECK="true",
     CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
 )
-# Not the user's own cache. The commands that tests start share this one.
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
+# Only downloaded models go to the user's own cache. The commands that tests start share these folders.
+_CACHE = Path(__file__).parents[1] / ".pytest_cache"
+os.environ.setdefault(
+    "HF_HOME", str(Path(os.getenv("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
+)
+os.environ["XDG_CACHE_HOME"] = str(_CACHE / "xdg")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE / "jax"))
 # It keeps quick compilations too, since many tests need the same ones.
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
 # Tests spend their time compiling, which these flags make seven times as quick. `make test-all` empties
