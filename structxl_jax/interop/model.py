@@ -18,6 +18,8 @@ from structxl_jax.text.tokenizer import Tokenizer
 
 # A type's config has no place for those of these keys that its backbone does not use.
 IDLE_KEYS = ("max_positions", "segment_types", "clamp_distance")
+TRAINED_ROWS = "trained_rows.hashes"  # a file of a fine-tuning run, and of its export
+TEST_PREFIX = "test_"  # of a score on the test set, among those on the dev set
 _USUAL_LENGTH = 512  # of a released model that has no limit and names no length
 
 # Exports, runs and sweeps store fingerprints. So a field that is not among these counts only off its default.
@@ -47,6 +49,17 @@ class History:
     head: Mapping[str, Any] | None = None  # after fine-tuning: the fields of data.labelled.examples.Head
     base_length: int | None = None  # the trained length of the model that the run started from
 
+    @property
+    def dev(self) -> dict[str, Any]:
+        """After fine-tuning: the scores on the set that picked the step and any threshold."""
+        return {name: own for name, own in self.heldout.items() if not name.startswith(TEST_PREFIX)}
+
+    @property
+    def test(self) -> dict[str, Any]:
+        """The scores on a set that picked nothing. Empty where the data had none."""
+        named = (name for name in self.heldout if name.startswith(TEST_PREFIX))
+        return {name.removeprefix(TEST_PREFIX): self.heldout[name] for name in named}
+
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
@@ -59,6 +72,7 @@ class LoadedModel:
     embedder: Embedder | None = None
     stated_length: int | None = None  # in a released model's files
     score_activation: str | None = None  # what sentence-transformers' CrossEncoder applies
+    trained_rows: bytes | None = None  # the file TRAINED_ROWS, if it has one
     # What an export hands back as it came.
     unused_tensors: Tensors = field(default_factory=dict)
     redundant_tensors: Tensors = field(default_factory=dict)  # copies of tied weights, and index buffers

@@ -8,6 +8,7 @@ from pathlib import Path
 from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.in_memory import InMemory
+from structxl_jax.data.labelled.pairs import TextPairs
 from structxl_jax.data.labelled.records import visible_entries
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.errors import InputError
@@ -125,7 +126,8 @@ def make_dev_split(examples: Examples, schema: Schema, share: float) -> tuple[Ex
     """Equal texts, a passage's questions and a query's candidates stay together, and each class is shared."""
 
     def unit(row: Example) -> bytes:
-        return hashlib.sha256("\0".join(schema.unit(row)).encode()).digest()
+        texts = row.texts[:1] if schema.pair or isinstance(schema, TextPairs) else row.texts
+        return hashlib.sha256("\0".join(texts).encode()).digest()
 
     units = [unit(row) for row in examples.rows]
     strata: dict[str, list[bytes]] = {}
