@@ -29,12 +29,13 @@ class TaskConfig:
     class_weights: str = ""  # balanced, or as in spam=5,ham=1
     threshold: float = 0.5  # the probability from which one of several labels is predicted
     fit_threshold: bool = False
+    threshold_slack: float = 0.0  # how many examples' score a fitted threshold gives up to stay usual
     top: int = 0  # how many probabilities a prediction lists; 0: all
     scale: float = 20.0  # of the cosines, before the softmax over a batch's passages
 
     def __post_init__(self) -> None:
         require_range("task.", self, "max_answer_tokens beam", 1)
-        require_range("task.", self, "top scale", 0)
+        require_range("task.", self, "top scale threshold_slack", 0)
         require_range("task.", self, "threshold", 0, 1)
 
 
@@ -51,18 +52,19 @@ class LabelledDataConfig:
     label_separator: str = ""  # between the labels of one cell
     tag_scheme: Literal["auto", "plain"] = "auto"
     span_units: Literal["auto", "characters", "utf16"] = "auto"
+    format: Literal["auto", "lines", "csv", "tsv", "jsonl", "json", "parquet"] = "auto"
     encoding: str = ""
     skip_bad_records: bool = False
     split: str = "dev"  # of a folder, to score or to predict
     dev_share: float = 0.1  # where there is no dev set
-    length: int = 128
-    long_text: Literal["cut", "memory"] = "cut"
+    length: int = 128  # 0: as the training texts need, up to the model's trained length
+    long_text: Literal["cut", "windows", "memory"] = "cut"
     stride: int = 128
     question_length: int = 64
     buckets: int = 6
 
     def __post_init__(self) -> None:
-        require_range("data.", self, "length", 8)
+        require_range("data.", self, "length", 8 if self.length else 0)
         require_range("data.", self, "stride question_length buckets", 1)
         require_range("data.", self, "dev_share", 0.001, 0.9)
 
@@ -113,9 +115,9 @@ class FinetuneConfig(TaskSetup):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
-            self.data.long_text == "cut" or self.model.traits.streams_long_texts,
+            self.data.long_text != "memory" or self.model.traits.streams_long_texts,
             f"data.long_text=memory needs the {backbones_with('streams_long_texts')} backbone. "
-            "Set it to cut, or start from an XLNet.",
+            "Set it to windows, or start from an XLNet.",
         )
         require(
             self.model.fitted_length(self.data.length) == self.data.length,

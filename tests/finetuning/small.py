@@ -25,10 +25,9 @@ CONFIGS = {
     "pairs": "embed",
     "scored": "embed",
 }
-OWN_FLAGS = {"labels": ["--config.task.target=labels"]}
+OWN_FLAGS = {"labels": ["--config.task.target=labels"], "span": ["--config.data.stride=8"]}
 QUICK = {
     "data.length": 24,
-    "data.stride": 8,
     "data.buckets": 1,
     "train.batch_size": 8,
     "train.steps": 150,

@@ -84,8 +84,18 @@ class Kind(Schema, abc.ABC):
         return FeatureSet(rows, *sequence_features(rows, self.texts, scaled, tokenizer, config))
 
     def cure_for_cuts(self, config: FinetuneConfig) -> str:
-        streams = config.model.traits.streams_long_texts and issubclass(self.task, SequenceTask)
-        return f"Raise data.length{', or set data.long_text=memory' * streams}."
+        return "Set data.long_text=windows." if issubclass(self.task, SequenceTask) else "Raise data.length."
+
+    @property
+    def threshold_key(self) -> str:
+        """The key under `task` that task.fit_threshold takes from the dev set, if there is one."""
+        return ""
+
+    def threshold_scores(
+        self, encoded: FeatureSet, found: Found, config: FinetuneConfig
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Some thresholds, and the set's score at each as a share of 1."""
+        raise NotImplementedError
 
     def collator(self, features: Sequence[Feature]) -> Collate:
         return usual_collator(features)

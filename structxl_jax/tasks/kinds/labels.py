@@ -35,6 +35,8 @@ _THRESHOLDS = np.arange(1, 100) / 100
 class LabelsTask(SequenceTask):
     """A target lists its labels' numbers, counted from 1."""
 
+    pools_by_max = True  # a label that one window has is the text's
+
     def _loss(self, logits_BC: Array, target_BT: Array) -> Array:
         has_BC = (target_BT[:, :, None] == jnp.arange(1, logits_BC.shape[1] + 1)).any(axis=1)
         weight_BC = jnp.where(has_BC, jnp.asarray(self.head.weights or 1.0), 1.0)
@@ -43,7 +45,7 @@ class LabelsTask(SequenceTask):
 
 class Labels(Kind):
     name, task, score_names = "labels", LabelsTask, ("micro_f1", "f1", "precision", "recall", "exact_match")
-    has_threshold = True
+    has_threshold, threshold_key = True, "threshold"
 
     def find_label(self, wanted: Sequence[str], names: Sequence[str]) -> str:
         """Several columns are named with commas between them, and stored with tabs."""
@@ -88,16 +90,17 @@ class Labels(Kind):
             for row, own in zip(rows, self._sets(rows), strict=True)
         ]
 
-    def fitted_keys(self, encoded: FeatureSet, found: Found) -> dict[str, float]:
-        """The threshold with the best micro F1: of several, the nearest to one half."""
+    def threshold_scores(
+        self, encoded: FeatureSet, found: Found, config: FinetuneConfig
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Micro F1."""
         said, right, gold = np.zeros(len(_THRESHOLDS)), np.zeros(len(_THRESHOLDS)), 0
         for feature, own in zip(encoded.features, found, strict=True):
             is_said_CT = _probabilities(own)[:, None] >= _THRESHOLDS
             numbers = [int(number) - 1 for number in np.ravel(feature.target) if number]
             said, right = said + is_said_CT.sum(axis=0), right + is_said_CT[numbers].sum(axis=0)
             gold += len(numbers)
-        best = np.lexsort([abs(_THRESHOLDS - 0.5), -right / np.maximum(said + gold, 1)])[0]
-        return {"threshold": float(_THRESHOLDS[best])}
+        return _THRESHOLDS, 2 * right / np.maximum(said + gold, 1)
 
     def predictions(self, encoded: FeatureSet, found: Found, config: FinetuneConfig) -> list[Prediction]:
         names, task = self.head.labels, config.task

@@ -21,6 +21,11 @@ from structxl_jax.tasks.kinds.kind import Found, Kind, Scores, classifier_output
 
 
 class NumberTask(SequenceTask):
+    @property
+    def pools_by_max(self) -> bool:  # type: ignore[override]
+        """A released head with one output, which names no column, is nearly always a reranker."""
+        return not self.head.label_column
+
     def _loss(self, logits_BC: Array, target_BT: Array) -> Array:
         return jnp.square(logits_BC[:, 0] - target_BT[:, 0])
 
