@@ -4,9 +4,10 @@ docs/configs.md describes each key. The defaults are BERT-Base's; the files in c
 """
 
 import dataclasses
+import fnmatch
 import math
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -18,6 +19,13 @@ Section = TypeVar("Section")
 LAYOUT_TOKENS = 3  # two SEP and one CLS
 # Far above any encoder, so that a slip of the keyboard is refused before it takes the machine's memory.
 _MOST_LAYERS, _MOST_WIDTH, _MOST_TOKENS, _MOST_ROWS = 512, 16_384, 1 << 20, 1 << 20
+# What no command reads that only applies a model.
+TRAINING_KEYS = (
+    "seed model.* optimizer.* train.epochs train.steps train.*_every train.rolling_* train.stall_minutes "
+    "train.max_skipped_streak execution.strategy execution.remat execution.profile_* execution.fit "
+    "task.head task.span_head task.best_by task.class_weights task.fit_threshold task.threshold_slack "
+    "task.scale task.negatives task.train_dense data.dev_share data.buckets execution.data_workers"
+)
 
 
 def require(holds: bool, message: str) -> None:
@@ -30,6 +38,19 @@ def require_range(section: str, values: object, names: str, low: float, high: fl
     for name in names.split():
         value = getattr(values, name)
         require(low <= value <= high, f"{section}{name} is {value}. Give a value that is {bounds}.")
+
+
+def is_among(key: str, patterns: str) -> bool:
+    """The patterns have spaces between them, and * stands for any text."""
+    return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns.split())
+
+
+def refuse_unused(given: Collection[str], uses: Iterable[tuple[str, bool, str]]) -> None:
+    """A use has its keys, whether it applies now, and what the keys are for."""
+    for patterns, applies, purpose in uses:
+        for key in given:
+            is_used = applies or not is_among(key, patterns)
+            require(is_used, f"{key} would have no effect: it is for {purpose}. Leave it out.")
 
 
 def number_list(key: str, text: str, kind: type[int] | type[float] = float) -> list[float]:

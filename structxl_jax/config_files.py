@@ -13,7 +13,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from structxl_jax.config import PretrainConfig, build, flatten, key_types
+from structxl_jax.config import TRAINING_KEYS, PretrainConfig, build, flatten, is_among, key_types
 from structxl_jax.errors import InputError, StructXLError, suggest
 from structxl_jax.paths import is_remote, local_file, open_path
 
@@ -48,6 +48,19 @@ def load_pretrain_config(name: str, overrides: Mapping[str, Any]) -> PretrainCon
 def load_values(kind: type, group: str, name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Dotted keys for `build`. `name` is a path or a name in configs/`group`/, then any `:argument`."""
     return read_config(kind, group, name, overrides)[0]
+
+
+def load_applied(kind: type, name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that `evaluate` and `predict` are given.
+
+    A file that builds on a task's training config may serve all three commands. It gives only its task and
+    what it changes of how a model is applied, so that its defaults do not undo what training fitted.
+    """
+    values, origin, changed = read_config(kind, "eval", name, overrides)
+    if not (origin and is_config_file(name) and "task.name" in values):
+        return values
+    own = [key for key in changed if not is_among(key, TRAINING_KEYS)]
+    return {key: values[key] for key in ["task.name", *own, *overrides]}
 
 
 def read_config(

@@ -22,6 +22,7 @@ Values = Mapping[str, Any]  # by dotted key
 
 _SIZE_KEYS = ("model.layers", "model.width", "model.heads")
 _FREE_KEYS = ("model.dropout", "model.init_deviation")  # loaded weights give the same outputs with any
+_THRESHOLD_KEYS = ("task.threshold", "task.no_answer_threshold")
 # The first release recorded no config's name. These keys, and the sizes that it had, stand in for one.
 _RECIPE_KEYS = ("model.backbone", "objective.tokens", "objective.word_order", "objective.sentence")
 _FIRST_SIZES = {"tiny": (2, 128, 2), "small": (4, 256, 4), "base": (12, 768, 12), "large": (24, 1024, 16)}
@@ -71,6 +72,16 @@ class Settings(Generic[Config]):
         return {**self.changed_by_file, **self.overrides}
 
     @property
+    def asked(self) -> Values:
+        """What is meant to have an effect. A file may list defaults, and tune what an override turns off."""
+        usual, overridden = dotted(self.kind()), {key.partition(".")[0] for key in self.overrides}
+        return {
+            key: value
+            for key, value in self.changed_by_file.items()
+            if value != usual.get(key) and key.partition(".")[0] not in overridden
+        } | dict(self.overrides)
+
+    @property
     def values(self) -> dict[str, Any]:
         return {**self.shipped, **self.fitted, **self.from_file, **self.stored, **self.given}
 
@@ -116,10 +127,14 @@ class Settings(Generic[Config]):
         return self.for_model(model, defaults)
 
     def finetuning(self, model: Trained) -> Self:
-        """Dropout is the task's, and not the checkpoint's."""
+        """Dropout is the task's, and not the checkpoint's. A threshold that is given is not fitted."""
         today = self._today()
         free = {key: today[key] for key in _FREE_KEYS if key == "model.dropout" or key in self.from_file}
-        return self.for_model(model, presets.for_finetuning(today, model.config, model.trained_length) | free)
+        fitted = self.for_model(
+            model, presets.for_finetuning(today, model.config, model.trained_length) | free
+        )
+        sets_threshold = self.given.keys() & _THRESHOLD_KEYS and "task.fit_threshold" not in self.given
+        return fitted.choosing({"task.fit_threshold": False}) if sets_threshold else fitted
 
     def for_model(self, model: Trained, defaults: Values) -> Self:
         """The architecture is the checkpoint's. A model key that asks for another is refused."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from structxl_jax.analysis.config import MinimalPairsConfig, ProbingConfig
 from structxl_jax.api.arguments import Name, Overrides, Result, Table, as_examples, as_keys, as_name, as_names
 from structxl_jax.api.messages import messages
-from structxl_jax.config import PretrainConfig, build
-from structxl_jax.config_files import load_values
+from structxl_jax.config import TRAINING_KEYS, PretrainConfig, build, refuse_unused
+from structxl_jax.config_files import load_applied, load_values
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig
 
@@ -36,7 +36,7 @@ def evaluate(
     """
     config = as_name("config", config)
     evaluation = evaluation_of(config)
-    settings = load_values(evaluation.config, "eval", config, as_keys(overrides))
+    settings = load_applied(evaluation.config, config, as_keys(overrides))
     are_names = isinstance(data, Sequence) and all(isinstance(own, str | os.PathLike) for own in data)
     is_stores = evaluation.config in (PretrainConfig, ProbingConfig)
     names = as_names("data", data) if are_names or is_stores else [as_examples("data", data)]
@@ -86,6 +86,7 @@ def _minimal_pair_scorer(data: list[str], settings: Mapping[str, Any]) -> Scorer
 
     config = build(MinimalPairsConfig, settings)
     pairs = MinimalPairs.read(data[0], config.minimal_pairs.examples, config.minimal_pairs.encoding)
+    refuse_unused(settings, [(TRAINING_KEYS, False, "training")])
 
     def scores_of(name: str) -> Result:
         model = load_model(name)

@@ -14,6 +14,7 @@ from structxl_jax.experiment.pretraining import build_task, starting_logits
 from structxl_jax.inference.configs import heldout_config
 from structxl_jax.inference.heldout import HeldoutScorer
 from structxl_jax.interop.load import load_model
+from structxl_jax.objectives.used_keys import refuse_unused_in_pretraining
 
 _SECTIONS = ("heldout", "execution", "data", "objective")
 
@@ -35,6 +36,7 @@ def evaluate_heldout(
     model.require_tokenizer_of(sources[0].store.path, sources[0].store.tokenizer)
     model.require_token_head("a held-out loss")
     config = heldout_config(model, settings)
+    refuse_unused_in_pretraining(settings, config, training=False)
     placement = Placement(config.execution)
     task = build_task(config, starting_logits(sources, model.vocab_size), placement.platform)
     modules = [

@@ -6,7 +6,8 @@ from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
 from structxl_jax.settings import Settings, Values, warn_of_untrained_length
-from structxl_jax.tasks.kinds import KINDS
+from structxl_jax.tasks.kinds import KINDS, kind_for
+from structxl_jax.tasks.used_keys import refuse_unused_in_applying
 
 _SENTENCE_OBJECTIVES = {0: "none", 2: "next", 3: "order"}
 # What a run's config says of its own files and machines.
@@ -41,19 +42,26 @@ def heldout_config(model: LoadedModel, given: Values) -> PretrainConfig:
     return config
 
 
-def tuned_config(model: LoadedModel, given: Values) -> FinetuneConfig:
+def fitted_thresholds(model: LoadedModel) -> dict[str, float]:
+    """What the model's step took from the dev set, by its key under `task`."""
+    scores = model.history.heldout if model.history and model.history.head else {}
+    return {key: scores[key] for key in ("threshold", "no_answer_threshold") if key in scores}
+
+
+def tuned_config(model: LoadedModel, given: Values, scoring: bool = False) -> FinetuneConfig:
     """A model of ours reads examples as it was trained to, and a released one as its task usually does."""
+    head = head_of(model)
     if model.history and model.history.head:
         trained = flatten(model.history.config)
         kept = {k: v for k, v in trained.items() if not k.startswith(_NOT_INHERITED) and "_column" not in k}
-        if "threshold" in model.history.heldout:  # it was fitted
-            kept["task.threshold"] = model.history.heldout["threshold"]
-        settings = Settings(FinetuneConfig, stored=kept)
+        settings = Settings(FinetuneConfig, stored=kept | flatten(fitted_thresholds(model), "task."))
     else:
-        task = given.get("task.name", KINDS[head_of(model).kind].usual_task)
+        task = given.get("task.name", KINDS[head.kind].usual_task)
         settings = Settings.load(FinetuneConfig, "finetune", task, {})
     span_head = "conditional" if "conditional_span" in model.params else "independent"
-    settings = settings.choosing({**given, "task.span_head": span_head})
-    config = settings.finetuning(model).config
+    settings = settings.choosing({**given, "task.span_head": span_head}).finetuning(model)
+    config = settings.choosing({"data.length": settings.values["data.length"] or model.trained_length}).config
+    kind, asked = kind_for(config.task, head), kind_for(config.task)
+    refuse_unused_in_applying(given, asked if kind.one_number and asked.one_number else kind, config, scoring)
     warn_of_untrained_length(model, config.data.length)
     return config

@@ -3,23 +3,27 @@
 import bisect
 import dataclasses
 import functools
-import sys
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from structxl_jax.data.labelled.batches import padded_targets
 from structxl_jax.data.labelled.examples import Examples, Prediction
-from structxl_jax.data.labelled.features import FeatureSet
+from structxl_jax.data.labelled.features import Feature, FeatureSet
 from structxl_jax.devices.placement import Placement
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.runner import CACHED_TOKENS, BatchRunner, on_all_devices
+from structxl_jax.models.functional import MASKED
 from structxl_jax.runs.state import Params
 from structxl_jax.tasks.compute import compute_for
+from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds.kind import Found, Kind
 from structxl_jax.text.tokenizer import Tokenizer
 
 _BLOCK_ROWS, _FEWEST_BLOCK_ROWS, _BLOCK_OUTPUTS = 4096, 128, 1 << 19
+_TOKENS_A_ROW = 512  # on an accelerator, longer rows come in smaller batches
 _MOST_LISTED = 10  # probabilities in a prediction that is kept for scoring
 
 
@@ -36,7 +40,7 @@ class TaskRunner:
         self._forward = on_all_devices(self.task.predict, self.placement)
         rows = self.placement.scoring_rows(config.train.batch_size)
         is_cpu = self.placement.platform == "cpu"
-        tokens = CACHED_TOKENS * self.placement.device_count if is_cpu else sys.maxsize
+        tokens = CACHED_TOKENS * self.placement.device_count if is_cpu else rows * _TOKENS_A_ROW
         self._run = BatchRunner(config.data.length, rows, tokens, self.placement)
 
     @property
@@ -68,7 +72,7 @@ class TaskRunner:
         size = (None if fit else self.block_rows) or len(encoded.rows)
         predictions, sums = [], np.zeros(2)
         for start in range(0, len(encoded.rows), size):
-            found = self._found(params, block := _part(encoded, start, start + size))
+            found = self._found(params, block := _part(encoded, start, start + size), with_losses=True)
             fitted: dict[str, Any] = self.kind.fitted_keys(block, found) if fit else {}
             task = dataclasses.replace(self.config.task, top=top, **fitted)
             predictions += self.kind.predictions(block, found, dataclasses.replace(self.config, task=task))
@@ -78,11 +82,33 @@ class TaskRunner:
             self.kind.score(encoded.rows, predictions) | fitted | loss | encoded.cuts.shares, predictions
         )
 
-    def _found(self, params: Params, encoded: FeatureSet) -> Found:
-        features, forward = encoded.features, functools.partial(self._forward, params)
-        lengths = [own.length for own in features]
+    def _read(self, params: Params, features: Sequence[Feature]) -> Found:
+        forward, lengths = functools.partial(self._forward, params), [own.length for own in features]
         by_index = dict(self._run(forward, features, lengths, self.kind.collator(features)))
         return [by_index[index] for index in range(len(features))]
+
+    def _found(self, params: Params, encoded: FeatureSet, with_losses: bool = False) -> Found:
+        """Each window of a long text is read as a row, so no text needs a shape of its own."""
+        features, task = encoded.features, self.task
+        if not isinstance(task, SequenceTask) or all(own.windows == 1 for own in features):
+            return self._read(params, features)
+        windows = [own.with_windows(slice(n, n + 1)) for own in features for n in range(own.windows)]
+        each = (own["logits"] for own in self._read(params, windows))
+        logits_BC = np.array(
+            [_pooled(task, np.array(list(itertools.islice(each, own.windows)))) for own in features]
+        )
+        if not with_losses:
+            return [{"logits": own} for own in logits_BC]
+        loss_B = task.losses_of(logits_BC, padded_targets(features))
+        return [
+            {"logits": own, "loss": loss, "weight": np.ones(())}
+            for own, loss in zip(logits_BC, loss_B, strict=True)
+        ]
+
+
+def _pooled(task: SequenceTask, logits_WC: np.ndarray) -> np.ndarray:
+    present_WC = logits_WC > MASKED  # an option may have fewer windows than another, or be none at all
+    return np.where(present_WC.any(axis=0), task.pooled(logits_WC, present_WC), MASKED).astype(np.float32)
 
 
 def _part(encoded: FeatureSet, start: int, stop: int) -> FeatureSet:

@@ -15,11 +15,14 @@ from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute
 from structxl_jax.models.finetuning import SequenceModel
+from structxl_jax.models.functional import MASKED
 from structxl_jax.models.streams import Rows
 from structxl_jax.runs.state import Params
 from structxl_jax.training.task import Noise, Term
 
 ByRow = dict[str, Array]
+
+_TOKENS_A_ROW = 256  # however long its texts are, a step holds the activations of about so many
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +49,14 @@ class FinetuningTask(abc.ABC):
     def measure(
         self, params: Params, carry: None, batch: LabelledBatch, noise: Noise | None
     ) -> tuple[dict[str, Term], None]:
-        outputs = self._model.apply({"params": params}, *self._inputs(batch, noise, predicting=False))
+        outputs = self._outputs(params, batch, noise, predicting=False)
         losses, weights = self._losses(outputs, batch), self.loss_weights(batch)
         totals = {name: jnp.where(batch.weight_B > 0, loss_B, 0).sum() for name, loss_B in losses.items()}
         return {name: Term(total, weights[name]) for name, total in totals.items()}, None
 
     def predict(self, params: Params, batch: LabelledBatch) -> ByRow:
         """Each row's loss, and what its prediction is made from."""
-        outputs = self._model.apply({"params": params}, *self._inputs(batch, None, predicting=True))
+        outputs = self._outputs(params, batch, None, predicting=True)
         losses = self._losses(outputs, batch)
         loss_B = sum(losses[name] * factor for name, factor in self.loss_coefficients.items())
         return {
@@ -94,6 +97,9 @@ class FinetuningTask(abc.ABC):
     def _inputs(self, batch: LabelledBatch, noise: Noise | None, predicting: bool) -> tuple[Any, ...]:
         return self._rows_and_dropout(batch, noise)
 
+    def _outputs(self, params: Params, batch: LabelledBatch, noise: Noise | None, predicting: bool) -> Any:
+        return self._model.apply({"params": params}, *self._inputs(batch, noise, predicting))
+
     def _row_weights(self, batch: LabelledBatch) -> Array:
         """How many terms each row's loss is the sum of."""
         return jnp.asarray(batch.weight_B)
@@ -107,6 +113,48 @@ class FinetuningTask(abc.ABC):
 
 class SequenceTask(FinetuningTask):
     """Logits from CLS. As it stands, it learns which of them is right."""
+
+    pools_by_max = False  # whether a long text's logits are the highest of its windows', and not their mean
+
+    def pooled(self, logits_WC: Any, present_WC: Any) -> Any:
+        """Over the last axis but one, of NumPy's arrays or of JAX's."""
+        if self.pools_by_max:
+            return logits_WC.max(axis=-2, where=present_WC, initial=MASKED)
+        return logits_WC.sum(axis=-2, where=present_WC) / present_WC.sum(axis=-2).clip(1)
+
+    def losses_of(self, logits_BC: np.ndarray, target_BT: np.ndarray) -> np.ndarray:
+        return np.asarray(self._loss(jnp.asarray(logits_BC), jnp.asarray(target_BT)))
+
+    def _outputs(self, params: Params, batch: LabelledBatch, noise: Noise | None, predicting: bool) -> Array:
+        """Each window is a row of its own, and they are read a part at a time."""
+        if predicting or self.config.data.long_text != "windows":  # TaskRunner has taken the windows apart
+            return super()._outputs(params, batch, noise, predicting)
+        examples, options, length = batch.token_BCL.shape
+        window = min(length, self.config.data.length)
+        windows = length // window
+        length_BCW = jnp.clip(batch.length_BC[:, :, None] - window * jnp.arange(windows), 0, window)
+        token_BCL, segment_BCL = (
+            x.reshape(examples, -1, window) for x in (batch.token_BCL, batch.segment_BCL)
+        )
+        apart = batch._replace(token_BCL=token_BCL, segment_BCL=segment_BCL, length_BC=length_BCW)
+        rows, dropout = self._rows_and_dropout(apart, noise)
+        logits = self._in_parts(params, rows, dropout, examples * options * _TOKENS_A_ROW // window)
+        present_NW1 = length_BCW.reshape(-1, windows, 1) > 0
+        return self.pooled(logits.reshape(examples * options, windows, -1), present_NW1)
+
+    def _in_parts(self, params: Params, rows: Rows, dropout: Dropout, most_rows: int) -> Array:
+        """The backward pass computes each part again, so only one's activations are ever held."""
+        count = len(rows.token_BL)
+
+        def read(part: tuple[Rows, Array]) -> Array:
+            return self._model.apply({"params": params}, part[0], dropout.replace(seed_B=part[1]))
+
+        whole = rows, jnp.broadcast_to(dropout.seed_B, count)
+        if count <= most_rows:
+            return read(whole)
+        size = max(size for size in range(1, max(1, most_rows) + 1) if count % size == 0)
+        parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), whole)
+        return jax.lax.map(jax.checkpoint(read), parts)
 
     @property
     def _model(self) -> SequenceModel:

@@ -1,6 +1,7 @@
 """Batches of features of like length. As in pretraining, a batch is a pure function of seed, step and row."""
 
 import functools
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,9 @@ import numpy as np
 from structxl_jax.data.hashing import derive
 from structxl_jax.data.labelled.features import Feature
 
+logger = logging.getLogger(__name__)
+
+MOST_TRAINING_TOKENS = 8192  # of one text in one step, so that an outlier does not stall its whole batch
 _LENGTH_UNIT = 4
 
 Collate = Callable[[Sequence[Feature | None], int], Any]  # pads to a length; None only fills the batch
@@ -49,6 +53,11 @@ def collate(options: int, targets: int, features: Sequence[Feature | None], leng
     return batch
 
 
+def padded_targets(features: Sequence[Feature]) -> np.ndarray:
+    _, targets = widths(features)
+    return collate(0, targets, [own._replace(rows=()) for own in features], 0).target_BT
+
+
 def usual_collator(features: Sequence[Feature]) -> Collate:
     return functools.partial(collate, *widths(features))
 
@@ -74,8 +83,31 @@ def fitted_lengths(lengths: Sequence[int], window: int, most: int) -> np.ndarray
     return np.array(best[-1][1])
 
 
+def _in_turns(features: Sequence[Feature]) -> list[list[Feature]]:
+    """The features that take turns. Each turn of a very long text has windows from all over it."""
+    grouped: list[list[Feature]] = []
+    long_texts = 0
+    for feature in features:
+        count = math.ceil(feature.windows / max(2, MOST_TRAINING_TOKENS // (feature.window or 1)))
+        turns = (
+            [feature.with_windows(slice(n, None, count)) for n in range(count)] if count > 1 else [feature]
+        )
+        long_texts += count > 1
+        if feature.is_alternative:
+            grouped[-1] += turns
+        else:
+            grouped.append(turns)
+    if long_texts:
+        message = "Texts of over %s tokens (%s here) give each epoch another part of their windows."
+        logger.info(message, f"{MOST_TRAINING_TOKENS:,}", f"{long_texts:,}")
+    return grouped
+
+
 class TrainingBatches:
-    """Each epoch holds every feature once. Which features of a length meet in a batch is drawn anew."""
+    """Each epoch holds every feature once, or one of those that take turns.
+
+    Which features of a length meet in a batch is drawn anew.
+    """
 
     def __init__(
         self,
@@ -86,8 +118,9 @@ class TrainingBatches:
         seed: int,
         collator: Callable[[Sequence[Feature]], Collate] = usual_collator,
     ) -> None:
-        self._features, self._collate, self._seed = features, collator(features), seed
-        own = [feature.length for feature in features]
+        self._collate, self._seed, self._turns = collator(features), seed, _in_turns(features)
+        features = [turns[0] for turns in self._turns]
+        own = [max(feature.length for feature in turns) for turns in self._turns]
         lengths = fitted_lengths(own, window, buckets)
         self._padded = lengths[np.searchsorted(lengths, own)]
         self.steps_per_epoch = math.ceil(len(features) / batch_size)
@@ -96,14 +129,15 @@ class TrainingBatches:
         self._epoch: tuple[int, list[np.ndarray]] = (-1, [])
 
     def __call__(self, step: int, rows: np.ndarray) -> Any:
-        chosen = self.members(step)
-        own = [self._features[chosen[row]] if row < len(chosen) else None for row in rows]
+        chosen, epoch = self.members(step), step // self.steps_per_epoch
+        members = [turns[epoch % len(turns)] for turns in map(self._turns.__getitem__, chosen)]
+        own = [members[row] if row < len(members) else None for row in rows]
         return self._collate(own, int(self._padded[chosen].max()))
 
     def members(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)
         if self._epoch[0] != epoch:
-            noise = derive(self._seed, "features", epoch, np.arange(len(self._features)))
+            noise = derive(self._seed, "features", epoch, np.arange(len(self._turns)))
             # Split evenly: one short last batch would give its few examples more weight than any others.
             batches = np.array_split(np.lexsort([noise, self._padded]), self.steps_per_epoch)
             order = np.argsort(derive(self._seed, "batches", epoch, np.arange(len(batches))), kind="stable")

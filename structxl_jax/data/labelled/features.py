@@ -1,7 +1,8 @@
-"""Lays examples out as rows of tokens, and counts what had to be cut."""
+"""Lays examples out as rows of tokens: whole, in windows, or cut and counted."""
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from structxl_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
-_EXAMPLES_AT_A_TIME = 4096
+_CHARACTERS_AT_A_TIME = 1 << 18
 
 
 class Feature(NamedTuple):
@@ -27,10 +28,25 @@ class Feature(NamedTuple):
     target: ArrayLike  # a vector, which a batch pads with zeros: a class, say, or an answer's two ends
     passage: tuple[int, int] = (0, 0)  # where answers may lie
     offset_L2: np.ndarray | None = None  # each passage token's characters
+    window: int = 0  # where a row is longer, it is whole windows of this length, which are read apart
+    is_alternative: bool = False  # in training it takes turns with those before it, an epoch each
 
     @property
     def length(self) -> int:
         return max(len(row.token_L) for row in self.rows)
+
+    @property
+    def windows(self) -> int:
+        return math.ceil(self.length / self.window) if self.window else 1
+
+    def with_windows(self, chosen: slice) -> "Feature":
+        """Only some of its windows. An option that has none of them is an empty row."""
+
+        def part(values_L: np.ndarray) -> np.ndarray:
+            starts = range(0, len(values_L), self.window)[chosen]
+            return np.concatenate([values_L[:0], *(values_L[at : at + self.window] for at in starts)])
+
+        return self._replace(rows=tuple(Row(*map(part, row)) for row in self.rows)) if self.window else self
 
 
 @dataclass
@@ -76,6 +92,23 @@ def cut_longest_first(segments: Sequence[Sequence[int]], room: int) -> list[Sequ
     return kept
 
 
+def overlapping_windows(segments: Sequence[Sequence[int]], room: int) -> list[list[Sequence[int]]]:
+    """The fewest windows that hold every token. A text that fits its share is whole in each.
+
+    If there are several, each fills the room exactly, so a longer text's stretches overlap a little.
+    """
+    shares = [len(kept) for kept in cut_longest_first(segments, room)]
+    count = max(
+        math.ceil(len(own) / share) if share else 1 for own, share in zip(segments, shares, strict=True)
+    )
+
+    def stretch(own: Sequence[int], share: int, number: int) -> Sequence[int]:
+        start = (len(own) - share) * number // max(count - 1, 1)
+        return own[start : start + share]
+
+    return [[stretch(*own, number) for own in zip(segments, shares, strict=True)] for number in range(count)]
+
+
 def sequence_features(
     examples: Sequence[Example],
     texts_of: Callable[[Example], Sequence[Sequence[str]]],
@@ -85,34 +118,58 @@ def sequence_features(
 ) -> tuple[list[Feature], Cuts]:
     """One feature an example. `texts_of` gives the texts of each of its rows."""
     features, cuts, template = [], Cuts(), tokenizer.template_for(config.model)
-    for first in range(0, len(examples), _EXAMPLES_AT_A_TIME):
-        chunk = examples[first : first + _EXAMPLES_AT_A_TIME]
-        texts = [texts_of(example) for example in chunk]
-        distinct = list({text: None for own in texts for row in own for text in row})
-        ids = dict(zip(distinct, tokenizer.encode(distinct), strict=True))
-        for index, own in enumerate(texts, first):
-            whole = [[ids[text] for text in row] for row in own]
-            kept = [_fitted(segments, template, config, examples[index]) for segments in whole]
-            cuts.add(*(sum(len(segment) for row in rows for segment in row) for rows in (whole, kept)))
-            rows = (template.lay_out(segments, tokenizer.special) for segments in kept)
-            windowed = tuple(_with_cls_in_each_window(row, config.data.length) for row in rows)
-            features.append(Feature(index, windowed, targets[index]))
+    length, long_text = config.data.length, config.data.long_text
+    for index, whole in enumerate(_encoded(map(texts_of, examples), tokenizer)):
+        rows, tokens, kept = [], 0, 0
+        for segments in whole:
+            room, size = _room(len(segments), template, config, examples[index]), sum(map(len, segments))
+            tokens, kept = tokens + size, kept + (min(size, room) if long_text == "cut" else size)
+            if size <= room:
+                rows.append(template.lay_out(segments, tokenizer.special))
+            elif long_text == "windows":
+                parts = [
+                    template.lay_out(own, tokenizer.special) for own in overlapping_windows(segments, room)
+                ]
+                rows.append(Row(*map(np.concatenate, zip(*parts, strict=True))))
+            elif long_text == "memory":
+                rows.append(_with_cls_in_each_window(template.lay_out(segments, tokenizer.special), length))
+            else:
+                rows.append(template.lay_out(cut_longest_first(segments, room), tokenizer.special))
+        cuts.add(tokens, kept)
+        features.append(Feature(index, tuple(rows), targets[index], window=length * (long_text == "windows")))
     return features, cuts
 
 
-def _fitted(
-    segments: Sequence[Sequence[int]], template: Template, config: FinetuneConfig, example: Example
-) -> Sequence[Sequence[int]]:
+def _encoded(
+    examples: Iterator[Sequence[Sequence[str]]], tokenizer: Tokenizer
+) -> Iterator[list[list[list[int]]]]:
+    """The ids of each text of each example's rows. A tokenizer needs far more memory than its texts do."""
+    while True:
+        chunk, characters = [], 0
+        for own in examples:
+            chunk.append(own)
+            characters += sum(len(text) + 1 for row in own for text in row)
+            if characters >= _CHARACTERS_AT_A_TIME:
+                break
+        if not chunk:
+            return
+        distinct = list({text: None for own in chunk for row in own for text in row})
+        ids = dict(zip(distinct, tokenizer.encode(distinct), strict=True))
+        yield from ([[ids[text] for text in row] for row in own] for own in chunk)
+
+
+def _room(texts: int, template: Template, config: FinetuneConfig, example: Example) -> int:
+    """How many tokens of text a row of that many texts holds."""
     model, length = config.model, config.data.length
-    if model.traits.embeds_segments and template.numbers_segments and len(segments) > model.segment_types:
+    if model.traits.embeds_segments and template.numbers_segments and texts > model.segment_types:
         raise InputError(
-            f"{example.place}: {len(segments)} texts, but this model has only {model.segment_types} "
+            f"{example.place}: {texts} texts, but this model has only {model.segment_types} "
             "segments. Name fewer in --config.data.text_columns, or start from an XLNet."
         )
-    room = length - template.markers(len(segments))
-    if room < len(segments):
-        raise InputError(f"config: data.length ({length}) has no room for {len(segments)} texts. Raise it.")
-    return segments if config.data.long_text == "memory" else cut_longest_first(segments, room)
+    room = length - template.markers(texts)
+    if room < texts:
+        raise InputError(f"config: data.length ({length}) has no room for {texts} texts. Raise it.")
+    return room
 
 
 def _with_cls_in_each_window(row: Row, length: int) -> Row:

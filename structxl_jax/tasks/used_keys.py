@@ -1,0 +1,100 @@
+"""Which keys each kind of task and each command reads. One that the user gives in vain is refused.
+
+A key that no table lists is taken to be read everywhere.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from structxl_jax.config import TRAINING_KEYS, refuse_unused, require
+from structxl_jax.finetune_config import FinetuneConfig, TaskSetup
+from structxl_jax.objectives.used_keys import optimizer_uses
+from structxl_jax.settings import Settings, Values
+from structxl_jax.tasks.finetuning import SequenceTask
+from structxl_jax.tasks.kinds.classes import Classes, OneOfSeveral
+from structxl_jax.tasks.kinds.embedding import Embedding
+from structxl_jax.tasks.kinds.kind import Kind
+from structxl_jax.tasks.kinds.labels import Labels
+from structxl_jax.tasks.kinds.span import Span
+from structxl_jax.tasks.kinds.tags import Tags
+
+Use = tuple[str, bool, str]
+
+# Keys, the kinds that read them, and those kinds in a user's words.
+_KEYS_OF_KINDS: list[tuple[str, Any, str]] = [
+    ("task.threshold data.label_separator", Labels, "several labels an example (task.target=labels)"),
+    ("task.top", OneOfSeveral | Labels, "classes, labels and options"),
+    ("task.scale task.negatives task.train_dense", Embedding, "--config embed"),
+    ("task.span_head task.max_answer_tokens task.beam data.stride data.question_length", Span, "squad"),
+    ("data.tag_scheme data.span_units", Tags, "--config tag"),
+    ("data.label_names", Classes | Labels | Tags | Embedding, "numbered labels and tags"),
+]
+_MODEL_KEYS = (
+    "train.* execution.* task.threshold task.no_answer_threshold task.max_answer_tokens task.beam "
+    "data.length data.long_text data.stride data.question_length"
+)
+
+
+def refuse_unused_in_training(settings: Settings[Any], kind: Kind, makes_dev_set: bool) -> None:
+    if settings.stored:  # a run resumes by the command that began it
+        return
+    setup, given = settings.part(TaskSetup), settings.asked
+    task = setup.task
+    has_threshold = isinstance(kind, Labels) or kind.benchmark.unanswerable
+    is_asked_to_fit = given.get("task.fit_threshold", False)
+    uses = [
+        *_uses_of(kind),
+        *optimizer_uses(setup.optimizer),
+        ("task.fit_threshold task.threshold_slack", has_threshold, "task.target=labels and squad:v2.0"),
+        ("task.threshold task.no_answer_threshold", not is_asked_to_fit, "task.fit_threshold=false"),
+        ("task.beam", task.span_head != "independent", "task.span_head=conditional"),
+        ("train.epochs", not setup.train.steps, "runs with no train.steps"),
+        ("data.dev_share", makes_dev_set, "data that comes with no dev set"),
+        ("data.split", False, "evaluate and predict; --dev names the dev set"),
+        ("execution.fit", False, "pretraining"),
+    ]
+    refuse_unused(given, uses)
+    _require_target(given, kind)
+
+
+def refuse_unused_in_applying(given: Values, kind: Kind, config: FinetuneConfig, scoring: bool) -> None:
+    """With a fine-tuned head, in `evaluate` or in `predict`."""
+    uses = [
+        *_uses_of(kind),
+        (TRAINING_KEYS, False, "training"),
+        ("task.beam", config.conditional_end, "XLNet's span head"),
+        ("task.top", not scoring, "predict"),
+        ("data.skip_bad_records", scoring, "labelled data; predict answers every row"),
+    ]
+    refuse_unused(given, uses)
+    _require_target(given, kind)
+
+
+def refuse_unused_in_scoring(given: Values, kind: Kind, runs_model: bool = True) -> None:
+    """Of a model's vectors, or of a file of predictions."""
+    uses = [
+        *_uses_of(kind),
+        (TRAINING_KEYS, False, "training"),
+        ("task.top", False, "predict"),
+        (_MODEL_KEYS, runs_model, "running a model, and --predictions runs none"),
+        ("train.batch_size", False, "training and fine-tuned heads"),
+    ]
+    refuse_unused(given, uses)
+    _require_target(given, kind)
+
+
+def _uses_of(kind: Kind) -> Iterator[Use]:
+    for keys, kinds, purpose in _KEYS_OF_KINDS:
+        yield keys, isinstance(kind, kinds), purpose
+    yield "task.no_answer_threshold", kind.benchmark.unanswerable, "squad:v2.0"
+    yield "data.long_text", issubclass(kind.task, SequenceTask), "classes, numbers, labels, options and rank"
+    yield "data.query_id_column", bool(kind.usual_query_ids), "queries with candidates"
+
+
+def _require_target(given: Values, kind: Kind) -> None:
+    target, benchmark = given.get("task.target", "auto"), kind.benchmark
+    by_target = {"classes": Classes.name, "number": "regression", **benchmark.other_kinds}
+    require(
+        target == "auto" or isinstance(kind, Embedding) or by_target.get(target) == kind.name,
+        f"task.target is {target}, but this task or model is one of {kind.name}. Leave it out.",
+    )
