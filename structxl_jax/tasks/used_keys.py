@@ -64,7 +64,7 @@ def refuse_unused_in_applying(given: Values, kind: Kind, config: FinetuneConfig,
         (TRAINING_KEYS, False, "training"),
         ("task.beam", config.conditional_end, "XLNet's span head"),
         ("task.top", not scoring, "predict"),
-        ("data.skip_bad_records", scoring, "labelled data; predict answers every row"),
+        ("data.skip_bad_records data.keep_seen", scoring, "labelled data; predict answers every row"),
     ]
     refuse_unused(given, uses)
     _require_target(given, kind)
