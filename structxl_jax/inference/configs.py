@@ -15,6 +15,7 @@ _NOT_INHERITED = (
     "execution.",
     "model.",
     "train.dtype",
+    "data.format",
     "data.encoding",
     "data.split",
     "data.skip_bad_records",

@@ -20,6 +20,7 @@ from structxl_jax.runs.state import Params
 from structxl_jax.tasks.compute import compute_for
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds.kind import Found, Kind
+from structxl_jax.tasks.thresholds import fitted_threshold
 from structxl_jax.text.tokenizer import Tokenizer
 
 _BLOCK_ROWS, _FEWEST_BLOCK_ROWS, _BLOCK_OUTPUTS = 4096, 128, 1 << 19
@@ -68,12 +69,13 @@ class TaskRunner:
         return scored
 
     def _scored(self, params: Params, encoded: FeatureSet, fit: bool) -> Scored:
+        fit = fit and bool(self.kind.threshold_key)
         top = self.config.task.top or (_MOST_LISTED if self.kind.head.outputs > _MOST_LISTED else 0)
         size = (None if fit else self.block_rows) or len(encoded.rows)
         predictions, sums = [], np.zeros(2)
         for start in range(0, len(encoded.rows), size):
             found = self._found(params, block := _part(encoded, start, start + size), with_losses=True)
-            fitted: dict[str, Any] = self.kind.fitted_keys(block, found) if fit else {}
+            fitted: dict[str, Any] = self._fitted(block, found) if fit else {}
             task = dataclasses.replace(self.config.task, top=top, **fitted)
             predictions += self.kind.predictions(block, found, dataclasses.replace(self.config, task=task))
             sums += [sum(float(own.get(name, 0)) for own in found) for name in ("loss", "weight")]
@@ -81,6 +83,12 @@ class TaskRunner:
         return Scored(
             self.kind.score(encoded.rows, predictions) | fitted | loss | encoded.cuts.shares, predictions
         )
+
+    def _fitted(self, encoded: FeatureSet, found: Found) -> dict[str, float]:
+        key, task = self.kind.threshold_key, self.config.task
+        curve = self.kind.threshold_scores(encoded, found, self.config)
+        threshold = fitted_threshold(*curve, getattr(task, key), len(encoded.rows), task.threshold_slack)
+        return {} if threshold is None else {key: threshold}
 
     def _read(self, params: Params, features: Sequence[Feature]) -> Found:
         forward, lengths = functools.partial(self._forward, params), [own.length for own in features]

@@ -40,7 +40,7 @@ def refuse_unused_in_training(settings: Settings[Any], kind: Kind, makes_dev_set
         return
     setup, given = settings.part(TaskSetup), settings.asked
     task = setup.task
-    has_threshold = isinstance(kind, Labels) or kind.benchmark.unanswerable
+    has_threshold = bool(kind.threshold_key)
     is_asked_to_fit = given.get("task.fit_threshold", False)
     uses = [
         *_uses_of(kind),

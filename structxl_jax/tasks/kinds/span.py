@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.training.task import Noise
 
 _INDEPENDENT_BEAM = 20  # BERT's; such starts cost nothing
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Han characters
 
 
 class SpanTask(FinetuningTask):
@@ -121,28 +123,65 @@ class Span(Kind):
         return self.score(examples.rows, [{"prediction": answer} for answer in said])
 
     def measure(self, rows: Sequence[Example], predictions: Sequence[Prediction]) -> Scores:
-        def scored(said: Sequence[str]) -> np.ndarray:
-            gold = ([answer.text for answer in row.label] for row in rows)
-            pairs = zip(gold, said, strict=True)
-            return np.array([metrics.answer_metrics(*pair, self.benchmark.unanswerable) for pair in pairs])
-
-        exact_match, f1 = scored([prediction["prediction"] for prediction in predictions]).mean(axis=0)
+        exact_match, f1 = self._scored(rows, [own["prediction"] for own in predictions]).mean(axis=0)
         shares = {"exact_match": exact_match, "f1": f1}
         if not all("no_answer_score" in prediction for prediction in predictions):
             return shares, {}
-        declined = scored([""] * len(rows))[:, 1]
-        gain = scored([prediction["span"] for prediction in predictions])[:, 1] - declined
-        thresholds, which = np.unique([p["no_answer_score"] for p in predictions], return_inverse=True)
-        gains = np.cumsum([0, *np.bincount(which, gain)])
+        threshold_T, f1_T = self._f1_by_threshold(rows, predictions)
+        return shares, {
+            "best_f1": 100 * float(f1_T.max()),
+            "best_threshold": float(threshold_T[f1_T.argmax()]),
+        }
+
+    @property
+    def threshold_key(self) -> str:
+        return "no_answer_threshold" if self.benchmark.unanswerable else ""
+
+    def threshold_scores(
+        self, encoded: FeatureSet, found: Found, config: FinetuneConfig
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """F1, also at the threshold that the config has, which then stays unless another is better."""
+        predictions, usual = self.predictions(encoded, found, config), config.task.no_answer_threshold
+        threshold_T, f1_T = self._f1_by_threshold(encoded.rows, predictions)
+        answered = np.unique([own["no_answer_score"] for own in predictions]).searchsorted(usual, "right")
+        return np.append(threshold_T, usual), np.append(f1_T, f1_T[answered])
+
+    def _f1_by_threshold(
+        self, rows: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """From a threshold that declines every question to one that answers them all."""
+        declined = self._scored(rows, [""] * len(rows))[:, 1]
+        gain = self._scored(rows, [prediction["span"] for prediction in predictions])[:, 1] - declined
+        scores, which = np.unique([p["no_answer_score"] for p in predictions], return_inverse=True)
         # Halfway between two scores, so that rounding on other devices does not cross it.
-        edges = np.concatenate([thresholds[:1] - 2, thresholds, thresholds[-1:] + 2])
-        best = int(gains.argmax())
-        best_f1 = 100 * float(declined.sum() + gains[best]) / len(rows)
-        return shares, {"best_f1": best_f1, "best_threshold": float(edges[best : best + 2].mean())}
+        edges = np.concatenate([scores[:1] - 2, scores, scores[-1:] + 2])
+        gains = np.cumsum([0, *np.bincount(which, gain)])
+        return (edges[:-1] + edges[1:]) / 2, (declined.sum() + gains) / len(rows)
+
+    def _scored(self, rows: Sequence[Example], said: Sequence[str]) -> np.ndarray:
+        """Each answer's exact match and F1."""
+
+        def of_one(row: Example, answer: str) -> tuple[float, float]:
+            in_words = _with_spaces if _is_unspaced("".join(row.texts[1:])) else str
+            gold = [in_words(own.text) for own in row.label]
+            return metrics.answer_metrics(gold, in_words(answer), self.benchmark.unanswerable)
+
+        return np.array([of_one(*pair) for pair in zip(rows, said, strict=True)])
 
     @classmethod
     def released_head(cls, params: Mapping[str, Any], config: Mapping[str, Any]) -> Head | None:
         return Head(cls.name) if params.keys() & {"independent_span", "conditional_span"} else None
+
+
+def _is_unspaced(question: str) -> bool:
+    """Whether it is asked in Chinese or Japanese. An English one that quotes some is scored as SQuAD does."""
+    return len(_UNSPACED.findall(question)) > len(_UNSPACED.sub(" ", question).split())
+
+
+def _with_spaces(answer: str) -> str:
+    """Each such character counts as a word, and punctuation as nothing, as in MLQA's scores."""
+    bare = "".join(own for own in answer if not unicodedata.category(own).startswith("P"))
+    return _UNSPACED.sub(r" \g<0> ", bare)
 
 
 def _best_answer(
