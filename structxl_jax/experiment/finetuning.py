@@ -18,6 +18,7 @@ from structxl_jax.runs import run
 from structxl_jax.runs.state import Params
 from structxl_jax.settings import Settings, warn_of_untrained_length
 from structxl_jax.tasks.compute import suggest_bfloat16
+from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.sets import TrainingSets
 from structxl_jax.training import loop
@@ -39,7 +40,8 @@ def finetune(
     config = settings.finetuning(initial).announced()
     warn_of_untrained_length(initial, config.data.length)
     tokenizer = initial.loaded.tokenizer if initial.loaded else run.Run(workdir).tokenizer()
-    kind = kind_for(config.task, sets.head, initial.embedder(workdir))
+    embedder = initial.embedder(workdir) or Embedder(length=initial.trained_length)
+    kind = kind_for(config.task, sets.head, embedder)
     runner = TaskRunner(config, kind, tokenizer, initial.vocab_size)
     suggest_bfloat16(config, runner.placement.platform)
     train, dev = runner.encode(sets.train), {name: runner.encode(own) for name, own in sets.dev.items()}

@@ -26,6 +26,7 @@ from structxl_jax.interop.weight_files import Tensors
 from structxl_jax.runs import run
 from structxl_jax.runs.state import Params
 from structxl_jax.tasks.embedder import Embedder
+from structxl_jax.tasks.embedding import DENSE
 from structxl_jax.tasks.finetuning import FinetuningTask
 from structxl_jax.tasks.kinds.kind import Kind
 from structxl_jax.tasks.pretraining import PretrainingTask
@@ -126,7 +127,7 @@ class InitialModel:
         absent = wanted.keys() - loaded.keys()
         # Under jit, only the modules that are returned are drawn.
         fresh = jax.device_get(jax.jit(lambda key: _only(task.init_params(key), absent))(key))
-        _report(model, loaded, fresh)
+        _report(model, loaded, _only(fresh, absent - {DENSE}))  # those start as the embedder's
         return loaded | dict(kind.started(fresh, features) if kind else fresh)
 
 

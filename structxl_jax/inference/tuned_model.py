@@ -22,6 +22,7 @@ from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.task_runner import TaskRunner
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
+from structxl_jax.tasks.embedding import DENSE
 from structxl_jax.tasks.kinds import KINDS, kind_for
 from structxl_jax.tasks.sets import read_split
 
@@ -35,7 +36,7 @@ class TunedModel:
         kind = kind_for(config.task, self.head, model.embedder)
         self.runner = TaskRunner(config, kind, model.tokenizer, model.vocab_size)
         self._finder = self.runner.kind.column_finder(config.data)
-        needed = jax.eval_shape(self.runner.task.init_params, jax.random.key(0)).keys()
+        needed = jax.eval_shape(self.runner.task.init_params, jax.random.key(0)).keys() - {DENSE}
         params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), {m: model.params[m] for m in needed})
         self._params = put_whole(params, self.runner.placement.split_weights(params))
 

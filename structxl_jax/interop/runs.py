@@ -12,6 +12,7 @@ from structxl_jax.interop.model import History, LoadedModel
 from structxl_jax.runs.logs import METRICS, heldout_scores, read_lines
 from structxl_jax.runs.run import Run
 from structxl_jax.tasks.embedder import Embedder
+from structxl_jax.tasks.embedding import DENSE, with_learned_dense
 from structxl_jax.tasks.kinds import KINDS
 
 INIT_FACT = "init"  # among a run's facts: the model that it started from
@@ -42,13 +43,16 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         base_length=base.get("trained_length"),
     )
     config = build(ModelConfig, run.config_values["model"])
+    params, embedder = dict(params), embedder_of_run(name, path, config)
+    if embedder and DENSE in params:
+        embedder = with_learned_dense(embedder, params.pop(DENSE))
     return LoadedModel(
         name,
         config,
         run.tokenizer(),
-        dict(params),
+        params,
         history=history,
-        embedder=embedder_of_run(name, path, config),
+        embedder=embedder,
         score_activation=base.get("score_activation") if head and KINDS[head["kind"]].one_number else None,
     )
 

@@ -8,7 +8,6 @@ from structxl_jax.data.labelled.class_names import canonical, with_label_names
 from structxl_jax.data.labelled.columns import ColumnFinder
 from structxl_jax.data.labelled.examples import Examples, Head
 from structxl_jax.data.labelled.reader import read_examples
-from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import Kind, kind_for
 
@@ -45,8 +44,6 @@ def read_training_sets(
     if begun and begun.labels and set(map(canonical, begun.labels)) == set(kind.head.labels):
         kind = kind_for(task, dataclasses.replace(kind.head, labels=begun.labels))
     kind.best_by(task)
-    if task.fit_threshold and not kind.has_threshold:
-        raise InputError("config: task.fit_threshold is for task.target=labels. Set that, or leave it out.")
     if dev_path or splits.find_split(path, "dev", kind.benchmark):
         dev = read_split(dev_path or path, "dev", kind.column_finder(data), labelled=True)
         sets = TrainingSets(kind, train, dev, [train, *dev.values()])
