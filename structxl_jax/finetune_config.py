@@ -32,10 +32,12 @@ class TaskConfig:
     threshold_slack: float = 0.0  # how many examples' score a fitted threshold gives up to stay usual
     top: int = 0  # how many probabilities a prediction lists; 0: all
     scale: float = 20.0  # of the cosines, before the softmax over a batch's passages
+    negatives: int = 0  # the most of a query's that one step reads; 0: all
+    train_dense: bool = False  # whether an embedder's dense layers learn
 
     def __post_init__(self) -> None:
         require_range("task.", self, "max_answer_tokens beam", 1)
-        require_range("task.", self, "top scale threshold_slack", 0)
+        require_range("task.", self, "top scale negatives threshold_slack", 0)
         require_range("task.", self, "threshold", 0, 1)
 
 
@@ -57,6 +59,7 @@ class LabelledDataConfig:
     skip_bad_records: bool = False
     split: str = "dev"  # of a folder, to score or to predict
     dev_share: float = 0.1  # where there is no dev set
+    keep_seen: bool = False  # whether examples that the model was trained on are scored too
     length: int = 128  # 0: as the training texts need, up to the model's trained length
     long_text: Literal["cut", "windows", "memory"] = "cut"
     stride: int = 128

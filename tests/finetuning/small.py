@@ -29,6 +29,7 @@ OWN_FLAGS = {"labels": ["--config.task.target=labels"], "span": ["--config.data.
 QUICK = {
     "data.length": 24,
     "data.buckets": 1,
+    "data.keep_seen": True,  # these tests overfit, and score what they trained on
     "train.batch_size": 8,
     "train.steps": 150,
     "train.eval_every": 150,

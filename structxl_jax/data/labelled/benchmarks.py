@@ -21,6 +21,7 @@ class Benchmark:
     unanswerable: bool = False
     no_label: tuple[str, ...] = ()  # what marks an example that the annotators did not agree on
     is_glue: bool = False
+    is_published: bool = False  # its scores are compared with published ones, which are of whole sets
     class_folders: bool = False  # whether a folder may hold a folder of texts for each class
     markup: re.Pattern[str] | None = None  # what its texts have in the place of a space
     other_kinds: Mapping[str, str] = field(default_factory=dict)  # by task.target
@@ -34,6 +35,7 @@ def _glue(folder: str, scores: tuple[str, ...], labels: tuple[str, ...] = ("0", 
         folder,
         unquoted=True,
         is_glue=True,
+        is_published=True,
         class_folders=bool(labels),
         headerless=("4", "2") if folder == "CoLA" else (),
         variants=("matched", "mismatched") if folder == "MNLI" else (),
@@ -65,6 +67,7 @@ BENCHMARKS = {
         "snli_1.0",
         unquoted=True,
         no_label=("-", "-1"),
+        is_published=True,
         class_folders=True,
     ),
     "imdb": Benchmark(
@@ -72,12 +75,13 @@ BENCHMARKS = {
         _ACCURACY,
         ("neg", "pos"),
         "aclImdb",
+        is_published=True,
         class_folders=True,
         markup=re.compile("<br ?/?>"),
     ),
-    "squad:v1.1": Benchmark("span", _ANSWERS, version="v1.1"),
-    "squad:v2.0": Benchmark("span", _ANSWERS, version="v2.0", unanswerable=True),
-    "race": Benchmark("choice", _ACCURACY, folder="RACE"),
+    "squad:v1.1": Benchmark("span", _ANSWERS, version="v1.1", is_published=True),
+    "squad:v2.0": Benchmark("span", _ANSWERS, version="v2.0", unanswerable=True, is_published=True),
+    "race": Benchmark("choice", _ACCURACY, folder="RACE", is_published=True),
     "classify": Benchmark(
         "classification",
         ("accuracy", "f1", "matthews"),

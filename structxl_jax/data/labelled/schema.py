@@ -90,6 +90,14 @@ class Schema:
         """Examples that share it are all in the dev set, or none is."""
         return example.texts[:1] if self.pair else example.texts
 
+    def identity(self, example: Example) -> Sequence[str]:
+        """A model that was trained on these texts has seen the example."""
+        return example.texts[:1] if self.usual_query_ids else example.texts
+
+    def split_keys(self, example: Example) -> Sequence[str]:
+        """Its passage or query. Examples that share one are all in the dev set, or none is."""
+        return example.texts[:1] if self.pair else ()
+
     def stratum(self, example: Example) -> str:
         """A dev set takes its share of each."""
         return ""
