@@ -25,8 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--id-column", default="", metavar="NAME", help="by default a usual one, or the row's number"
     )
+    parser.add_argument("--ignore-columns", default="", metavar="A,B", help="that only look like texts")
+    parser.add_argument(
+        "--format",
+        default="auto",
+        choices=["auto", "lines", "csv", "tsv", "jsonl", "json", "parquet"],
+        help="by default told from the content",
+    )
     parser.add_argument("--encoding", default="", help="of a file that is not in UTF-8")
-    parser.add_argument("--prompt", help="the name of one of the model's, or a text to put before each")
+    parser.add_argument(
+        "--prompt", help="query or another of the model's, or a text; by default the one for documents"
+    )
     parser.add_argument("--pooling", help="mean, cls, max, ...; by default the model's own")
     parser.add_argument("--normalize", action=argparse.BooleanOptionalAction, help="to length 1")
     parser.add_argument("--window", type=int, metavar="TOKENS", help="by default the model's trained length")
@@ -43,6 +52,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.errors import InputError
     from structxl_jax.files.outputs import output_file
     from structxl_jax.files.sources import locate
+    from structxl_jax.finetune_config import LabelledDataConfig
     from structxl_jax.inference.text_encoder import TextEncoder
     from structxl_jax.inference.vector_files import WRITERS
     from structxl_jax.interop.load import load_model
@@ -51,9 +61,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     require_writable(out, arguments.data, list(WRITERS), arguments.overwrite)
     if out.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
         raise InputError(f"--out {out} needs pyarrow. Install structxl-jax[parquet], or write .npy.")
-    documents = read_documents(
-        arguments.data, arguments.text_columns, arguments.id_column, arguments.encoding
-    )
+    keys = ("text_columns", "id_column", "ignore_columns", "format", "encoding")
+    data = LabelledDataConfig(**{name: getattr(arguments, name) for name in keys})
+    documents = read_documents(arguments.data, data)
     hosts.start_jax()
     placement = Placement(ExecutionConfig())
     encoder = TextEncoder(load_model(arguments.model), arguments.window, None, arguments.dtype, placement)

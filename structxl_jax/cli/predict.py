@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.api.progress import counted
-    from structxl_jax.config_files import load_values, parse_overrides
+    from structxl_jax.config_files import load_applied, parse_overrides
     from structxl_jax.data.labelled.features import Cuts
     from structxl_jax.data.labelled.writers import require_writable, suffixes_of, write_predictions
     from structxl_jax.devices import hosts
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     out = locate(arguments.out)
     given = parse_overrides(FinetuneConfig, arguments.overrides)
     if arguments.config:
-        given = load_values(FinetuneConfig, "eval", arguments.config, arguments.overrides)
+        given = load_applied(FinetuneConfig, arguments.config, arguments.overrides)
     hosts.start_jax()
     loaded = load_model(arguments.model)
     model = TunedModel(loaded, tuned_config(loaded, given))

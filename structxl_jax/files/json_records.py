@@ -65,7 +65,9 @@ def json_file(
         raise faults.error(first, *fault.args) from None
     except ValueError as error:
         number = (first or 1) - 1 + getattr(error, "lineno", 1)
-        raise faults.error(number, _cause(error), "Correct it, or pass another --format") from error
+        raise faults.error(
+            number, _cause(error), f"Correct it, or name another format with {faults.flag('format')}NAME"
+        ) from error
     records = _records(values[0], is_record) if len(values) == 1 else values
     if len(records) == 1:
         yield first or 1, records[0]

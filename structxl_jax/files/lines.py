@@ -4,20 +4,21 @@ import codecs
 import io
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from structxl_jax.errors import InputError
 from structxl_jax.files.archives import READ_ERRORS, unreadable
-from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults
+from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults, command_flag
 
 logger = logging.getLogger(__name__)
 
 Line = tuple[int, str]
 
 _MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")  # the longest mark first
-_NAME_ENCODING = "Name the file's encoding, as in --encoding cp1252 (or gb18030, shift_jis, cp1251)"
+_NAME_ENCODING = "Name the file's encoding, as in {0}cp1252 (or gb18030, shift_jis, cp1251)"
 _MAKE_TEXT = (
     "Leave it out. Or if it is an archive, unpack it; if a document or a sheet, save it as text or CSV; "
-    "if text, name its encoding, as in --encoding utf-16-le or --encoding iso-2022-jp"
+    "if text, name its encoding, as in {0}utf-16-le or {0}iso-2022-jp"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 _NOT_TEXT = re.compile(r"\A%PDF-|\A.{0,512}\x1b\$[@B(]", re.DOTALL)  # PDF and ISO 2022 can be all ASCII
@@ -27,12 +28,13 @@ _UNDECODED = "\udfff"
 codecs.register_error("structxl_mark", lambda error: (_UNDECODED, error.end))
 
 
-def is_encoding(name: str) -> bool:
+def require_encoding(name: str, flag: Callable[[str], str] = command_flag) -> None:
     try:
         "a".encode(name)
     except (LookupError, ValueError):
-        return False
-    return True
+        raise InputError(
+            f"{flag('encoding')}{name}: no such encoding. Pass one such as cp1252 or utf-16-le."
+        ) from None
 
 
 def decode(stream: io.BufferedReader, named: str | None, faults: Faults) -> io.TextIOWrapper:
@@ -41,24 +43,27 @@ def decode(stream: io.BufferedReader, named: str | None, faults: Faults) -> io.T
     marked = (each for each in _MARKED_ENCODINGS if head.startswith("\ufeff".encode(each)))
     encoding = next(marked, codecs.lookup(named or "utf-8").name)
     if encoding in ("utf-16", "utf-32"):
-        raise faults.error(1, "no byte-order mark", f"Name the order, as in --encoding {encoding}-le")
+        raise faults.error(
+            1, "no byte-order mark", f"Name the order, as in {faults.flag('encoding')}{encoding}-le"
+        )
     _check_beginning(head, encoding, faults)
     return io.TextIOWrapper(stream, encoding, "structxl_mark")
 
 
 def _check_beginning(head: bytes, encoding: str, faults: Faults) -> None:
     """Refuses a file that is wrong as a whole, of which skipping bad records would keep a misleading part."""
+    flag = faults.flag("encoding")
     text = codecs.getincrementaldecoder(encoding)("structxl_mark").decode(head)
     if _NOT_TEXT.match(text) or len(_CONTROL.findall(text[:8192])) > 2 + len(text[:8192]) // 100:
-        raise faults.error(1, f"a binary file, not {encoding.upper()} text", _MAKE_TEXT)
+        raise faults.error(1, f"a binary file, not {encoding.upper()} text", _MAKE_TEXT.format(flag))
     if 2 * text.count(_UNDECODED) > len(text) - len(text.encode("ascii", "ignore")):
         spoiled = [number for number, line in enumerate(re.split("\r\n?|\n", text), 1) if _UNDECODED in line]
         if len(spoiled) > 3 or not faults.skip:
-            raise faults.error(spoiled[0], f"not valid {encoding.upper()}", _NAME_ENCODING)
+            raise faults.error(spoiled[0], f"not valid {encoding.upper()}", _NAME_ENCODING.format(flag))
     if encoding.startswith("utf") or head.isascii() or faults.quiet:
         return
     if _UNDECODED not in codecs.getincrementaldecoder("utf-8")("structxl_mark").decode(head):
-        logger.warning("%s looks like UTF-8, but is read as %s, as --encoding says.", faults.source, encoding)
+        logger.warning("%s looks like UTF-8, but is read as %s, as you asked.", faults.source, encoding)
 
 
 def read_lines(text: io.TextIOWrapper, faults: Faults) -> Iterator[Line]:
@@ -73,7 +78,11 @@ def read_lines(text: io.TextIOWrapper, faults: Faults) -> Iterator[Line]:
                 while line and not line.endswith("\n"):
                     line = text.readline(1 << 20)
             elif _UNDECODED in line:
-                faults.bad_record(number, f"not valid {text.encoding.upper()}", _NAME_ENCODING)
+                faults.bad_record(
+                    number,
+                    f"not valid {text.encoding.upper()}",
+                    _NAME_ENCODING.format(faults.flag("encoding")),
+                )
             elif "\0" in line:
                 faults.bad_record(number, "holds a NUL byte, which is not text", "Remove it")
             else:
@@ -81,3 +90,13 @@ def read_lines(text: io.TextIOWrapper, faults: Faults) -> Iterator[Line]:
                 yield number, content.replace("\ufeff", "").replace("\x1a", "")
     except READ_ERRORS as error:
         raise unreadable(error, number + 1, faults) from error
+
+
+def as_unicode(text: str) -> str:
+    """Web text that was cut inside an emoji keeps half of it as a JSON escape. That half becomes U+FFFD."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text

@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, MAX_RECORD_VALUES, TOO_LONG, Faults
 from structxl_jax.files.lines import Line
-from structxl_jax.text.documents import ends_sentence
 
 Row = tuple[int, list[str]]
 
 DELIMITERS = "\t,;|"
 _MAX_LINES_ABOVE_HEADER = 10
 _LOOK_AHEAD_LINES = 200
+_LOOK_AHEAD_CHARACTERS = 1 << 22  # to tell whether TSV is quoted
 _MAX_TRIED_CHARACTERS = 1 << 20
 _NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[-\d.,/: ]*")
+_ENDS_SENTENCE = re.compile(r"[.!?…。！？।॥؟۔።။។།]['\"”’»」』)\]]* ?$")
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 _NO_ROW = re.compile(r'(?:[\s,;|]|"")*+|"?sep=."?[\s,;|]*', re.IGNORECASE)  # sep= is a hint for Excel
 
@@ -30,6 +31,7 @@ class Table(NamedTuple):
     evenness: float  # the share of the first rows that are as wide as the first
     is_named: bool = False  # whether the header has a name that was looked for
     is_quoted: bool | None = None  # of TSV; None lets its first quote decide
+    keeps_blanks: bool = False
 
 
 def find_table(
@@ -64,7 +66,7 @@ def find_table(
 
 def are_names(cells: Iterable[str]) -> bool:
     return not any(
-        len(cell) >= 40 or ends_sentence(cell) or _NUMBER_OR_DATE.fullmatch(cell) for cell in cells
+        len(cell) >= 40 or _ENDS_SENTENCE.search(cell) or _NUMBER_OR_DATE.fullmatch(cell) for cell in cells
     )
 
 
@@ -123,12 +125,18 @@ def read_rows(lines: Iterable[Line], table: Table, faults: Faults) -> Iterator[R
     """The header, if there is one, and then the rows. None is wider than the first.
 
     Blank lines and rows of empty cells are left out. In a table of one column, `""` is a row.
+    A table that `keeps_blanks` has each row of empty cells that a filled one follows, and in one column
+    each such blank line too.
     """
     first: list[str] = []
     lines = itertools.dropwhile(lambda line: line[0] < table.first_line, lines)
+    blanks = 0
     for number, row in _split_rows(lines, table, faults):
-        if len(first) != 1 and not any(map(str.strip, row)):
+        if not row or (len(first) != 1 and not any(map(str.strip, row))):
+            blanks += table.keeps_blanks and bool(first) and (bool(row) or len(first) == 1)
             continue
+        yield from ((line, [""] * len(first)) for line in range(number - blanks, number))
+        blanks = 0
         if table.has_header and len(first) > 1 and row == first:  # Files were joined.
             faults.note(number, "the header again, which is not a row")
             continue
@@ -138,27 +146,28 @@ def read_rows(lines: Iterable[Line], table: Table, faults: Faults) -> Iterator[R
         if len(first) == 1:
             yield number, [table.delimiter.join(row)]
         elif any(map(str.strip, row[len(first) :])):
-            bad_width(number, row, first, table, faults)
+            cause = f"{len(row)} columns, where the first row has {len(first)}"
+            cure = f"Put quotes around text that holds {table.delimiter!r} or a line end"
+            faults.bad_record(number, cause, cure)
         else:
             yield number, row
 
 
-def bad_width(number: int, row: list[str], first: list[str], table: Table, faults: Faults) -> None:
-    cause = f"{len(row)} columns, where the first row has {len(first)}"
-    faults.bad_record(number, cause, f"Put quotes around text that holds {table.delimiter!r} or a line end")
-
-
 def _split_rows(lines: Iterator[Line], table: Table, faults: Faults) -> Iterator[Row]:
+    """A blank line has no cells."""
     first, quoted = None, table.is_quoted if table.delimiter == "\t" else True
     while not quoted and (line := next(lines, None)):
         number, text = line
         first = first or text
         if quoted is None and '"' in text:
-            ahead = [line, *itertools.islice(lines, _LOOK_AHEAD_LINES)]
-            quoted = is_quoted([first, *(text[:_MAX_TRIED_CHARACTERS] for _, text in ahead if text)])
+            ahead, size = [line], len(text)
+            while size < _LOOK_AHEAD_CHARACTERS and (line := next(lines, None)):
+                ahead.append(line)
+                size += len(line[1]) + 1
+            quoted = is_quoted([first, *(text for _, text in ahead if text)])
             lines = itertools.chain(ahead, lines)
-        elif text.strip():
-            yield number, text.split("\t", MAX_RECORD_VALUES)
+        else:
+            yield number, text.split("\t", MAX_RECORD_VALUES) if text.strip() or "\t" in text else []
     yield from _quoted_rows(lines, table.delimiter, faults)
 
 
@@ -171,8 +180,7 @@ def _quoted_rows(lines: Iterator[Line], delimiter: str, faults: Faults) -> Itera
     def feed() -> Iterator[str]:
         nonlocal start, size, delimiters
         for number, line in lines:
-            if not start and not line.strip():
-                continue
+            line = line if start or line.strip() or delimiter in line else ""
             start = start or number
             size += len(line) + 1
             delimiters += line.count(delimiter)

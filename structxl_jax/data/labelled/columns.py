@@ -1,14 +1,18 @@
 """Finds the columns that hold a task's texts, label and ids: by their usual names, or as the config says."""
 
 import json
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.examples import Head
-from structxl_jax.data.labelled.schema import Names, Schema, find_name
+from structxl_jax.data.labelled.records import Record, config_flag
+from structxl_jax.data.labelled.schema import Names, Schema
+from structxl_jax.data.labelled.unread import is_derived, says_the_same
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name, plain_name
 from structxl_jax.finetune_config import LabelledDataConfig
 
 
@@ -28,6 +32,7 @@ class ColumnFinder:
     head: Head | None  # a trained model's columns are looked for first
     schema: Schema = field(default_factory=Schema)
     keeps_cells: bool = False
+    flag: Callable[[str], str] = config_flag
 
     @property
     def takes_numbers(self) -> bool:
@@ -36,9 +41,22 @@ class ColumnFinder:
     def known_cells(self, cells: Sequence[str]) -> int:
         names = [cell.strip() for cell in cells if not cell.strip().isdecimal()]
         label = bool(find_name(self._label_choices(), names))
-        return 1 + label if self._texts(names) else int(label and not self.takes_numbers and len(names) > 1)
+        if self._texts(names):
+            return 1 + label
+        if self.takes_numbers:  # Even so, a row of usual names is a header and no example.
+            usual = [[name for own in self.schema.usual_texts for name in own], self.schema.usual_labels]
+            return 2 * all(find_name(own, names) for own in usual)
+        return int(label and len(names) > 1)
 
-    def __call__(self, names: Sequence[str], place: str, labelled: bool) -> Columns:
+    def wants_names(self, names: Sequence[str]) -> bool:
+        """Where a data set names its numbered classes. A head that has none of the names goes by number."""
+        known = self.benchmark.labels or (self.head.labels if self.head else ())
+        is_known = {*map(str.casefold, known)} & {str(name).casefold() for name in names}
+        return not known or (bool(is_known) and tuple(names) != self.benchmark.labels)
+
+    def __call__(self, names: Sequence[str], sample: Sequence[Record], labelled: bool) -> Columns:
+        """From the fields of all records, and some of the records."""
+        place = sample[0].place
         data, schema = self.data, self.schema
         listed = ", ".join(json.dumps(name[:40], ensure_ascii=False) for name in names[:12])
 
@@ -46,7 +64,7 @@ class ColumnFinder:
             given = getattr(data, key)
             cause = f'no column "{given}"' if given else f"no column with a usual name for {what}"
             return InputError(
-                f"{place}: {cause} (it has {listed}). Name it with --config.data.{key}=NAME, or number the "
+                f"{place}: {cause} (it has {listed}). Name it with {self.flag(key)}NAME, or number the "
                 "columns from 1 if there is no header."
             )
 
@@ -68,9 +86,54 @@ class ColumnFinder:
                 raise missing("", key)
         if schema.pair and len(texts) != 2:
             raise InputError(f"config: data.text_columns must name two columns for this task: {schema.pair}.")
-        return Columns(texts, label if labelled else "", own_id, query_id)
+        columns = Columns(texts, label if labelled else "", own_id, query_id)
+        if not self.benchmark.is_published:
+            self._require_all_read(names, sample, columns._replace(label=label), labelled)
+        return columns
+
+    def _require_all_read(
+        self, names: Sequence[str], sample: Sequence[Record], columns: Columns, labelled: bool
+    ) -> None:
+        """A choice that the user or a trained model has made stands."""
+        head, read = self.head or Head(""), [*columns.texts, *columns.label.split("\t"), *columns[2:]]
+        is_trained_on = list(map(plain_name, columns.texts)) == list(map(plain_name, head.text_columns))
+        has_trained_label = bool(head.label_column) and plain_name(head.label_column) == plain_name(
+            columns.label
+        )
+        is_open = {
+            "text_columns": not (self.data.text_columns or is_trained_on),
+            "label_column": labelled and not (self.data.label_column or has_trained_label),
+        }
+
+        def cells_of(name: str) -> list[Any]:
+            return [record.fields.get(name) for record in sample]
+
+        for name in names:
+            cells = [cell for cell in cells_of(name) if cell is not None and str(cell).strip()]
+            if not cells or find_name([name], read):
+                continue
+            key = self.schema.key_for_unread(name, cells)
+            if not is_open.get(key) or is_derived(name, columns.texts):
+                continue
+            if any(
+                own and says_the_same(cells_of(name), cells_of(own))
+                for own in (*columns.texts, columns.label)
+            ):
+                continue
+            what, chosen, wanted = "label", columns.label, name
+            if key == "text_columns":
+                what, chosen, wanted = "text", '", "'.join(columns.texts), ",".join([*columns.texts, name])
+            beside = f' beside "{chosen}"' * bool(chosen)
+            raise InputError(
+                f'{sample[0].place}: the column "{name:.40}" looks like a {what}, and would be left unread'
+                f"{beside}. To read it, pass {self.flag(key)}{shlex.quote(wanted)}; to leave it out, "
+                f"{self.flag('ignore_columns')}{shlex.quote(name)}."
+            )
 
     def _texts(self, names: Sequence[str]) -> Names:
+        """A column that the user calls the label or the id is no text, though it be named `subject`."""
+        taken = {find_name([own], names) for own in (self.data.label_column, self.data.id_column)}
+        names = [name for name in names if name not in taken or self.data.text_columns]
         found = (tuple(find_name([name], names) for name in choice) for choice in self._text_choices())
         return next((columns for columns in found if all(columns)), ())
 

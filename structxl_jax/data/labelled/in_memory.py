@@ -1,11 +1,10 @@
 """Examples that a program holds, in the place of a file's name."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, Self
 
-import numpy as np
-
 from structxl_jax.errors import InputError
+from structxl_jax.files.class_labels import NameChoice, class_names, with_names
 
 
 class InMemory(str):
@@ -30,10 +29,11 @@ class InMemory(str):
             str(key): InMemory(f"{self}[{key!r}]", own) for key, own in named if isinstance(own, Iterable)
         }
 
-    def rows(self) -> Iterable[Any]:
+    def rows(self, wants_names: NameChoice) -> Iterable[Any]:
         table = self.table
         if hasattr(table, "features"):
-            rows = ({k: _named(v, (table.features or {}).get(k)) for k, v in row.items()} for row in table)
+            names = class_names(table.features or {}, wants_names)
+            rows = (with_names(plain_fields(row), names) for row in table)
         elif hasattr(table, "to_dicts"):  # Polars
             rows = table.to_dicts()
         elif hasattr(table, "notna"):  # pandas, which has several kinds of nothing
@@ -42,9 +42,7 @@ class InMemory(str):
             rows = self._rows_of_columns()
         else:
             rows = table
-        return (
-            {str(k): _plain(v) for k, v in row.items()} if isinstance(row, Mapping) else row for row in rows
-        )
+        return (plain_fields(row) if isinstance(row, Mapping) else row for row in rows)
 
     def _rows_of_columns(self) -> Any:
         columns = list(self.table.values())
@@ -56,15 +54,18 @@ class InMemory(str):
         return (dict(zip(self.table, row, strict=True)) for row in zip(*columns, strict=True))
 
 
-def _named(value: Any, feature: Any) -> Any:
-    """A Dataset stores a class as its number."""
-    if isinstance(value, list):
-        return [_named(item, getattr(feature, "feature", None)) for item in value]
-    names: Sequence[str] = getattr(feature, "names", ())
-    return (names[value] if value >= 0 else None) if names and value is not None else value
+def plain_fields(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """As JSON would give them: a list for a tuple, a set or an array."""
+    return {str(name): _plain(value) for name, value in record.items()}
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return list(value)
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, str):
+        return str(value)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Set):
+        value = sorted(value, key=str)
+    if isinstance(value, Mapping):
+        return plain_fields(value)
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

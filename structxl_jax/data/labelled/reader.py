@@ -1,16 +1,21 @@
 """Turns records into examples."""
 
-import itertools
 import logging
 from collections.abc import Iterable, Iterator
 
 from structxl_jax.data.labelled.columns import ColumnFinder, Columns
 from structxl_jax.data.labelled.examples import Example, Examples
-from structxl_jax.data.labelled.records import Reading, Record
-from structxl_jax.data.labelled.schema import Schema, as_text, field
+from structxl_jax.data.labelled.field_names import surveyed
+from structxl_jax.data.labelled.in_memory import InMemory, plain_fields
+from structxl_jax.data.labelled.records import Reading, Record, Several
+from structxl_jax.data.labelled.schema import as_text, field, leave_out
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import plain_name
 
 logger = logging.getLogger(__name__)
+
+_BLOCK_CHARACTERS = 1 << 20
+_IGNORED = "\0"  # the field that takes ignored columns to an output that keeps them; no file holds a NUL
 
 
 def read_examples(name: str, finder: ColumnFinder, labelled: bool) -> Examples:
@@ -19,45 +24,58 @@ def read_examples(name: str, finder: ColumnFinder, labelled: bool) -> Examples:
 
 
 def read_blocks(name: str, finder: ColumnFinder, labelled: bool, size: int | None) -> Iterator[Examples]:
-    """So many examples at a time, or all at once."""
+    """At most so many examples at a time, and fewer of long ones; or all at once."""
     benchmark = finder.benchmark
     reading = Reading(
         finder.known_cells,
         finder.data.encoding,
         benchmark.unquoted,
         finder.takes_numbers,
-        class_names=not benchmark.labels,
+        class_names=finder.wants_names,
         texts_in_files=benchmark.class_folders,
-        skip=labelled and finder.data.skip_bad_records,
+        skip=finder.data.skip_bad_records if labelled else None,
+        format=finder.data.format,
+        flag=finder.flag,
     )
     count, empty, first_empty = 0, 0, ""
-    for block in _blocks(name, finder.schema.records(name, reading), finder, labelled, size):
+    records = finder.schema.records(name, reading)
+    for block in _blocks(name, records, finder, labelled, size, isinstance(name, InMemory)):
         places = [row.place for row in block.rows if finder.schema.lacks_text(row)]
         count, empty = count + len(block.rows), empty + len(places)
         first_empty = first_empty or "".join(places[:1])
         yield block
     if not count:
         raise InputError(f"{name} holds no examples. Give a file with a row for each.")
-    label = f"; label {', '.join(block.label_column.split(chr(9)))}" if block.label_column else ""
-    logger.info(
-        "Read %s examples from %s (text %s).", f"{count:,}", name, ", ".join(block.text_columns) + label
-    )
+    texts = ", ".join(f'"{column}"' for column in block.text_columns)
+    labels = ", ".join(f'"{column}"' for column in block.label_column.split("\t"))
+    labels = f", labels from {labels}" * bool(block.label_column)
+    logger.info("Read %s examples from %s: texts from %s%s.", f"{count:,}", name, texts, labels)
     if empty:
         logger.warning("%s lacks a text, and is an example all the same (%d in all).", first_empty, empty)
 
 
 def to_examples(name: str, records: Iterable[Record], finder: ColumnFinder, labelled: bool) -> Examples:
-    return next(_blocks(name, records, finder, labelled, None), Examples(name, [], (), ""))
+    plain = (Record(place, plain_fields(fields)) for place, fields in records)
+    return next(_blocks(name, plain, finder, labelled, None, True), Examples(name, [], (), ""))
 
 
 def _blocks(
-    name: str, records: Iterable[Record], finder: ColumnFinder, labelled: bool, size: int | None
+    name: str, records: Iterable[Record], finder: ColumnFinder, labelled: bool, size: int | None, held: bool
 ) -> Iterator[Examples]:
-    flat = _flattened(records, finder.schema)
-    for first in itertools.islice(flat, 1):
-        columns = finder(list(first.fields), first.place, labelled)
-        rows = _examples(name, itertools.chain([first], flat), columns, finder, labelled)
-        while block := list(itertools.islice(rows, size)):
+    ignored = {plain_name(own.strip()) for own in finder.data.ignore_columns.split(",") if own.strip()}
+    flat = _flattened(records, finder, ignored)
+    with surveyed(flat, isinstance(name, Several), held) as survey:
+        if not survey.sample:
+            return
+        columns = finder([own for own in survey.names if own != _IGNORED], survey.sample, labelled)
+        block, characters = [], 0
+        for example in _examples(name, survey.records, columns, finder, labelled):
+            block.append(example)
+            characters += sum(map(len, example.texts)) + len(str(example.cells or ""))
+            if size and (len(block) == size or characters > _BLOCK_CHARACTERS):
+                yield Examples(str(name), block, *columns)
+                block, characters = [], 0
+        if block:
             yield Examples(str(name), block, *columns)
 
 
@@ -80,20 +98,23 @@ def _examples(
             disputed += 1
         else:
             yield example
-    if first_fault and not finder.data.skip_bad_records:
-        raise InputError(
-            f"{first_fault} To leave out such records ({faults:,} in all), pass --skip-bad-records."
-        ) from first_fault
     if first_fault:
-        logger.warning("%s Such records are skipped (%s in all).", first_fault, f"{faults:,}")
+        leave_out(first_fault, faults, finder.data)
     if disputed:
         logger.info("%s: %d rows have no majority label, and are left out.", name, disputed)
 
 
-def _flattened(records: Iterable[Record], schema: Schema) -> Iterator[Record]:
+def _flattened(records: Iterable[Record], finder: ColumnFinder, ignored: set[str]) -> Iterator[Record]:
+    def without_ignored(record: Record) -> Record:
+        if not ignored:
+            return record
+        fields = {name: cell for name, cell in record.fields.items() if plain_name(name) not in ignored}
+        kept = {_IGNORED: {k: v for k, v in record.fields.items() if k not in fields}}
+        return Record(record.place, (fields | kept) if finder.keeps_cells and kept[_IGNORED] else fields)
+
     for record in records:
         try:
-            yield from schema.flattened(record)
+            yield from map(without_ignored, finder.schema.flattened(without_ignored(record)))
         except (KeyError, IndexError, TypeError) as error:
             raise InputError(
                 f"{record.place}: not in the set's layout ({type(error).__name__}: {error}). Correct it."
@@ -101,12 +122,15 @@ def _flattened(records: Iterable[Record], schema: Schema) -> Iterator[Record]:
 
 
 def _example(record: Record, columns: Columns, index: int, finder: ColumnFinder) -> Example:
-    own_id = field(record, columns.id) if columns.id else index
+    own_id = field(record, columns.id, optional=True) if columns.id else index
     own_id = own_id if isinstance(own_id, int) else as_text(own_id, record).strip()
     group = as_text(field(record, columns.query_id), record).strip() if columns.query_id else ""
-    plain = Example(
-        record.place, own_id, (), None, group, cells=record.fields if finder.keeps_cells else None
+    kept = (
+        {name: cell for name, cell in record.fields.items() if name != _IGNORED}
+        if finder.keeps_cells
+        else None
     )
+    plain = Example(record.place, own_id, (), None, group, kept and kept | record.fields.get(_IGNORED, {}))
     cells = [
         field(record, column, finder.schema.is_optional(columns.texts, position))
         for position, column in enumerate(columns.texts)

@@ -1,20 +1,19 @@
 """Reads a file, a folder of them or a TFDS split as records with named fields. No row is dropped."""
 
-import collections
+import contextlib
 import itertools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from io import BufferedReader
 from typing import Any, NamedTuple, Self
 
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.errors import InputError
-from structxl_jax.files import datasets, json_records, tables
-from structxl_jax.files.archives import open_bytes
+from structxl_jax.files.class_labels import NameChoice
 from structxl_jax.files.faults import Faults
-from structxl_jax.files.lines import Line, decode, is_encoding, read_lines
+from structxl_jax.files.lines import Line, require_encoding
+from structxl_jax.files.records import RECORD_FORMATS, TABLES, OpenFile, Request, TableRow, open_file
 from structxl_jax.files.sources import (
     NOT_TEXT,
     TFDS_PREFIX,
@@ -24,8 +23,8 @@ from structxl_jax.files.sources import (
     entries,
     locate,
 )
+from structxl_jax.files.tfds import tfds_records
 from structxl_jax.paths import raise_if_outage
-from structxl_jax.text.corpus.formats import JSON_LIST, JSON_OBJECT
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +33,14 @@ MAX_ROWS = 10_000_000
 MAX_CHARACTERS = 1 << 32
 MAX_CELL_CHARACTERS = 1 << 23
 MAX_SPARE_BLANK_LINES = 1 << 21  # A spreadsheet may save all of its million rows.
+_OWN_FORMAT_LINES = 200
 _TXT = re.compile(r"\.txt(\.\w+)?$", re.IGNORECASE)
 _NOT_A_CLASS = "unsup"  # IMDB's reviews without a label
+
+
+def config_flag(option: str) -> str:
+    """An option as a command with a config spells it, up to its value."""
+    return f"--config.data.{option}="
 
 
 class Record(NamedTuple):
@@ -62,29 +67,22 @@ class Reading:
     encoding: str = ""
     unquoted: bool = False
     numbered: bool = False  # whether the task can use a table with no header, whose columns are 1, 2, ...
-    class_names: bool = True  # for TFDS
+    class_names: NameChoice = lambda _: True  # where a data set names its numbered classes
     texts_in_files: bool = True  # whether a folder's files are texts, and not files of records
-    skip: bool = False  # records that cannot be read
+    skip: bool | None = None  # records that cannot be read; None where the command has no such flag
     # From a file's first lines and all of them, its records. None leaves the file to the usual formats.
     own_format: Callable[[list[Line], Iterable[Line], Faults], Iterator[tuple[int, Any]] | None] | None = None
+    format: str = "auto"
+    keeps_blanks: bool = False  # whether a blank line or row that others follow is a record
+    flag: Callable[[str], str] = config_flag
 
-
-class _Faults(Faults):
-    """The corpus readers' messages, with this command's cures."""
-
-    def error(self, number: int | None, cause: str, cure: str) -> InputError:
-        cure = cure.replace("--encoding ", "--config.data.encoding=")
-        return super().error(number, cause, cure.removesuffix(", or pass another --format"))
-
-    def bad_record(self, number: int, cause: str, cure: str) -> None:
-        if not self.skip:
-            raise self.error(number, cause, cure)
-        super().bad_record(number, cause, cure)
+    def faults(self, name: str, unit: str = "line") -> Faults:
+        return Faults(name, self.skip, unit=unit, flag=self.flag, max_cell=MAX_CELL_CHARACTERS)
 
 
 def read_records(name: str, reading: Reading) -> Iterator[Record]:
-    if reading.encoding and not is_encoding(reading.encoding):
-        raise InputError(f"config: data.encoding is {reading.encoding!r}. Give one such as cp1252.")
+    if reading.encoding:
+        require_encoding(reading.encoding, reading.flag)
     size = 0
     for count, record in enumerate(_read(name, reading), 1):
         lengths = [0, *_text_lengths(record.fields)]
@@ -114,13 +112,12 @@ def _read(name: str, reading: Reading) -> Iterator[Record]:
     if isinstance(name, Several):
         return itertools.chain.from_iterable(_read(part, reading) for part in name.parts)
     if isinstance(name, InMemory):
-        return _placed(enumerate(name.rows()), _Faults(name, skip=False, unit="row"))
+        return _placed(enumerate(name.rows(reading.class_names)), reading.faults(name, "row"))
     if name.startswith(TFDS_PREFIX):
-        faults = _Faults(name, skip=False)
-        records = datasets.tfds_records(name.removeprefix(TFDS_PREFIX), faults, reading.class_names)
-        return _placed(records, faults)
+        faults = reading.faults(name)
+        return _placed(tfds_records(name.removeprefix(TFDS_PREFIX), faults, reading.class_names), faults)
     path = locate(name)
-    return _read_folder(path, reading) if path.is_dir() else _read_file(name, reading, _records_in)
+    return _read_folder(path, reading) if path.is_dir() else _read_file(name, reading)
 
 
 def visible_entries(folder: AnyPath) -> list[AnyPath]:
@@ -146,7 +143,7 @@ def _read_folder(folder: AnyPath, reading: Reading) -> Iterator[Record]:
     """A subfolder is a class, and each file in it a text. A folder with none holds texts without labels."""
     if not reading.texts_in_files:
         for file in _files_under(folder):
-            yield from _read_file(str(file), reading, _records_in)
+            yield from _read_file(str(file), reading)
         return
     visible = visible_entries(folder)
     classes = [entry for entry in visible if entry.is_dir() and entry.name != _NOT_A_CLASS]
@@ -155,56 +152,69 @@ def _read_folder(folder: AnyPath, reading: Reading) -> Iterator[Record]:
         logger.info("%s: not a class, and not read: %s.", folder, ", ".join(others[:10]))
     for parent in classes or [folder]:
         for file in _files_under(parent):
-            (text,) = _read_file(str(file), reading, _whole_text)
             label = {"label": parent.name} if classes else {}
-            yield Record(text.place, {"id": file.relative_to(folder).as_posix(), **text.fields, **label})
+            fields = {"id": file.relative_to(folder).as_posix(), "text": _whole_text(str(file), reading)}
+            yield Record(str(file), TableRow(fields | label))
 
 
-_Parser = Callable[[BufferedReader, Reading, Faults], Iterator[Record]]
-
-
-def _read_file(name: str, reading: Reading, parse: _Parser) -> Iterator[Record]:
-    faults = _Faults(name, reading.skip)
-    with open_bytes(TextSource(name, name), faults) as (stream, _):
-        yield from parse(stream, reading, faults)
+@contextlib.contextmanager
+def _open(name: str, reading: Reading, format: str, max_size: int) -> Iterator[tuple[OpenFile, Faults]]:
+    faults = reading.faults(name)
+    request = Request(
+        lambda cells, _: reading.known_cells(cells),
+        None if format == "auto" else format,
+        reading.encoding,
+        expects_table=not _TXT.search(name),
+        unknown_header=not reading.numbered,  # so that its names go into the message
+        unquoted=reading.unquoted,
+        keeps_blanks=reading.keeps_blanks,
+        class_names=reading.class_names,
+        limited=lambda lines: _limited(lines, name, max_size),
+    )
+    with open_file(TextSource(name, name), request, faults) as file:
+        yield file, faults
     if faults.skipped:
         logger.warning("%s: %d records could not be read, and are skipped.", name, faults.skipped)
 
 
-def _lines(stream: BufferedReader, reading: Reading, faults: Faults, max_size: int) -> Iterator[Line]:
+def _limited(lines: Iterator[Line], name: str, max_size: int) -> Iterator[Line]:
     size = blank = 0
-    for number, line in read_lines(decode(stream, reading.encoding, faults), faults):
+    for number, line in lines:
         size, blank = size + len(line), blank + (not line.strip())
         if size > max_size:
-            raise _past_limit(f"{faults.source}, line {number}", max_size, "characters in one file")
+            raise _past_limit(f"{name}, line {number}", max_size, "characters in one file")
         if number - blank > 2 * MAX_ROWS:
-            raise _past_limit(f"{faults.source}, line {number}", 2 * MAX_ROWS, "lines in one file")
+            raise _past_limit(f"{name}, line {number}", 2 * MAX_ROWS, "lines in one file")
         if blank > number - blank + MAX_SPARE_BLANK_LINES:
-            raise _past_limit(
-                f"{faults.source}, line {number}", MAX_SPARE_BLANK_LINES, "blank lines", "Remove them"
-            )
+            raise _past_limit(f"{name}, line {number}", MAX_SPARE_BLANK_LINES, "blank lines", "Remove them")
         yield number, line
 
 
-def _whole_text(stream: BufferedReader, reading: Reading, faults: Faults) -> Iterator[Record]:
-    lines = _lines(stream, reading, faults, MAX_CELL_CHARACTERS)
-    yield Record(faults.source, {"text": "\n".join(line for _, line in lines)})
+def _whole_text(name: str, reading: Reading) -> str:
+    with _open(name, reading, "lines", MAX_CELL_CHARACTERS) as (file, _):
+        return "\n".join(line for _, line in file.lines)
 
 
-def _records_in(stream: BufferedReader, reading: Reading, faults: Faults) -> Iterator[Record]:
-    if datasets.is_parquet(stream):
-        return _placed(datasets.parquet_records(stream, [], faults), faults)
-    lines: Iterator[Line] = _lines(stream, reading, faults, MAX_CHARACTERS)
-    lines, ahead = itertools.tee(itertools.dropwhile(lambda line: not line[1].strip(), lines))
-    if not (head := list(itertools.islice((line for line in ahead if line[1].strip()), 200))):
-        return iter(())
-    first = head[0][1].strip()
-    if JSON_OBJECT.match(first) and first.endswith("}") and len(head) > 1:
-        return _placed(json_records.json_lines(lines, faults), faults)
-    if JSON_OBJECT.match(first) or JSON_LIST.match(first):
-        return _placed(json_records.json_file(lines, reading.known_cells, faults), faults)
-    own = reading.own_format and reading.own_format(head, lines, faults)
-    return _placed(own or _table(head, lines, reading, faults), faults)
+def _read_file(name: str, reading: Reading) -> Iterator[Record]:
+    with _open(name, reading, reading.format, MAX_CHARACTERS) as (file, faults):
+        if file.is_empty:
+            return
+        records = None
+        if reading.own_format and reading.format == "auto" and file.format in (*TABLES, "text"):
+            head = [line for line in file.head if line[1]][:_OWN_FORMAT_LINES]
+            records = reading.own_format(head, file.lines, faults)
+        if records is None:
+            is_text = file.format not in RECORD_FORMATS
+            records = _text_lines(file.lines, reading.keeps_blanks) if is_text else file.records()
+        yield from _placed(records, faults)
+
+
+def _text_lines(lines: Iterable[Line], keeps_blanks: bool) -> Iterator[tuple[int, TableRow]]:
+    last = 0
+    for number, line in lines:
+        if line.strip():
+            yield from ((blank, TableRow(text="")) for blank in range(last + 1, number) if keeps_blanks)
+            yield (last := number), TableRow(text=line)
 
 
 def _placed(records: Iterator[tuple[int, Any]], faults: Faults) -> Iterator[Record]:
@@ -212,28 +222,3 @@ def _placed(records: Iterator[tuple[int, Any]], faults: Faults) -> Iterator[Reco
         if not isinstance(fields, Mapping):
             raise faults.error(number, "not an object with fields", 'Write it as {"text": ..., "label": ...}')
         yield Record(f"{faults.source}, {faults.unit} {number}", fields)
-
-
-def _table(
-    head: list[Line], lines: Iterable[Line], reading: Reading, faults: Faults
-) -> Iterator[tuple[int, dict[str, str]]]:
-    expected = not _TXT.search(faults.source) or head[0][1] == "text"
-    table = tables.find_table(head, reading.known_cells, expected)
-    if not (expected or table.is_named or (table.delimiter == "\t" and table.evenness > 0.9)):
-        yield from ((number, {"text": line}) for number, line in lines if line.strip())
-        return
-    # An unknown header's names go into the message.
-    table = table._replace(has_header=table.is_named or not reading.numbered)
-    if table.delimiter == "\t":
-        lines = list(lines)  # Its last line may be the first to show that a quote is only a character.
-        below = [line for number, line in lines if line and number >= table.first_line]
-        table = table._replace(is_quoted=not reading.unquoted and tables.is_quoted(below))
-    rows = tables.read_rows(lines, table, faults)
-    if not (first := next(rows, None)):
-        return
-    header = [cell.strip() if table.has_header else "" for cell in first[1]]
-    if twice := [name for name, count in collections.Counter(header).items() if name and count > 1]:
-        raise faults.error(first[0], f'two columns are named "{twice[0]}"', "Rename one")
-    names = [name or str(number) for number, name in enumerate(header, 1)]
-    for number, row in rows if table.has_header else itertools.chain([first], rows):
-        yield number, dict(zip(names, row, strict=False))  # a short row fails where its column is needed

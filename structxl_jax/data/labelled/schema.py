@@ -2,17 +2,21 @@
 
 import itertools
 import json
+import logging
 import math
-import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from structxl_jax.data.labelled.examples import Example, Examples, Prediction
 from structxl_jax.data.labelled.records import Reading, Record, read_records
+from structxl_jax.data.labelled.unread import is_among, is_prose
 from structxl_jax.errors import InputError
+from structxl_jax.files.lines import as_unicode
+from structxl_jax.files.names import find_name, plain_name
 from structxl_jax.finetune_config import LabelledDataConfig
-from structxl_jax.text.corpus.fields import as_unicode
+
+logger = logging.getLogger(__name__)
 
 Names = tuple[str, ...]
 Writer = Callable[[Sequence[Example], Sequence[Prediction]], str]
@@ -33,6 +37,13 @@ _PAIRS = [
 TITLES = ("title", "subject", "headline", "heading")
 CANDIDATES = ("candidate", "passage", "sentence", "document", "text", "answer")
 SINGLE_TEXTS = ("text", "sentence", "review", "content", "document", "body", "comment", "message", "tweet")
+_BODIES = (*SINGLE_TEXTS, "description", "abstract")
+TITLED = tuple(itertools.product(TITLES, _BODIES))
+_TEXTS = (
+    *TITLES,
+    *_BODIES,
+    *["summary", "query", "question", "answer", "passage", "context", "premise", "hypothesis"],
+)
 _CLASSES = ("label", "gold_label", "labels", "class", "category", "target", "sentiment", "is_duplicate")
 QUERY_PAIRS = tuple(
     itertools.product(("query", "question"), dict.fromkeys([*CANDIDATES, *SINGLE_TEXTS, "doc"]))
@@ -44,8 +55,8 @@ ABOUT_A_PASSAGE = [(passage, "question") for passage in ("context", "passage", "
 class Schema:
     """As it stands: one label for a text or several."""
 
-    usual_texts: Sequence[Names] = (*PAIRS, *((name,) for name in SINGLE_TEXTS))
-    usual_labels: Names = (*_CLASSES, "quality", "score", "rating")
+    usual_texts: Sequence[Names] = (*PAIRS, *TITLED, *((name,) for name in SINGLE_TEXTS))
+    usual_labels: Names = (*_CLASSES, "quality", "score", "rating", "cats", "categories")
     usual_ids: Names = ("id", "idx", "index", "pairID", "guid")
     usual_query_ids: Names = ()  # none: its examples are not grouped by query
     pair = ""  # what its texts are, where there must be two; examples that share the first stay together
@@ -81,7 +92,11 @@ class Schema:
 
     def key_for_unread(self, name: str, cells: Sequence[Any]) -> str:
         """The key that would read this unread column, if its name or first cells show that one should."""
-        return ""
+        if self.pair:  # An article's title or a question's category is no part of such a task.
+            return ""
+        if is_among(name, self.usual_labels):
+            return "label_column"
+        return "text_columns" if is_among(name, _TEXTS) or is_prose(cells) else ""
 
     def lacks_text(self, example: Example) -> bool:
         return not all(example.texts)
@@ -103,16 +118,13 @@ class Schema:
         return ""
 
 
-def plain_name(name: str) -> str:
-    """`Sentence 1`, `sentence_1` and `sentence1` are one name."""
-    return re.sub(r"[\W_]", "", name).casefold() or name
-
-
-def find_name(wanted: Iterable[str], names: Sequence[str]) -> str:
-    """The first of the wanted names that is there, or an empty string."""
-    spelled = {plain_name(name): name for name in reversed(names)}
-    found = (name if name in names else spelled.get(plain_name(name)) for name in wanted if name)
-    return next(filter(None, found), "")
+def leave_out(first_fault: Exception | str, count: int, data: LabelledDataConfig) -> None:
+    """Refuses so many bad records, unless they are to be skipped."""
+    if not data.skip_bad_records:
+        raise InputError(
+            f"{first_fault} To leave out such records ({count:,} in all), pass --skip-bad-records."
+        )
+    logger.warning("%s Such records are skipped (%s in all).", first_fault, f"{count:,}")
 
 
 def field(record: Record, name: str, optional: bool = False) -> Any:
@@ -124,10 +136,13 @@ def field(record: Record, name: str, optional: bool = False) -> Any:
 
 
 def as_text(value: Any, record: Record) -> str:
-    if isinstance(value, list | Mapping):
-        raise InputError(f"{record.place}: {value!r:.40} stands where text belongs. Give a string.")
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise InputError(f"{record.place}: {value!r:.40} is not UTF-8 text. Give a string.") from None
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        raise InputError(f"{record.place}: {value!r:.40} stands where text belongs. Give a string.")
     is_empty = value is None or (isinstance(value, float) and math.isnan(value))
     return "" if is_empty else as_unicode(str(value))
 

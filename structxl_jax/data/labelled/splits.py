@@ -12,9 +12,9 @@ from structxl_jax.data.labelled.pairs import TextPairs
 from structxl_jax.data.labelled.records import visible_entries
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.errors import InputError
-from structxl_jax.files.datasets import tfds_builder
 from structxl_jax.files.faults import Faults
 from structxl_jax.files.sources import TFDS_PREFIX, locate
+from structxl_jax.files.tfds import tfds_builder
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from structxl_jax.files import tables
 from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, TOO_LONG, BadRecord, Faults
-from structxl_jax.files.lines import Line
-from structxl_jax.files.names import match_name
+from structxl_jax.files.lines import as_unicode
+from structxl_jax.files.names import find_name
+from structxl_jax.files.records import OpenFile
 from structxl_jax.text.documents import Document
 
 _LISTED = 12
@@ -65,7 +66,7 @@ def _texts(value: Any, path: str, field: str, record: Mapping[str, Any]) -> Iter
             yield from _texts(item, path, field, record)
     elif path and value is not None:
         head, _, rest = path.partition(".")
-        if isinstance(value, Mapping) and (name := path if path in value else match_name(path, value)):
+        if isinstance(value, Mapping) and (name := path if path in value else _name(path, value)):
             yield from _texts(value[name], "", field, record)
         elif isinstance(value, Mapping) and head in value:
             yield from _texts(value[head], rest, field, record)
@@ -78,48 +79,44 @@ def _texts(value: Any, path: str, field: str, record: Mapping[str, Any]) -> Iter
         )
 
 
-def find_text_table(head: Sequence[Line], field: str, expected: bool, delimiters: str) -> tables.Table:
-    def certainty(cells: list[str]) -> int:
-        is_named = not field.isdecimal() and match_name(field, cells) is not None
-        return is_named + (is_named and expected and tables.are_names(cells))
-
-    expected = expected or head[0][1].strip('"') == field
-    return tables.find_table(head, certainty, expected, delimiters)
+def _name(path: str, record: Mapping[str, Any]) -> str:
+    """A dotted path leads into an object, unless there is none of that name."""
+    return "" if path.partition(".")[0] in record else find_name([path], list(record))
 
 
-def read_table(
-    lines: Iterable[Line], table: tables.Table, fields: Sequence[str], faults: Faults
-) -> Iterator[Document]:
-    rows = tables.read_rows(lines, table, faults)
-    if not (first := next(rows, None)):
+def header_certainty(field: str, cells: Sequence[str], expected: bool) -> int:
+    """See `Request.certainty`."""
+    is_named = not field.isdecimal() and bool(find_name([field, field.split(".")[0]], cells))
+    return is_named + (is_named and expected and tables.are_names(cells))
+
+
+def read_table(file: OpenFile, fields: Sequence[str], faults: Faults) -> Iterator[Document]:
+    rows = file.records()
+    first = list(itertools.islice(rows, 1))
+    if not file.header:
         return
-    number, header = first
     try:
-        columns = [_column(field, header, table.has_header, rows) for field in fields]
+        columns = [_column(field, file.header, first[0][1] if first else {}) for field in fields]
     except BadRecord as fault:
-        raise faults.error(number, *fault.args) from None
-    for number, row in rows if table.has_header else itertools.chain([first], rows):
-        if len(row) <= max(columns):
-            tables.bad_width(number, row, header, table, faults)
-        else:
+        raise faults.error(file.head[0][0], *fault.args) from None
+    for number, row in itertools.chain(first, rows):
+        if all(column in row for column in columns):
             yield Document("\n\n".join([row[column] for column in columns]))
+        else:
+            cause = f"{len(row)} columns, where the first row has {len(file.header)}"
+            faults.bad_record(number, cause, "Put quotes around text that holds a line end")
 
 
-def _column(field: str, first: list[str], is_header: bool, rows: Iterator[tables.Row]) -> int:
-    """Takes a row only to word an error."""
-    if is_header and (name := match_name(field, first)) is not None:
-        return first.index(name)
-    if field.isdecimal() and 1 <= int(field) <= len(first):
-        return int(field) - 1
-    cure, (_, example) = "if it is not a table, pass --format text", next(rows, (0, first))
-    if is_header:
-        cause, suggestion = no_such_field(field, dict(zip(first, example, strict=False)), "column").args
-        raise BadRecord(cause, f"{suggestion}; {cure}")
-    longest = max(range(len(example)), key=lambda column: len(example[column])) + 1
-    raise BadRecord(
-        f'no column "{field}": the table has {len(first)} columns and no header',
-        f"Pass the column's number, as in --text-field {longest}; {cure}",
-    )
+def _column(field: str, header: list[str], example: Mapping[str, str]) -> str:
+    if name := find_name([field], header):
+        return name
+    if field.isdecimal() and 1 <= int(field) <= len(header):
+        return header[int(field) - 1]
+    cure = "if it is not a table, pass --format text"
+    cause, suggestion = no_such_field(field, dict.fromkeys(header, "") | dict(example), "column").args
+    if all(map(str.isdecimal, header)):
+        cause = f'no column "{field}": the table has {len(header)} columns and no header'
+    raise BadRecord(cause, f"{suggestion}; {cure}")
 
 
 def _texts_by_path(value: Any, path: str = "") -> Iterator[tuple[str, str | bytes]]:
@@ -130,16 +127,6 @@ def _texts_by_path(value: Any, path: str = "") -> Iterator[tuple[str, str | byte
     elif isinstance(value, Mapping):
         for name, item in value.items():
             yield from _texts_by_path(item, f"{path}.{name}" if path else name)
-
-
-def as_unicode(text: str) -> str:
-    """Web text that was cut inside an emoji keeps half of it as a JSON escape. That half becomes U+FFFD."""
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text
 
 
 def _quoted(name: str) -> str:

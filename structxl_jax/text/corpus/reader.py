@@ -1,22 +1,20 @@
 """Reads the documents of one source after another, and says how it reads them."""
 
 import dataclasses
-import io
-import itertools
+import functools
 import logging
 from collections.abc import Iterator
 from pathlib import PurePath
 
 from structxl_jax.errors import InputError, suggest
-from structxl_jax.files import datasets, json_records
-from structxl_jax.files.archives import open_bytes
 from structxl_jax.files.faults import Faults
-from structxl_jax.files.lines import Line, decode, is_encoding, read_lines
+from structxl_jax.files.lines import require_encoding
+from structxl_jax.files.records import TABLES, OpenFile, Request, open_file
 from structxl_jax.files.sources import TFDS_PREFIX, TextSource
-from structxl_jax.paths import is_remote
+from structxl_jax.files.tfds import tfds_records
 from structxl_jax.text.corpus import plain, web_pages
-from structxl_jax.text.corpus.fields import find_text_table, match_name, read_records, read_table
-from structxl_jax.text.corpus.formats import FORMATS, detect_format, detect_plain_format, take_head
+from structxl_jax.text.corpus.fields import header_certainty, read_records, read_table
+from structxl_jax.text.corpus.formats import FORMATS, detect_markup, detect_plain_format
 from structxl_jax.text.documents import Document, Lines
 
 logger = logging.getLogger(__name__)
@@ -39,10 +37,8 @@ class ReadOptions:
             raise InputError(f"--format {self.format}: no such format. {suggest(self.format, FORMATS)}")
         if not self.text_fields or not all(map(str.strip, self.text_fields)):
             raise InputError("--text-field is empty. Pass the name of a field or a column.")
-        if self.encoding and not is_encoding(self.encoding):
-            raise InputError(
-                f"--encoding {self.encoding}: no such encoding. Pass one such as cp1252 or utf-16-le."
-            )
+        if self.encoding:
+            require_encoding(self.encoding)
 
 
 class Reader:
@@ -63,39 +59,27 @@ class Reader:
         self.format, self.bytes_read, fields = "", 0, self._options.text_fields
         if source.is_dataset:
             self.format = "tfds"
-            records = datasets.tfds_records(source.path.removeprefix(TFDS_PREFIX), faults)
+            records = tfds_records(source.path.removeprefix(TFDS_PREFIX), faults, lambda _: False)
             yield from read_records(records, fields, faults)
             return
-        with open_bytes(source, faults, self._count) as (stream, compressions):
-            yield from self._read_stream(source, stream, compressions)
+        certainty, options = functools.partial(header_certainty, fields[0]), self._options
+        request = Request(certainty, options.format, options.encoding, fields, only_fields=True)
+        with open_file(source, request, faults, self._count) as file:
+            if not file.is_empty:
+                self._announce(source, self._format_of(source, file), file.details)
+                yield from self._documents(file)
 
     def _count(self, size: int) -> None:
         self.bytes_read += size
 
-    def _read_stream(
-        self, source: TextSource, stream: io.BufferedReader, compressions: list[str]
-    ) -> Iterator[Document]:
-        options, faults = self._options, self.faults
-        if options.format == "parquet" or (datasets.is_parquet(stream) and not options.format):
-            self._announce(source, "parquet", compressions)
-            file = stream if compressions or source.is_pipe or is_remote(source.path) else source.path
-            records = datasets.parquet_records(file, options.text_fields, faults)
-            return read_records(records, options.text_fields, faults)
-        text = decode(stream, options.encoding, faults)
-        lines = read_lines(text, faults)
-        head = take_head(lines)
-        if not head:
-            return iter(())
-        is_article = self._source_count >= _MANY_FILES and (source.size or 0) < _SMALL_FILE_BYTES
+    def _format_of(self, source: TextSource, file: OpenFile) -> str:
         suffixes = PurePath(source.name.lower()).suffixes
-        chosen = options.format or detect_format(head, suffixes, options.text_fields)
-        if chosen == "text":
-            chosen = detect_plain_format(head, is_article)
-        self._announce(source, chosen, [*compressions, text.encoding.upper()])
-        return self._read_lines(head, itertools.chain(head, lines))
+        chosen = self._options.format or (file.head and detect_markup(file.head, suffixes)) or file.format
+        is_article = self._source_count >= _MANY_FILES and (source.size or 0) < _SMALL_FILE_BYTES
+        return detect_plain_format(file.head, is_article) if chosen == "text" else chosen
 
-    def _read_lines(self, head: list[Line], lines: Iterator[Line]) -> Iterator[Document]:
-        faults, fields = self.faults, self._options.text_fields
+    def _documents(self, file: OpenFile) -> Iterator[Document]:
+        lines, faults, fields = file.lines, self.faults, self._options.text_fields
         match self.format:
             case "sentences":
                 return plain.read_blocks(lines, Lines.SENTENCES, faults)
@@ -113,18 +97,9 @@ class Reader:
                 return plain.read_wikitext(lines, faults)
             case "html":
                 return web_pages.read_pages(lines, faults)
-            case "jsonl":
-                return read_records(json_records.json_lines(lines, faults), fields, faults)
-            case "json":
-                names = fields[0], fields[0].split(".")[0]
-                records = json_records.json_file(
-                    lines, lambda keys: any(match_name(name, keys) for name in names), faults
-                )
-                return read_records(records, fields, faults)
-        table = find_text_table(
-            head, fields[0], expected=True, delimiters="\t" if self.format == "tsv" else ",;|"
-        )
-        return read_table(lines, table, fields, faults)
+        if self.format in TABLES:
+            return read_table(file, fields, faults)
+        return read_records(file.records(), fields, faults)
 
     def _announce(self, source: TextSource, chosen: str, details: list[str]) -> None:
         """Once for each kind of file."""

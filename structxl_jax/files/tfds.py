@@ -1,86 +1,34 @@
-"""Reads Parquet files and tensorflow-datasets. Both libraries are extras."""
+"""Reads tensorflow-datasets, with the `tfds` extra."""
 
 import contextlib
 import importlib
 import importlib.util
-import io
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from types import ModuleType
-from typing import IO, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from structxl_jax.errors import suggest
-from structxl_jax.files.faults import Faults
-from structxl_jax.files.names import match_name
-from structxl_jax.paths import raise_if_outage
-
-_BATCH_ROWS = 64
+from structxl_jax.files.class_labels import NameChoice, class_names, with_names
+from structxl_jax.files.faults import Faults, import_extra
 
 
-def _import_extra(module: str, extra: str, faults: Faults) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        cure = f"Install it with `pip install 'structxl-jax[{extra}]'`"
-        raise faults.error(None, f"reading it needs {error.name or module}", cure) from error
-
-
-def is_parquet(stream: io.BufferedReader) -> bool:
-    return stream.peek().startswith(b"PAR1") and not stream.peek()[4:5].isalnum()
-
-
-def parquet_records(
-    file: str | IO[bytes], fields: Sequence[str], faults: Faults
-) -> Iterator[tuple[int, Any]]:
-    arrow = _import_extra("pyarrow", "parquet", faults)
-    parquet = _import_extra("pyarrow.parquet", "parquet", faults)
-    faults.unit, number = "row", 0
-    with contextlib.ExitStack() as stack:
-        if isinstance(file, str):
-            seekable: IO[bytes] = stack.enter_context(Path(file).open("rb"))
-        else:
-            # The index is at the end, so a stream is copied to where it can be sought.
-            seekable = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(file, seekable)
-        try:
-            reader = parquet.ParquetFile(seekable, buffer_size=1 << 20, pre_buffer=False)
-            names = reader.schema_arrow.names
-            columns = {match_name(field, names) or match_name(field.split(".")[0], names) for field in fields}
-            # With a column missing, all are read: the message names the one that holds most text.
-            wanted = None if None in columns or not columns else list(columns)
-            for batch in reader.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
-                for record in batch.to_pylist():
-                    number += 1
-                    yield number, record
-        except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise_if_outage(error, faults.source)
-            cause = f"not a whole Parquet file ({str(error).strip()})"
-            raise faults.error(number + 1 if number else None, cause, "Download or write it again") from error
-
-
-def tfds_records(name: str, faults: Faults, class_names: bool = False) -> Iterator[tuple[int, Any]]:
-    """`name` is DATASET[/CONFIG][:VERSION][@SPLIT]. A class is its number, or with `class_names` its name."""
+def tfds_records(name: str, faults: Faults, wants_names: NameChoice) -> Iterator[tuple[int, Any]]:
+    """`name` is DATASET[/CONFIG][:VERSION][@SPLIT]."""
     name, _, split = name.partition("@")
     faults.unit = "example"
     builder = tfds_builder(name, faults)
     with _opening(builder, name, faults):
         examples = builder.as_data_source(split=split or "train")
-    features = builder.info.features.items() if class_names else ()
-    classes = {key: feature.names for key, feature in features if hasattr(feature, "names")}
+    classes = class_names(dict(builder.info.features.items()), wants_names)
     for index in range(len(examples)):
-        record = _plain(examples[index])
-        named = {key: names[record[key]] if record[key] >= 0 else None for key, names in classes.items()}
-        yield index + 1, record | named if named else record
+        yield index + 1, with_names(_plain(examples[index]), classes)
 
 
 def tfds_builder(name: str, faults: Faults) -> Any:
     """A prepared set. One that is not in TFDS_DATA_DIR is downloaded."""
-    tfds = _import_extra("tensorflow_datasets", "tfds", faults)
+    tfds = import_extra("tensorflow_datasets", "tfds", faults)
     visibility = importlib.import_module("tensorflow_datasets.core.visibility")
     # The index of community sets is in a bucket, which TFDS would ask about any name that it does not know.
     with visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]):

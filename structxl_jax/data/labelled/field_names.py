@@ -1,0 +1,50 @@
+"""The fields of a set are those of all its records, which a stream shows only at its end."""
+
+import contextlib
+import itertools
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from structxl_jax.data.labelled.records import Record
+from structxl_jax.files.records import TableRow
+from structxl_jax.paths import writing
+
+_SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 1 << 20
+_HELD_BYTES = 1 << 22
+
+
+class Survey(NamedTuple):
+    names: list[str]
+    sample: list[Record]  # the first records, and the first with each later field
+    records: Iterator[Record]  # all of them
+
+
+@contextlib.contextmanager
+def surveyed(records: Iterable[Record], reads_ahead: bool, is_in_memory: bool) -> Iterator[Survey]:
+    """Unless it `reads_ahead`, a table's first rows speak for the rest. Other records wait in a file."""
+    rest, sample, size = iter(records), [], 0
+    while len(sample) < _SAMPLE_ROWS and size < _SAMPLE_CHARACTERS and (record := next(rest, None)):
+        sample.append(record)
+        size += len(str(record.fields))
+    first = list(sample)
+    names = dict.fromkeys(name for record in sample for name in record.fields)
+
+    def noted(record: Record) -> Record:
+        if not record.fields.keys() <= names.keys():
+            names.update(dict.fromkeys(record.fields))
+            sample.extend([record] * (len(sample) < 2 * _SAMPLE_ROWS))
+        return record
+
+    with contextlib.ExitStack() as stack:
+        if is_in_memory:
+            rest = iter(list(map(noted, rest)))
+        elif reads_ahead or not all(isinstance(record.fields, TableRow) for record in first):
+            spool = stack.enter_context(tempfile.SpooledTemporaryFile(_HELD_BYTES))
+            with writing(f"a copy of the data to {tempfile.gettempdir()}"):
+                count = sum(bool(spool.write(pickle.dumps(tuple(noted(record))))) for record in rest)
+            spool.seek(0)
+            rest = (Record(*pickle.load(spool)) for _ in range(count))
+        yield Survey(list(names), sample, itertools.chain(first, rest))
