@@ -6,7 +6,7 @@ WARN_NO_LIBTPU = echo "WARNING: libtpu could not be installed, so the tests that
 unexport PYTHONDONTWRITEBYTECODE
 PIP_INSTALL = pip install --quiet --no-compile
 
-.PHONY: demo test test-all lint newest-jax
+.PHONY: demo test test-all test-jax lint
 
 demo: .venv/installed
 	.venv/bin/structxl demo
@@ -25,13 +25,15 @@ lint: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-# Moves both environments off the pins, to the newest JAX for this Python. Deleting them brings the pins back.
-# The version is named, or pip would try ever older ones where it finds no libtpu.
-JAX_VERSION = -c 'import importlib.metadata as packages; print(packages.version("jax"))'
-HAS_LIBTPU = sys_platform == 'linux' and platform_machine == 'x86_64'
-newest-jax: .venv-full/installed
-	.venv/bin/$(PIP_INSTALL) --upgrade jax jaxlib flax optax orbax-checkpoint
-	.venv-full/bin/$(PIP_INSTALL) "jax[tpu]==$$(.venv/bin/python $(JAX_VERSION)); $(HAS_LIBTPU)" || $(WARN_NO_LIBTPU)
+# A short run on other versions of JAX than the pinned one, each in a new environment. These need Python 3.12,
+# which uv finds or downloads. PYENV_VERSION lets it find one of pyenv's.
+JAX_VERSIONS = 0.11.2 newest
+test-jax: $(addprefix test-jax-,$(JAX_VERSIONS))
+test-jax-%: .venv/installed
+	PYENV_VERSION=3.12 .venv/bin/uv venv --quiet --clear --python 3.12 .venv-jax/$*
+	.venv/bin/uv pip install --quiet --upgrade --python .venv-jax/$* --requirement pyproject.toml \
+		pytest hypothesis psutil $(if $(filter newest,$*),,jax==$*)
+	.venv-jax/$*/bin/python -m pytest tests/versions
 
 .venv/installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "StructXL needs Python 3.11 or newer: make PYTHON=python3.11 ...")'

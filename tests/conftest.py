@@ -31,6 +31,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_report_header():
+    return f"jax {version('jax')}"
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = os.environ.get("STRUCTXL_DATA")

@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structxl_jax.check.miniature import VOCAB_SIZE, Weights, by_path, fetched, made_up_text, miniature_config
+from structxl_jax.check.miniature import (
+    FOR_STOCK_KERNEL,
+    VOCAB_SIZE,
+    Weights,
+    by_path,
+    fetched,
+    made_up_text,
+    miniature_config,
+)
 from structxl_jax.check.results import Figure, Finding, Skipped
 from structxl_jax.config import PretrainConfig
 from structxl_jax.data.lanes import WeightedStore, log_frequencies
@@ -52,6 +60,8 @@ class ShortRun:
 
     def __init__(self, config: PretrainConfig, scratch: Path, workdir: str | None) -> None:
         keys = _KEYS | {"train.dtype": config.train.dtype}
+        if config.execution.kernel == "stock":
+            keys |= FOR_STOCK_KERNEL
         self._config = miniature_config(config.model.backbone, config.execution, 16, keys)
         self._placement, self._scratch, self._workdir = Placement(self._config.execution), scratch, workdir
 

@@ -23,6 +23,13 @@ VOCAB_SIZE = 128
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[EOD]"]
 _TOPIC_WORDS, _SENTENCE_WORDS = 4, 16
 _DOCUMENT_ROWS, _LEAST_DOCUMENTS = 4, 256
+# Splash takes no dropout and no order.
+FOR_STOCK_KERNEL = {
+    "model.dropout": 0.0,
+    "model.heads": 3,
+    "model.layer_pattern": "GLG",
+    "objective.tokens": "masked",
+}
 
 Weights = dict[str, np.ndarray]  # by path, in float64
 

@@ -10,20 +10,13 @@ import jax.numpy as jnp
 from structxl_jax.backbones import BACKBONES
 from structxl_jax.check.gradients import Problem
 from structxl_jax.check.learning import ShortRun
+from structxl_jax.check.miniature import FOR_STOCK_KERNEL
 from structxl_jax.check.request import Orders
 from structxl_jax.check.results import Finding
 from structxl_jax.check.speed import measure_speed
 from structxl_jax.config import PretrainConfig, key_types
 from structxl_jax.devices.placement import Placement
-from structxl_jax.tasks.compute import dtype_for
-
-# What those kernels can take: without it they would be passed over.
-_FOR_STOCK_KERNELS = {
-    "model.dropout": 0.0,
-    "model.heads": 3,
-    "model.layer_pattern": "GLG",
-    "objective.tokens": "masked",
-}
+from structxl_jax.tasks.compute import compute_for
 
 
 class Check(NamedTuple):
@@ -38,14 +31,14 @@ class Check(NamedTuple):
 
 def schedule(config: PretrainConfig, orders: Orders) -> list[Check]:
     scratch, request = Path(orders.scratch), orders.request
-    own_dtype = jnp.dtype(dtype_for(config.train.dtype, Placement(config.execution).platform)).name
+    own_dtype = jnp.dtype(compute_for(config, Placement(config.execution).platform).dtype).name
     dtypes = [dtype for dtype in _choices("train.dtype", own_dtype) if dtype != "auto"]
     gradients, variants = [], []
     for backbone in dict.fromkeys([config.model.backbone, *BACKBONES]):
         problem = Problem(backbone, config.execution, scratch)
         by_kernel = dict.fromkeys(_choices("execution.kernel", config.execution.kernel), problem)
         if BACKBONES[backbone].stock_kernels:
-            by_kernel["stock"] = Problem(backbone, config.execution, scratch, _FOR_STOCK_KERNELS)
+            by_kernel["stock"] = Problem(backbone, config.execution, scratch, FOR_STOCK_KERNEL)
         else:
             del by_kernel["stock"]
         first, *others = (
@@ -53,6 +46,7 @@ def schedule(config: PretrainConfig, orders: Orders) -> list[Check]:
             for kernel, own in by_kernel.items()
             if own.can_use(kernel)
             for dtype in dtypes
+            if (kernel, dtype) != ("stock", "float32")  # Splash multiplies at a TPU's default precision
         )
         gradients += [first, Check("slope", backbone, problem.compare_slopes)]
         variants += others

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -42,9 +42,10 @@ class Placement:
                 f"config: execution.kernel=pallas needs a TPU v5e, v5p or v6e, and this is a "
                 f"{self.device_kind}. Set execution.kernel=plain."
             )
-        if execution.kernel == "stock" and self.platform == "cpu":
+        if execution.kernel == "stock" and self.platform != "tpu":
             raise InputError(
-                "config: execution.kernel=stock needs a TPU or a GPU. Set execution.kernel=plain."
+                f"config: execution.kernel=stock needs a TPU, and this is a {self.device_kind}. "
+                "Set execution.kernel=plain."
             )
         self.by_row = NamedSharding(self.mesh, P(AXES))
         self.replicated = NamedSharding(self.mesh, P())
@@ -68,6 +69,27 @@ class Placement:
             return None
         own = min((device.memory_stats() or {}).get("bytes_limit", 0) for device in self.mesh.local_devices)
         return min(hosts.gather(own))
+
+    def shard_map(self, function: Callable[..., Any], in_specs: tuple, out_specs: Any) -> Callable[..., Any]:
+        """`jax.shard_map` over the mesh. Arrays of size 0 are made inside: passed in, they crash jax 0.11."""
+
+        def mapped(*arguments: Any) -> Any:
+            specs = jax.tree.broadcast(in_specs, arguments)
+
+            def local(whole: Any, spec: P, part: Any) -> Any:
+                if whole.size:
+                    return part
+                return jax.numpy.zeros(NamedSharding(self.mesh, spec).shard_shape(whole.shape), whole.dtype)
+
+            return jax.shard_map(
+                lambda *parts: function(*jax.tree.map(local, arguments, specs, parts)),
+                mesh=self.mesh,
+                in_specs=specs,
+                out_specs=out_specs,
+                check_vma=False,
+            )(*jax.tree.map(lambda whole: whole if whole.size else None, arguments))
+
+        return mapped
 
     def split_weights(self, tree: Any) -> Any:
         """A sharding for each leaf: its longest axis that `fsdp` divides is divided."""

@@ -1,4 +1,4 @@
-"""JAX's own fused attention: Splash on a TPU, and Pallas's on a GPU. They take documents, and no order."""
+"""JAX's own fused attention for a TPU, Splash. It takes documents, and no order or dropout."""
 
 import functools
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.experimental.pallas.ops.gpu import attention as triton
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
+from structxl_jax.errors import InputError
 from structxl_jax.models.attention import scaled_query
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.streams import UNSEEN_RANK, Block
@@ -26,19 +26,19 @@ def attend_stock(
     block: Block,
     dropout: Dropout,
 ) -> Array:
-    """What `plain` gives at all but the padding. It also does whatever the platform's kernel cannot."""
-
-    def plainly(*operands: Array) -> Array:
-        return plain(*operands, block, dropout=dropout)
-
-    if dropout.rate or not block.is_unordered:
-        return plainly(query_BHLE, key_BHLE, value_BHLE)
-    return jax.lax.platform_dependent(
-        *(query_BHLE, key_BHLE, value_BHLE),
-        tpu=functools.partial(on_tiles, functools.partial(by_splash, reach), block),
-        cuda=plainly if reach else functools.partial(on_tiles, by_triton, block),
-        default=plainly,
-    )
+    """What `plain` gives at all but the padding. The last layer's few scattered queries are left to it."""
+    if block.position_BQ is not None:
+        return plain(query_BHLE, key_BHLE, value_BHLE, block, dropout=dropout)
+    if not block.is_unordered:
+        raise InputError(
+            "config: execution.kernel=stock takes no factorization order and no memory. "
+            "Set execution.kernel=pallas or plain."
+        )
+    if dropout.rate:
+        raise InputError(
+            "config: execution.kernel=stock has no dropout. Set model.dropout=0 or execution.kernel=plain."
+        )
+    return on_tiles(functools.partial(by_splash, reach), block, query_BHLE, key_BHLE, value_BHLE)
 
 
 def on_tiles(kernel: Callable[..., Array], block: Block, query_BHLE: Array, *others: Array) -> Array:
@@ -57,8 +57,3 @@ def by_splash(reach: int | None, document_BL: Array, *operands: Array, interpret
     mask = splash.LocalMask(square, (reach, reach), offset=0) if reach else splash.FullMask(square)
     kernel = splash.make_splash_mha_single_device(splash.MultiHeadMask([mask] * heads), interpret=interpret)
     return jax.vmap(kernel)(*operands, splash.SegmentIds(document_BL, document_BL))
-
-
-def by_triton(document_BL: Array, *operands: Array, interpret: bool = False) -> Array:
-    query, key, value = (own.swapaxes(1, 2) for own in operands)
-    return triton.mha(query, key, value, document_BL, interpret=interpret).swapaxes(1, 2)

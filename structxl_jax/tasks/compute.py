@@ -5,7 +5,8 @@ import logging
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from structxl_jax.config import PretrainConfig
+from structxl_jax.backbones import backbones_with
+from structxl_jax.config import PretrainConfig, require
 from structxl_jax.devices.processor import multiplies_bfloat16
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.encoder import Compute
@@ -27,11 +28,21 @@ def suggest_bfloat16(config: PretrainConfig | FinetuneConfig, platform: str) -> 
 
 
 def compute_for(config: PretrainConfig | FinetuneConfig, platform: str) -> Compute:
+    kernel, model = config.execution.kernel, config.model
+    require(
+        kernel != "stock" or model.traits.stock_kernels,
+        f"execution.kernel=stock needs the {backbones_with('stock_kernels')} backbone. "
+        "Set it to pallas or plain.",
+    )
+    require(
+        kernel != "pallas" or not model.distance_buckets,
+        "execution.kernel=pallas cannot add the bias of model.distance_buckets. Set execution.kernel=plain.",
+    )
     scan = config.execution.scan_layers
-    scans_anyway = platform != "cpu" or config.model.layers > _MOST_UNROLLED_LAYERS
+    scans_anyway = platform != "cpu" or model.layers > _MOST_UNROLLED_LAYERS
     return Compute(
         dtype=dtype_for(config.train.dtype, platform),
         scan_layers=scan == "on" or (scan == "auto" and scans_anyway),
         remat=config.execution.remat,
-        kernel=config.execution.kernel,
+        kernel=kernel,
     )

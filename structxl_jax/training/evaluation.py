@@ -43,13 +43,7 @@ class Evaluator:
             return jax.lax.psum(terms, AXES), carry
 
         rows, whole = P(AXES), P()
-        mapped = jax.shard_map(
-            measure,
-            mesh=placement.mesh,
-            in_specs=(whole, rows, rows),
-            out_specs=(whole, rows),
-            check_vma=False,
-        )
+        mapped = placement.shard_map(measure, (whole, rows, rows), (whole, rows))
         self._measure = jax.jit(
             mapped, donate_argnums=1, out_shardings=(placement.replicated, placement.by_row)
         )

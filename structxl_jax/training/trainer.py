@@ -134,15 +134,13 @@ class MeshTrainer(Trainer):
         specs = jax.tree.map(lambda sharding: sharding.spec, self.shardings.params)
 
         # Inside shard_map a model sees plain local arrays, so it needs no annotations.
-        @functools.partial(
-            jax.shard_map,
-            mesh=self.placement.mesh,
-            in_specs=(specs, rows, rows, whole, rows),
-            out_specs=(Gradient(specs, whole, whole), rows),  # type: ignore[arg-type]
-            check_vma=False,
-        )
-        def gradient_of(params: Params, *others: Any) -> Any:
+        def own_gradient(params: Params, *others: Any) -> Any:
             return as_parts(self._gradient(AXES, as_shards(params, specs), *others))
+
+        gradient_specs = Gradient(specs, whole, whole)  # type: ignore[arg-type]
+        gradient_of = self.placement.shard_map(
+            own_gradient, (specs, rows, rows, whole, rows), (gradient_specs, rows)
+        )
 
         def train_step(state: TrainState, batch: Batch, dials: Dials, requests: Requests) -> Any:
             gradient, carry = gradient_of(state.params, state.carry, batch, dials.seed, requests)

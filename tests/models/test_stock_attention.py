@@ -1,19 +1,22 @@
-"""JAX's own kernels against the plain attention: interpreted here, and lowered for their platforms."""
+"""Splash against the plain attention, interpreted. tests/versions/ lowers it for a TPU."""
 
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config import ExecutionConfig, ModelConfig, PretrainConfig
+from structxl_jax.devices.placement import Placement
+from structxl_jax.errors import InputError
 from structxl_jax.models.attention import attend
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder
-from structxl_jax.models.stock_attention import by_splash, by_triton, on_tiles
+from structxl_jax.models.stock_attention import by_splash, on_tiles
 from structxl_jax.models.streams import Rows, Visibility
-from tests.models.oracles import random_params
+from structxl_jax.tasks.compute import compute_for
 
 LENGTH = 150
 _BLANK = np.zeros((2, LENGTH), np.int32)
@@ -25,12 +28,9 @@ ROWS = Rows(
 )
 
 
-@pytest.mark.parametrize(
-    ("kernel", "reach"),
-    [(functools.partial(by_splash, None), LENGTH), (functools.partial(by_splash, 9), 9), (by_triton, LENGTH)],
-    ids=["splash", "local splash", "triton"],
-)
-def test_outputs_and_gradients_match_on_packed_and_padded_rows(kernel, reach):
+@pytest.mark.parametrize("local_reach", [None, 9])
+def test_outputs_and_gradients_match_on_packed_and_padded_rows(local_reach):
+    kernel, reach = functools.partial(by_splash, local_reach), local_reach or LENGTH
     (block,) = Visibility(ROWS, 0, None).content()
     is_near_LL = abs(np.arange(LENGTH) - np.arange(LENGTH)[:, None]) <= reach
     direction, *operands = jnp.asarray(
@@ -47,18 +47,30 @@ def test_outputs_and_gradients_match_on_packed_and_padded_rows(kernel, reach):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("platform", "call"), [("tpu", "tpu_custom_call"), ("cuda", "triton")])
-def test_the_gradient_lowers_to_a_kernel_unless_the_row_has_an_order(platform, call):
-    config = ModelConfig(
-        "rotary", layers=2, width=128, heads=2, inner_width=8, layer_pattern="GL", local_reach=9
-    )
-    encoder = Encoder(config, 30, Compute(jnp.bfloat16, kernel="stock"))
-    gradient = jax.jit(
-        jax.grad(lambda params, rows: encoder.apply({"params": params}, rows).content_BRD.sum())
-    )
+@pytest.mark.parametrize(
+    ("rows", "rate", "cause"),
+    [(ROWS.replace(rank_BL=_BLANK), 0, "no factorization order"), (ROWS, 0.1, "no dropout")],
+)
+def test_what_splash_cannot_do_is_refused(rows, rate, cause):
+    encoder = Encoder(ModelConfig("rotary", 2, 128, 2, 8), 30, Compute(kernel="stock"))
+    dropout = Dropout.seeded(rate, jnp.uint32(0), jnp.arange(2))
+    with pytest.raises(InputError, match=cause):
+        jax.eval_shape(lambda: encoder.init(jax.random.key(0), rows, dropout=dropout))
 
-    def program(rows):
-        return gradient.trace(random_params(encoder), rows).lower(lowering_platforms=(platform,)).as_text()
 
-    assert call in program(ROWS)
-    assert call not in program(ROWS.replace(rank_BL=_BLANK))
+@pytest.mark.parametrize(
+    ("kernel", "model", "cause"),
+    [
+        ("stock", ModelConfig(), "needs the rotary backbone"),
+        ("pallas", ModelConfig(distance_buckets=32), "bias"),
+    ],
+)
+def test_a_kernel_that_a_model_would_not_use_is_refused(kernel, model, cause):
+    with pytest.raises(InputError, match=cause):
+        compute_for(PretrainConfig(model=model, execution=ExecutionConfig(kernel=kernel)), "tpu")
+
+
+def test_a_gpu_refuses_splash():
+    gpu = mock.Mock(platform="gpu", device_kind="NVIDIA H100", process_index=0)
+    with mock.patch("structxl_jax.devices.placement.Mesh"), pytest.raises(InputError, match="needs a TPU"):
+        Placement(ExecutionConfig(kernel="stock"), [gpu])
