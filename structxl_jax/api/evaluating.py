@@ -1,5 +1,6 @@
 """`structxl_jax.evaluate`, and the table of what it can score."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from structxl_jax.config import TRAINING_KEYS, PretrainConfig, build, refuse_unu
 from structxl_jax.config_files import load_applied, load_values
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig
+
+logger = logging.getLogger(__name__)
 
 Scorer = Callable[[str], Result]  # of a model's name
 
@@ -56,9 +59,10 @@ def evaluate(
     from structxl_jax.interop.load import kept_checkpoints
 
     hosts.start_jax()
-    if every_checkpoint:
-        return {"checkpoints": [scores_of(checkpoint) for checkpoint in kept_checkpoints(model)]}
-    return scores_of(model)
+    scores = [scores_of(own) for own in (kept_checkpoints(model) if every_checkpoint else [model])]
+    if "best_f1" in scores[0]:
+        logger.info("best_f1 is at best_threshold, which was fitted on this very set.")
+    return {"checkpoints": scores} if every_checkpoint else scores[0]
 
 
 def _heldout_scorer(stores: list[str], settings: Mapping[str, Any]) -> Scorer:

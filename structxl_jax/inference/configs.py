@@ -7,6 +7,7 @@ from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
 from structxl_jax.settings import Settings, Values, warn_of_untrained_length
 from structxl_jax.tasks.kinds import KINDS, kind_for
+from structxl_jax.tasks.lengths import with_lengths
 from structxl_jax.tasks.used_keys import refuse_unused_in_applying
 
 _SENTENCE_OBJECTIVES = {0: "none", 2: "next", 3: "order"}
@@ -17,6 +18,7 @@ _NOT_INHERITED = (
     "train.dtype",
     "data.format",
     "data.encoding",
+    "data.span_",
     "data.split",
     "data.skip_bad_records",
 )
@@ -61,7 +63,7 @@ def tuned_config(model: LoadedModel, given: Values, scoring: bool = False) -> Fi
         settings = Settings.load(FinetuneConfig, "finetune", task, {})
     span_head = "conditional" if "conditional_span" in model.params else "independent"
     settings = settings.choosing({**given, "task.span_head": span_head}).finetuning(model)
-    config = settings.choosing({"data.length": settings.values["data.length"] or model.trained_length}).config
+    config = with_lengths(settings.config, model.trained_length)
     kind, asked = kind_for(config.task, head), kind_for(config.task)
     refuse_unused_in_applying(given, asked if kind.one_number and asked.one_number else kind, config, scoring)
     warn_of_untrained_length(model, config.data.length)

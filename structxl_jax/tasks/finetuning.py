@@ -22,7 +22,7 @@ from structxl_jax.training.task import Noise, Term
 
 ByRow = dict[str, Array]
 
-_TOKENS_A_ROW = 256  # however long its texts are, a step holds the activations of about so many
+TOKENS_A_ROW = 256  # however long its texts are, a step holds the activations of about so many
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +100,20 @@ class FinetuningTask(abc.ABC):
     def _outputs(self, params: Params, batch: LabelledBatch, noise: Noise | None, predicting: bool) -> Any:
         return self._model.apply({"params": params}, *self._inputs(batch, noise, predicting))
 
+    def _in_parts(self, params: Params, rows: Rows, dropout: Dropout, most_rows: int) -> Array:
+        """The backward pass computes each part again, so only one's activations are ever held."""
+        count = len(rows.token_BL)
+
+        def read(part: tuple[Rows, Array]) -> Array:
+            return self._model.apply({"params": params}, part[0], dropout.replace(seed_B=part[1]))
+
+        whole = rows, jnp.broadcast_to(dropout.seed_B, count)
+        if count <= most_rows:
+            return read(whole)
+        size = max(size for size in range(1, max(1, most_rows) + 1) if count % size == 0)
+        parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), whole)
+        return jax.lax.map(jax.checkpoint(read), parts)
+
     def _row_weights(self, batch: LabelledBatch) -> Array:
         """How many terms each row's loss is the sum of."""
         return jnp.asarray(batch.weight_B)
@@ -138,23 +152,9 @@ class SequenceTask(FinetuningTask):
         )
         apart = batch._replace(token_BCL=token_BCL, segment_BCL=segment_BCL, length_BC=length_BCW)
         rows, dropout = self._rows_and_dropout(apart, noise)
-        logits = self._in_parts(params, rows, dropout, examples * options * _TOKENS_A_ROW // window)
+        logits = self._in_parts(params, rows, dropout, examples * options * TOKENS_A_ROW // window)
         present_NW1 = length_BCW.reshape(-1, windows, 1) > 0
         return self.pooled(logits.reshape(examples * options, windows, -1), present_NW1)
-
-    def _in_parts(self, params: Params, rows: Rows, dropout: Dropout, most_rows: int) -> Array:
-        """The backward pass computes each part again, so only one's activations are ever held."""
-        count = len(rows.token_BL)
-
-        def read(part: tuple[Rows, Array]) -> Array:
-            return self._model.apply({"params": params}, part[0], dropout.replace(seed_B=part[1]))
-
-        whole = rows, jnp.broadcast_to(dropout.seed_B, count)
-        if count <= most_rows:
-            return read(whole)
-        size = max(size for size in range(1, max(1, most_rows) + 1) if count % size == 0)
-        parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), whole)
-        return jax.lax.map(jax.checkpoint(read), parts)
 
     @property
     def _model(self) -> SequenceModel:

@@ -15,6 +15,7 @@ from structxl_jax.tasks.kinds.classes import Classes, OneOfSeveral
 from structxl_jax.tasks.kinds.embedding import Embedding
 from structxl_jax.tasks.kinds.kind import Kind
 from structxl_jax.tasks.kinds.labels import Labels
+from structxl_jax.tasks.kinds.rank import Rank
 from structxl_jax.tasks.kinds.span import Span
 from structxl_jax.tasks.kinds.tags import Tags
 
@@ -26,12 +27,12 @@ _KEYS_OF_KINDS: list[tuple[str, Any, str]] = [
     ("task.top", OneOfSeveral | Labels, "classes, labels and options"),
     ("task.scale task.negatives task.train_dense", Embedding, "--config embed"),
     ("task.span_head task.max_answer_tokens task.beam data.stride data.question_length", Span, "squad"),
-    ("data.tag_scheme data.span_units", Tags, "--config tag"),
-    ("data.label_names", Classes | Labels | Tags | Embedding, "numbered labels and tags"),
+    ("data.tag_scheme data.span_* data.split_words", Tags, "--config tag"),
+    ("data.label_names", Classes | Labels | Tags | Embedding | Rank, "numbered labels and tags"),
 ]
 _MODEL_KEYS = (
     "train.* execution.* task.threshold task.no_answer_threshold task.max_answer_tokens task.beam "
-    "data.length data.long_text data.stride data.question_length"
+    "data.length data.long_text data.stride data.question_length data.split_words"
 )
 
 
@@ -64,7 +65,7 @@ def refuse_unused_in_applying(given: Values, kind: Kind, config: FinetuneConfig,
         (TRAINING_KEYS, False, "training"),
         ("task.beam", config.conditional_end, "XLNet's span head"),
         ("task.top", not scoring, "predict"),
-        ("data.skip_bad_records data.keep_seen", scoring, "labelled data; predict answers every row"),
+        ("data.skip_bad_records data.keep_seen data.span_*", scoring, "labelled data, not for predict"),
     ]
     refuse_unused(given, uses)
     _require_target(given, kind)

@@ -119,7 +119,7 @@ def sequence_features(
     """One feature an example. `texts_of` gives the texts of each of its rows."""
     features, cuts, template = [], Cuts(), tokenizer.template_for(config.model)
     length, long_text = config.data.length, config.data.long_text
-    for index, whole in enumerate(_encoded(map(texts_of, examples), tokenizer)):
+    for index, whole in enumerate(encoded_texts(map(texts_of, examples), tokenizer)):
         rows, tokens, kept = [], 0, 0
         for segments in whole:
             room, size = _room(len(segments), template, config, examples[index]), sum(map(len, segments))
@@ -140,7 +140,7 @@ def sequence_features(
     return features, cuts
 
 
-def _encoded(
+def encoded_texts(
     examples: Iterator[Sequence[Sequence[str]]], tokenizer: Tokenizer
 ) -> Iterator[list[list[list[int]]]]:
     """The ids of each text of each example's rows. A tokenizer needs far more memory than its texts do."""
