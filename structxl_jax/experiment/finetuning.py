@@ -20,6 +20,7 @@ from structxl_jax.settings import Settings, warn_of_untrained_length
 from structxl_jax.tasks.compute import suggest_bfloat16
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.lengths import fitted_to_data
 from structxl_jax.tasks.sets import TrainingSets
 from structxl_jax.training import loop
 from structxl_jax.training.observer import Observer
@@ -42,6 +43,7 @@ def finetune(
     tokenizer = initial.loaded.tokenizer if initial.loaded else run.Run(workdir).tokenizer()
     embedder = initial.embedder(workdir) or Embedder(length=initial.trained_length)
     kind = kind_for(config.task, sets.head, embedder)
+    config = fitted_to_data(config, initial.trained_length, kind, tokenizer, sets.train)
     runner = TaskRunner(config, kind, tokenizer, initial.vocab_size)
     suggest_bfloat16(config, runner.placement.platform)
     train, dev = runner.encode(sets.train), {name: runner.encode(own) for name, own in sets.dev.items()}

@@ -71,6 +71,7 @@ class LoadedModel:
     history: History | None = None
     embedder: Embedder | None = None
     stated_length: int | None = None  # in a released model's files
+    truncation_side: str = "right"  # of a released model's tokenizer
     score_activation: str | None = None  # what sentence-transformers' CrossEncoder applies
     trained_rows: bytes | None = None  # the file TRAINED_ROWS, if it has one
     # What an export hands back as it came.

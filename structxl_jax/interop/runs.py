@@ -43,7 +43,7 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         base_length=base.get("trained_length"),
     )
     config = build(ModelConfig, run.config_values["model"])
-    params, embedder = dict(params), embedder_of_run(name, path, config)
+    params, embedder = dict(params), embedder_of_run(name, path, config) if head else None
     if embedder and DENSE in params:
         embedder = with_learned_dense(embedder, params.pop(DENSE))
     return LoadedModel(

@@ -18,7 +18,7 @@ def peek(file: epath.Path, version: int) -> dict[str, Any]:
     try:
         stored = json.loads(file.read_bytes())
         return stored if stored["format_version"] == version else {}
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise_if_outage(error, file)
         return {}
 

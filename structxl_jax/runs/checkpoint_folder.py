@@ -56,7 +56,14 @@ class CheckpointFolder:
         try:
             stored = json.loads((self.at(step) / RECORD / "metadata").read_bytes())
             intact = sealed(stored["record"]) == stored and stored["record"]["step"] == step
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+        except (
+            FileNotFoundError,
+            NotADirectoryError,
+            ValueError,
+            KeyError,
+            TypeError,
+            RecursionError,
+        ) as error:
             raise DamagedCheckpoint(f"its record cannot be read ({first_line(error)})") from error
         if not intact:
             raise DamagedCheckpoint("its record does not match its checksum")

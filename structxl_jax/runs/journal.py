@@ -82,7 +82,7 @@ def _continued(file: epath.Path, identity: Values, now: Beginning, begun: Beginn
         version, before, _ = stored["format_version"], stored["identity"], stored["results"]
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise_if_outage(error, file)
         raise InputError(f"{file} cannot be read ({first_line(error)}). Give another --workdir.") from error
     if version != FORMAT_VERSION:

@@ -148,7 +148,7 @@ def read_lines(path: epath.Path) -> list[dict[str, Any]]:
     lines = []
     with contextlib.suppress(FileNotFoundError):
         for text in path.read_bytes().splitlines():
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError, RecursionError):
                 lines.append(json.loads(text))
     return [line for line in lines if isinstance(line, dict) and isinstance(line.get("step"), int)]
 

@@ -87,7 +87,7 @@ class Run:
             ) from None
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise_if_outage(error, file)
             raise InputError(
                 f"{file} cannot be read ({type(error).__name__}: {first_line(error)}). "
