@@ -1,6 +1,6 @@
 """The config with which a trained model is applied. `given` takes the place of what it was trained with."""
 
-from structxl_jax.config import PretrainConfig, flatten
+from structxl_jax.config import PretrainConfig, flatten, is_among
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.interop.model import LoadedModel
@@ -13,14 +13,8 @@ from structxl_jax.tasks.used_keys import refuse_unused_in_applying
 _SENTENCE_OBJECTIVES = {0: "none", 2: "next", 3: "order"}
 # What a run's config says of its own files and machines.
 _NOT_INHERITED = (
-    "execution.",
-    "model.",
-    "train.dtype",
-    "data.format",
-    "data.encoding",
-    "data.span_",
-    "data.split",
-    "data.skip_bad_records",
+    "execution.* model.* train.dtype data.*_column* data.format data.encoding data.span_* data.split "
+    "data.skip_bad_records"
 )
 
 
@@ -56,7 +50,7 @@ def tuned_config(model: LoadedModel, given: Values, scoring: bool = False) -> Fi
     head = head_of(model)
     if model.history and model.history.head:
         trained = flatten(model.history.config)
-        kept = {k: v for k, v in trained.items() if not k.startswith(_NOT_INHERITED) and "_column" not in k}
+        kept = {key: value for key, value in trained.items() if not is_among(key, _NOT_INHERITED)}
         settings = Settings(FinetuneConfig, stored=kept | flatten(fitted_thresholds(model), "task."))
     else:
         task = given.get("task.name", KINDS[head.kind].usual_task)
