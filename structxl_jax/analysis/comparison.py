@@ -116,7 +116,7 @@ class Comparison:
             def train(run: str) -> dict[str, Any]:
                 with progress() as observer:
                     scores = pretrain(config, sources, run, observer)
-                return scores | probe(load_model(run), examples)
+                return scores | probe(load_model(_last_step(run, scores)), examples)
 
             return {"run": folder} | journal.trial(folder, train, if_diverged={})
 
@@ -128,7 +128,7 @@ class Comparison:
 
         def with_labelled(result: dict[str, Any]) -> dict[str, Any]:
             def scored(own: LabelledSet) -> float | None:
-                model, name = str(journal.path / result["run"]), f"{result['run']}_{own.key}"
+                model, name = _last_step(journal.path / result["run"], result), f"{result['run']}_{own.key}"
                 return journal.trial(name, lambda run: {"score": own.score(model, run)}, {}).get("score")
 
             return result | {own.title: scored(own) for own in sets if "step" in result}
@@ -163,6 +163,11 @@ class Comparison:
         runs = [str(journal.path / own["run"]) for own in trials]
         journal.write("report.html", render(read_runs(runs), result) if hosts.is_first_host() else "")
         return result | {"report": str(journal.path / "report.html")}
+
+
+def _last_step(run: epath.PathLike, scores: Mapping[str, Any]) -> str:
+    """By name, since a trial whose loss has risen is scored like the others."""
+    return f"{run}/checkpoints/{scores['step']}"
 
 
 def _is_fixed(key: str) -> bool:

@@ -23,7 +23,7 @@ from structxl_jax.settings import Settings
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.sets import TrainingSets, read_training_sets
 
-_MOST_PAIRS = 2000
+_MOST_PAIRS, _NEVER = 2000, 10**9
 _SCORED_SHARE = 0.75  # of a set with no dev part: few examples to learn from tell models apart best
 
 
@@ -41,7 +41,9 @@ def open_labelled(given: str, by_finetuning: bool) -> LabelledSet:
         pairs = MinimalPairs.read(path, _MOST_PAIRS)
         title, key = f"{PurePath(path).name} accuracy", _digest(pairs)
         return LabelledSet(title, key, lambda model, _: pairs.score(_encoder(load_model(model)))["accuracy"])
-    settings = Settings.load(FinetuneConfig, "finetune", task, {"data.dev_share": _SCORED_SHARE})
+    # Only the last step is scored, so that the set picks no step and no threshold.
+    keys = {"data.dev_share": _SCORED_SHARE, "train.eval_every": _NEVER, "task.fit_threshold": False}
+    settings = Settings.load(FinetuneConfig, "finetune", task, keys)
     setup = settings.part(TaskSetup)
     sets = read_training_sets(path, None, setup.task, setup.data)
     name = sets.kind.best_by(setup.task)
@@ -51,7 +53,7 @@ def open_labelled(given: str, by_finetuning: bool) -> LabelledSet:
             return finetune(settings, sets, model, workdir)[name]
         return _FROZEN[sets.kind.name](load_model(model), sets)[name]
 
-    key = _digest([task, by_finetuning, *(source.fingerprint for source in sets.sources)])
+    key = _digest([task, by_finetuning, keys, *(own.fingerprint for own in (sets.train, *sets.dev.values()))])
     return LabelledSet(f"{PurePath(path).name} {name}", key, score)
 
 

@@ -1,19 +1,14 @@
 """`structxl_jax.finetune`"""
 
-import logging
-
 from structxl_jax.api.arguments import Name, Overrides, Result, Table, as_examples, as_keys, as_name
 from structxl_jax.api.messages import messages
-from structxl_jax.data.labelled.examples import Head
 from structxl_jax.finetune_config import FinetuneConfig, TaskSetup
-from structxl_jax.interop.runs import HEAD_FACT
+from structxl_jax.interop.runs import stored_sets
 from structxl_jax.runs.beginning import run_beginning
 from structxl_jax.runs.run import Run, is_run
 from structxl_jax.settings import Settings
-from structxl_jax.tasks.kinds.classes import OneOfSeveral
 from structxl_jax.tasks.sets import read_training_sets
-
-logger = logging.getLogger(__name__)
+from structxl_jax.tasks.used_keys import refuse_unused_in_training
 
 
 @messages()
@@ -26,7 +21,10 @@ def finetune(
     dev: Table | None = None,
     overrides: Overrides = None,
 ) -> Result:
-    """Trains `init` on labelled examples in `workdir`, or resumes the run there. Returns its best dev scores.
+    """Trains `init` on labelled examples in `workdir`, or resumes the run there.
+
+    Returns the dev scores of the step that they picked, and as `test_accuracy` and so on that step's scores
+    on the data's test set, if it has one with labels.
 
     Args:
         config: a task, such as `classify`, or a config file.
@@ -41,25 +39,16 @@ def finetune(
     settings = settings.resuming(run_beginning(workdir, "finetune"))
     setup = settings.part(TaskSetup)
     dev_set = None if dev is None else as_examples("dev", dev)
-    sets = read_training_sets(
-        as_examples("data", data), dev_set, setup.task, setup.data, _begun_head(workdir)
-    )
+    stored = stored_sets(Run(workdir)) if is_run(workdir) else None
+    sets = read_training_sets(as_examples("data", data), dev_set, setup.task, setup.data, stored)
+    refuse_unused_in_training(settings, sets.kind, sets.makes_dev_set)
 
     from structxl_jax.api.progress import training_progress
     from structxl_jax.devices import hosts
     from structxl_jax.experiment import finetuning
-    from structxl_jax.runs.health import guesses
+    from structxl_jax.experiment.testing import score_test_set
 
     hosts.start_jax()
     with training_progress() as observer:
         scores = finetuning.finetune(settings, sets, init, workdir, observer)
-    if isinstance(sets.kind, OneOfSeveral):
-        main_dev = next(iter(sets.dev.values()))
-        if warning := guesses(scores["accuracy"], sets.kind.targets(main_dev.rows)):
-            logger.warning("%s", warning)
-    return scores
-
-
-def _begun_head(workdir: str) -> Head | None:
-    stored = Run(workdir).facts.get(HEAD_FACT) if is_run(workdir) else None
-    return Head.from_json(stored) if stored else None
+    return scores | score_test_set(sets, setup, workdir)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from structxl_jax.cli.tables import print_rows, print_table
+from structxl_jax.data.labelled.splits import TEST_PREFIX
 from structxl_jax.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.report.labels import label_tables
 from structxl_jax.report.numbers import shown
@@ -43,6 +44,12 @@ def print_scores(scores: Mapping[str, Any]) -> None:
         loss, unigram = scores[f"{store}token_loss"], scores[f"{store}unigram_loss"]
         lines.append(f"  {label:<12}{f'{loss:.3f} nats':<13}{'unigram model':<15}{unigram:.3f} nats")
     print("\n".join(lines), file=sys.stderr)
+
+
+def print_test_scores(scores: Mapping[str, Any]) -> None:
+    test = {name.removeprefix(TEST_PREFIX): scores[name] for name in scores if name.startswith(TEST_PREFIX)}
+    if test:
+        print_task_scores("\nOn the test set, which picked nothing:", test)
 
 
 def print_task_scores(title: str, scores: Mapping[str, Any]) -> None:

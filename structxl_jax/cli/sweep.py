@@ -18,13 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.api.progress import training_progress
+    from structxl_jax.cli.scores import print_test_scores
     from structxl_jax.cli.tables import print_table
     from structxl_jax.devices import hosts
-    from structxl_jax.experiment.sweep import Sweep
+    from structxl_jax.experiment.sweep import Sweep, begun_sets
     from structxl_jax.finetune_config import TaskSetup
     from structxl_jax.interop.load import kept_checkpoints
     from structxl_jax.report.numbers import shown
     from structxl_jax.tasks.sets import read_training_sets
+    from structxl_jax.tasks.used_keys import refuse_unused_in_training
 
     folders = {arguments.init: arguments.workdir}
     if arguments.every_checkpoint:
@@ -32,9 +34,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             model: f"{arguments.workdir}/step{_step(model)}" for model in kept_checkpoints(arguments.init)
         }
     # Every checkpoint is swept as the first was.
-    sweep = Sweep.load(arguments.config, arguments.overrides, next(iter(folders.values())))
+    sweep = Sweep.load(arguments.config, arguments.overrides, first := next(iter(folders.values())))
     setup = sweep.settings.part(TaskSetup)
-    sets = read_training_sets(arguments.data, arguments.dev, setup.task, setup.data)
+    sets = read_training_sets(arguments.data, arguments.dev, setup.task, setup.data, begun_sets(first))
+    refuse_unused_in_training(sweep.settings, sets.kind, sets.makes_dev_set)
     hosts.start_jax()
 
     def swept(model: str, workdir: str) -> dict[str, Any]:
@@ -46,7 +49,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
                 print(
                     f"Median {name} of the best settings: {shown(result[name])} (of {seeds})", file=sys.stderr
                 )
+            print("The dev set picked the settings and the steps, and so flatters them.", file=sys.stderr)
             print(f"The best model is {result['model']}", file=sys.stderr)
+            print_test_scores(result)
         return result
 
     if not arguments.every_checkpoint:

@@ -2,31 +2,41 @@
 
 import dataclasses
 import functools
+import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from structxl_jax.data.labelled.batches import TrainingBatches
 from structxl_jax.data.labelled.examples import Examples, Prediction
 from structxl_jax.data.labelled.features import FeatureSet
+from structxl_jax.data.labelled.row_hashes import SeenRows
 from structxl_jax.data.labelled.writers import write_predictions
 from structxl_jax.experiment.initial_model import InitialModel
 from structxl_jax.files.sources import locate
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.task_runner import TaskRunner
+from structxl_jax.inference.unseen import seen_rows
+from structxl_jax.interop.model import TRAINED_ROWS
 from structxl_jax.interop.runs import HEAD_FACT, INIT_FACT, kept_embedder
 from structxl_jax.runs import run
+from structxl_jax.runs.health import guesses
 from structxl_jax.runs.state import Params
 from structxl_jax.settings import Settings, warn_of_untrained_length
 from structxl_jax.tasks.compute import suggest_bfloat16
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.kinds.classes import OneOfSeveral
 from structxl_jax.tasks.lengths import fitted_to_data
 from structxl_jax.tasks.sets import TrainingSets
 from structxl_jax.training import loop
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.trainer import make_trainer
 
+logger = logging.getLogger(__name__)
+
 DEV_PREDICTIONS = "dev_predictions.jsonl"
+INHERITED_ROWS = "inherited_rows.hashes"
 
 
 def finetune(
@@ -38,6 +48,8 @@ def finetune(
 ) -> dict[str, Any]:
     """Starts or resumes the run. Returns the step that scored best on the dev set, and its scores."""
     initial = InitialModel.open(model, (), workdir)
+    inherited = _inherited_rows(initial, sets, workdir)
+    sets = sets.after(inherited)
     config = settings.finetuning(initial).announced()
     warn_of_untrained_length(initial, config.data.length)
     tokenizer = initial.loaded.tokenizer if initial.loaded else run.Run(workdir).tokenizer()
@@ -58,7 +70,7 @@ def finetune(
     )
     scales = runner.task.update_scales if config.optimizer.layer_decay < 1 else None
     trainer = make_trainer(runner.task, runner.placement, config.optimizer, schedule, config.seed, scales)
-    dev_scorer = _DevScorer(runner, dev, next(iter(sets.dev.values())), workdir)
+    dev_scorer = _DevScorer(runner, dev, next(iter(sets.dev.values())), sets.dev_counts, workdir)
     job = loop.Job(
         trainer,
         batches,
@@ -67,6 +79,7 @@ def finetune(
         initial_params=functools.partial(initial.take_params, runner.task, runner.kind, train.features),
         best_by=kind.best_by(config.task),
         on_best=dev_scorer.keep_predictions,
+        start_can_win=lambda: initial.is_whole and not sets.read.splits_by_exact_text,
     )
     training = {"train_examples": len(sets.train.rows)} | {
         f"train_{k}": v for k, v in train.cuts.shares.items()
@@ -79,8 +92,34 @@ def finetune(
     sources = [run.RecordedData(source.fingerprint, 1.0, source.name) for source in sets.sources]
     config = dataclasses.replace(config, train=schedule)
     files = kept_embedder(kind.trained_embedder(config), config.model)
+    files[TRAINED_ROWS] = (sets.seen_rows | inherited).to_bytes()
+    if len(inherited.hash_N):
+        files[INHERITED_ROWS] = inherited.to_bytes()
     spec = run.RunSpec("finetune", config, sources, tokenizer, facts | training, settings.origin, files)
-    return loop.train(workdir, spec, job, observer) | {"steps": schedule.steps} | training
+    scores = loop.train(workdir, spec, job, observer)
+    _warn_of_no_gain(scores, sets, initial.name, schedule.steps)
+    return scores | {"steps": schedule.steps} | training
+
+
+def _inherited_rows(initial: InitialModel, sets: TrainingSets, workdir: str) -> SeenRows:
+    """What earlier fine-tunings have shown the initial model."""
+    if initial.loaded:
+        return seen_rows(initial.loaded, sets.read.train) or SeenRows()
+    file = run.Run(workdir).path / INHERITED_ROWS
+    return SeenRows.from_bytes(file.read_bytes() if file.exists() else b"")
+
+
+def _warn_of_no_gain(scores: Mapping[str, Any], sets: TrainingSets, initial: str, steps: int) -> None:
+    if steps and not scores["step"]:
+        logger.warning(
+            "no step scored as well as %s did before training, so the run's model is step 0. Try a lower "
+            "optimizer.learning_rate or more examples, in a new --workdir.",
+            initial,
+        )
+    elif isinstance(sets.kind, OneOfSeveral):
+        classes = sets.kind.targets(next(iter(sets.dev.values())).rows)
+        if warning := guesses(scores["accuracy"], classes):
+            logger.warning("%s", warning)
 
 
 @dataclasses.dataclass
@@ -88,6 +127,7 @@ class _DevScorer:
     runner: TaskRunner
     encoded: dict[str, FeatureSet]
     examples: Examples  # the main variant
+    counts: dict[str, int]
     workdir: str
     latest: list[Prediction] = dataclasses.field(default_factory=list)
 
@@ -95,7 +135,7 @@ class _DevScorer:
         scores, self.latest = self.runner.evaluate(
             params, self.encoded, self.runner.config.task.fit_threshold
         )
-        return scores
+        return scores | self.counts
 
     def keep_predictions(self) -> None:
         """Each beside its texts and its right answer, so that errors can be read."""

@@ -1,8 +1,10 @@
-"""The model that a run starts from. It is part of what the run is, and a resume does not read it again."""
+"""The model that a run starts from. It is part of what the run is, but a resume can do without it."""
 
 import dataclasses
+import hashlib
 import logging
 import math
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from etils import epath
 
 from structxl_jax.config import ModelConfig, build, flatten
 from structxl_jax.data.labelled.features import Feature
@@ -17,13 +20,16 @@ from structxl_jax.data.lanes import WeightedStore
 from structxl_jax.devices import hosts
 from structxl_jax.errors import InputError
 from structxl_jax.interop.families.family import TASK_HEADS
+from structxl_jax.interop.folder import named_path
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.runs import INIT_FACT, embedder_of_run, kept_embedder
 from structxl_jax.interop.task_heads import trained_head
 from structxl_jax.interop.tensors import class_for, to_tensors
 from structxl_jax.interop.weight_files import Tensors
+from structxl_jax.paths import is_remote, names_in
 from structxl_jax.runs import run
+from structxl_jax.runs.checkpoint_folder import RECORD
 from structxl_jax.runs.state import Params
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.embedding import DENSE
@@ -45,6 +51,7 @@ class InitialModel:
     name: str
     record: dict[str, Any]  # what run.json keeps of it
     loaded: LoadedModel | None = None  # until the weights are taken, and never on a resume
+    is_whole: bool = False  # once the weights are taken: whether they could do the task as they came
 
     @classmethod
     def open(cls, name: str, sources: Sequence[WeightedStore], workdir: str) -> "InitialModel":
@@ -54,16 +61,19 @@ class InitialModel:
         place = str(Path(name).resolve()) if Path(name).exists() else name
         if existing and not recorded:
             raise _another_run(workdir, None, name)
-        is_named_alike = recorded and recorded["name"] in (place, str(Path(name).resolve()))
-        if existing and recorded and is_named_alike and existing.checkpoints.steps():
+        names = {place, str(Path(name).resolve())}
+        if existing and recorded and names & _names_of(recorded) and existing.checkpoints.steps():
+            hosts.on_first_host(lambda: require_unchanged(name, recorded, workdir))
             initial = cls(name, recorded)
         else:
+            stamp = file_stamp(name)
             model = load_model(name)
             if recorded and recorded["fingerprint"] != model.fingerprint:
                 raise _another_run(workdir, recorded, f"{name} (fingerprint {model.fingerprint[:12]})")
             for store, _ in sources[:1]:
                 model.require_tokenizer_of(store.path, store.tokenizer)
             record = {"name": place, "revision": model.revision, "fingerprint": model.fingerprint}
+            record |= {"stamp": stamp, "step": model.history.step if model.history else None}
             facts = {own: getattr(model, own) for own in ("vocab_size", "trained_length", "score_activation")}
             initial = cls(name, record | facts | {"model": dataclasses.asdict(model.config)}, model)
         if len(set(hosts.gather(initial.record["fingerprint"]))) > 1:
@@ -125,10 +135,55 @@ class InitialModel:
         if "pooler" not in loaded:
             loaded.pop("sentence_head", None)  # it would read a pooler that it was not trained with
         absent = wanted.keys() - loaded.keys()
+        self.is_whole = absent <= {DENSE}
         # Under jit, only the modules that are returned are drawn.
         fresh = jax.device_get(jax.jit(lambda key: _only(task.init_params(key), absent))(key))
         _report(model, loaded, _only(fresh, absent - {DENSE}))  # those start as the embedder's
         return loaded | dict(kind.started(fresh, features) if kind else fresh)
+
+
+def file_stamp(name: str) -> str | None:
+    """Changes whenever the model's files do, and reads none of them. None where the path does not exist."""
+    path = named_path(name)
+    if not path.exists():
+        return None
+    files = [path]
+    if path.is_dir():
+        checkpoints = path / run.CHECKPOINTS
+        folders = [path / RECORD, *(checkpoints / step / RECORD for step in names_in(checkpoints))]
+        files = [folder / own for folder in (path, *folders) for own in names_in(folder)]
+    states = [(file.name, _size_and_time(file)) for file in files if not file.is_dir()]
+    return hashlib.sha256(repr(states).encode()).hexdigest()[:32]
+
+
+def _size_and_time(file: epath.Path) -> tuple[int, float]:
+    if is_remote(file):
+        return file.stat().length, file.stat().mtime
+    # Unlike the time of modification, that of the last change cannot be copied along.
+    return (status := os.stat(file)).st_size, status.st_ctime_ns
+
+
+def require_unchanged(name: str, recorded: Mapping[str, Any], workdir: str) -> None:
+    """The weights are read only if their files were touched. A model that is gone is not needed."""
+    try:
+        if file_stamp(name) in (None, recorded.get("stamp")):
+            return
+        fingerprint = load_model(name).fingerprint
+    except (InputError, OSError):
+        return
+    if fingerprint != recorded["fingerprint"]:
+        is_run = recorded.get("step") is not None and run.is_run(name)
+        cure = f"give --init {name}/checkpoints/{recorded['step']}" if is_run else "put the old ones back"
+        raise InputError(
+            f"{workdir} holds another run: it started from {name} when that had other weights (fingerprint "
+            f"{recorded['fingerprint'][:12]}, now {fingerprint[:12]}). Give another --workdir to start from "
+            f"the new ones, or {cure} to resume."
+        )
+
+
+def _names_of(recorded: Mapping[str, Any]) -> set[str]:
+    """A run may have gone on since, and dropped the checkpoint that it then stood for."""
+    return {recorded["name"], f"{recorded['name']}/checkpoints/{recorded.get('step')}"}
 
 
 def require_fresh_start(workdir: str) -> None:

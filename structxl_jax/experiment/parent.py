@@ -12,6 +12,7 @@ from structxl_jax.config import PretrainConfig
 from structxl_jax.data.lanes import WeightedStore
 from structxl_jax.errors import InputError
 from structxl_jax.interop.load import run_and_step
+from structxl_jax.interop.runs import refuse_diverged
 from structxl_jax.paths import is_remote
 from structxl_jax.runs import run
 from structxl_jax.runs.restoring import Restored, restore_step
@@ -54,7 +55,8 @@ class Parent:
         if source.kind != "pretrain" or not steps or step not in (None, *steps):
             listed = f"Choose from the steps {', '.join(map(str, steps))}, or use" if steps else "Use"
             raise InputError(f"--from {given} is no checkpoint of `pretrain`. {listed} --init.")
-        step = steps[-1] if step is None else step
+        if step is None:
+            refuse_diverged(given, source, step := steps[-1])
         earlier = source.facts.get(PARENT_FACT, {"step": 0, "flops": 0})
         return cls(
             path, step, float(earlier["flops"] + (step - earlier["step"]) * source.facts["flops_per_step"])

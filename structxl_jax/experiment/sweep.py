@@ -10,14 +10,20 @@ from etils import epath
 
 from structxl_jax.config import dotted, may_change_on_resume, number_list, require
 from structxl_jax.data.spreadsheets import spreadsheet_text
+from structxl_jax.devices import hosts
 from structxl_jax.errors import Diverged
 from structxl_jax.experiment.finetuning import finetune
+from structxl_jax.experiment.initial_model import file_stamp, require_unchanged
+from structxl_jax.experiment.testing import score_test_set
 from structxl_jax.finetune_config import FinetuneConfig, GridConfig, SweepConfig, TaskSetup
 from structxl_jax.interop.load import load_model
+from structxl_jax.interop.runs import stored_sets
+from structxl_jax.paths import open_path
 from structxl_jax.runs.beginning import run_beginning
-from structxl_jax.runs.journal import Journal, claim_journal, journal_beginning
+from structxl_jax.runs.journal import Journal, claim_journal, journal_beginning, trial_runs
+from structxl_jax.runs.run import Run
 from structxl_jax.settings import Beginning, Settings, Values
-from structxl_jax.tasks.sets import TrainingSets
+from structxl_jax.tasks.sets import StoredSets, TrainingSets
 from structxl_jax.training.observer import NewObserver
 
 Trial = dict[str, Any]
@@ -57,8 +63,9 @@ class Sweep:
         return cls(settings, begun, points, range(seed, seed + grid.seeds))
 
     def run(self, sets: TrainingSets, model: str, workdir: str, progress: NewObserver) -> dict[str, Any]:
-        loaded = load_model(model)
+        stamp, loaded = file_stamp(model), load_model(model)
         fitted, fingerprint = self.settings.finetuning(loaded), loaded.fingerprint
+        step = loaded.history.step if loaded.history else None
         del loaded  # each trial loads its own
         for point in self.grid:
             _ = fitted.choosing(_keys_of(point)).config  # checks the model's keys too
@@ -70,9 +77,13 @@ class Sweep:
         now = Beginning(self.settings.origin, config)
         with claim_journal(workdir, "sweep", identity, now, self.begun) as journal:
             fitted.choosing(_keys_of(self.grid[0])).announced()
-            return self._run(journal, sets, model, progress)
+            initial = {"fingerprint": fingerprint, "stamp": stamp, "step": step}
+            result = self._run(journal, sets, model, initial, progress)
+            return result | score_test_set(sets, self.settings.part(TaskSetup), result["model"])
 
-    def _run(self, journal: Journal, sets: TrainingSets, model: str, progress: NewObserver) -> dict[str, Any]:
+    def _run(
+        self, journal: Journal, sets: TrainingSets, model: str, initial: Values, progress: NewObserver
+    ) -> dict[str, Any]:
         names, best_by = sets.kind.score_names, sets.kind.best_by(self.settings.part(TaskSetup).task)
         shared: Any = self.settings.without(dotted(GridConfig(), "sweep."))
         shared = dataclasses.replace(shared, kind=FinetuneConfig)
@@ -82,6 +93,7 @@ class Sweep:
             folder = "_".join(f"{label}{value:g}" for label, value in point.items()) + f"_seed{seed}"
 
             def train(run: str) -> dict[str, Any]:
+                hosts.on_first_host(lambda: require_unchanged(model, initial, str(journal.path)))
                 with progress() as observer:
                     scores = finetune(shared.choosing(_keys_of(trial)), sets, model, run, observer)
                 return {name: own for name, own in scores.items() if not isinstance(own, dict)}
@@ -115,6 +127,14 @@ class Sweep:
             "model": str(journal.path / max(repeats, key=merit)["run"]),
             "trials": [dict(zip(columns, row, strict=True)) for row in table[1:]],
         }
+
+
+def begun_sets(workdir: str) -> StoredSets | None:
+    """Those of its first trials, which may be of an earlier release than its last."""
+    folder = open_path(workdir)
+    trials = trial_runs(folder) if (folder / "sweep.json").exists() else []
+    stored = filter(None, (stored_sets(Run(trial)) for trial in trials))
+    return max(stored, key=lambda own: own.splits_by_exact_text, default=None)
 
 
 def _is_fixed(key: str) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from structxl_jax.config import build
 from structxl_jax.data.labelled import splits
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.data.labelled.class_names import with_label_names
@@ -16,9 +15,11 @@ from structxl_jax.data.labelled.examples import Examples, Head, Prediction
 from structxl_jax.data.labelled.features import Cuts
 from structxl_jax.data.labelled.reader import read_blocks, to_examples
 from structxl_jax.data.labelled.records import Record
+from structxl_jax.data.labelled.row_hashes import Unseen
 from structxl_jax.devices.placement import put_whole
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig
+from structxl_jax.inference import unseen
 from structxl_jax.inference.task_runner import TaskRunner
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
@@ -45,9 +46,20 @@ class TunedModel:
         sets = read_split(path, config.data.split, self._finder, labelled=True)
         if not history and kind.has_one_class:  # often numbered in the data and named in the config
             sets = {variant: with_label_names(own, self.head.labels) for variant, own in sets.items()}
-        sets = {variant: unseen_part(own, self._model, asks_for_dev) for variant, own in sets.items()}
-        encoded = {name: self.runner.encode(own) for name, own in sets.items()}
-        scores = self.runner.evaluate(self._params, encoded).scores
+        return self.score(
+            {
+                variant: unseen.unseen_part(own, kind, self._model, config.data.keep_seen, asks_for_dev)
+                for variant, own in sets.items()
+            }
+        )
+
+    def score(self, sets: Mapping[str, Unseen]) -> dict[str, Any]:
+        """By variant, of which the first is the main one."""
+        encoded = {name: self.runner.encode(own.examples) for name, own in sets.items()}
+        scores = self.runner.evaluate(self._params, encoded).scores | next(iter(sets.values())).counts
+        if key := self.runner.kind.threshold_key:
+            scores[key] = getattr(self.runner.config.task, key)
+        history = self._model.history
         # Not the loss: a regression's is in other units than it was in training.
         return {"step": history.step if history else 0} | {
             k: v for k, v in scores.items() if not k.endswith("loss")
@@ -87,17 +99,6 @@ class TunedModel:
 
 
 def unseen_part(examples: Examples, model: LoadedModel, asks_for_dev: bool) -> Examples:
-    """Of the file that a model was trained on, data.split=dev is the part that its run held out."""
-    history = model.history
-    if not (history and history.head) or examples.fingerprint != history.data[0]["fingerprint"]:
-        return examples
-    made_dev_set = len(history.data) == 1
-    if made_dev_set and asks_for_dev:
-        trained = build(FinetuneConfig, history.config)
-        kind = kind_for(trained.task, Head.from_json(history.head))
-        return splits.make_dev_split(examples, kind, trained.data.dev_share)[1]
-    cure = " --config.data.split=dev scores those that it held out." * made_dev_set
-    logger.warning("%s was trained on these examples, so its scores on them say little.%s", model.name, cure)
     return examples
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from structxl_jax.config import ModelConfig, flatten
+from structxl_jax.data.labelled.splits import TEST_PREFIX
 from structxl_jax.errors import InputError
 from structxl_jax.interop.weight_files import Tensors
 from structxl_jax.tasks.embedder import Embedder
@@ -19,7 +20,6 @@ from structxl_jax.text.tokenizer import Tokenizer
 # A type's config has no place for those of these keys that its backbone does not use.
 IDLE_KEYS = ("max_positions", "segment_types", "clamp_distance")
 TRAINED_ROWS = "trained_rows.hashes"  # a file of a fine-tuning run, and of its export
-TEST_PREFIX = "test_"  # of a score on the test set, among those on the dev set
 _USUAL_LENGTH = 512  # of a released model that has no limit and names no length
 
 # Exports, runs and sweeps store fingerprints. So a field that is not among these counts only off its default.

@@ -1,28 +1,40 @@
 """A run directory as a model."""
 
+import logging
 from typing import Any
 
 from etils import epath
 
 from structxl_jax.config import ModelConfig, build
 from structxl_jax.data.labelled.examples import Head
+from structxl_jax.data.labelled.splits import TEST_PREFIX
+from structxl_jax.errors import InputError
 from structxl_jax.interop.embedder import embedder_files, read_embedder
 from structxl_jax.interop.folder import ModelFolder
-from structxl_jax.interop.model import History, LoadedModel
+from structxl_jax.interop.model import TRAINED_ROWS, History, LoadedModel
+from structxl_jax.runs.beginning import FORMAT_VERSION, peek
+from structxl_jax.runs.health import divergence
 from structxl_jax.runs.logs import METRICS, heldout_scores, read_lines
 from structxl_jax.runs.run import Run
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.embedding import DENSE, with_learned_dense
 from structxl_jax.tasks.kinds import KINDS
+from structxl_jax.tasks.sets import StoredSets, splits_by_exact_text
+
+logger = logging.getLogger(__name__)
 
 INIT_FACT = "init"  # among a run's facts: the model that it started from
 HEAD_FACT = "head"  # of a fine-tuning run: what its outputs mean
 EMBEDDER = "embedder"  # the folder in which a run keeps its sentence-transformers files
+TEST_SCORES = "test_scores.json"
 
 
 def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
     run = Run(path)
-    step, params = run.params(step)
+    is_named, (step, params) = step is not None, run.params(step)
+    if not is_named:
+        refuse_diverged(name, run, step)
+        _warn_if_unfinished(name, run, step)
     base = run.facts.get(INIT_FACT, {"name": None, "revision": None})
     head = run.facts.get(HEAD_FACT)
     if head:
@@ -36,7 +48,7 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
             {"name": epath.Path(s.path).name, "fingerprint": s.fingerprint, "weight": s.weight}
             for s in run.sources
         ],
-        heldout=_scores_at(path / METRICS, step),
+        heldout=_scores_at(path, step),
         base_model=epath.Path(base["name"]).name if is_folder else base["name"],
         base_revision=base["revision"],
         head=head,
@@ -54,7 +66,43 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         history=history,
         embedder=embedder,
         score_activation=base.get("score_activation") if head and KINDS[head["kind"]].one_number else None,
+        trained_rows=(path / TRAINED_ROWS).read_bytes() if (path / TRAINED_ROWS).exists() else None,
     )
+
+
+def refuse_diverged(name: str, run: Run, step: int) -> None:
+    """Fine-tuning needs no such check, as its model is the step that scored best."""
+    lines = read_lines(run.path / METRICS) if run.kind == "pretrain" else []
+    if not (cause := divergence(lines, step)):
+        return
+    sound = [own for own in run.checkpoints.steps() if own < step and not divergence(lines, own)]
+    checkpoints = f"{name.rstrip('/')}/checkpoints"
+    cure = (
+        f"Give {checkpoints}/{sound[-1]}, from before that" if sound else "Train with a lower learning rate"
+    )
+    raise InputError(
+        f"{name} had diverged by step {step:,}, its newest: {cause}. {cure}, or give {checkpoints}/{step} "
+        "to use it all the same."
+    )
+
+
+def _warn_if_unfinished(name: str, run: Run, step: int) -> None:
+    newest, steps = run.checkpoints.steps()[-1], run.config_values["train"]["steps"]
+    if newest < steps:
+        best = f", the best of the {newest:,} that it has saved" * (step < newest)
+        logger.warning("%s is unfinished: this is step %s of %s%s.", name, f"{step:,}", f"{steps:,}", best)
+
+
+def stored_sets(run: Run) -> StoredSets | None:
+    """None for a run of another command."""
+    if HEAD_FACT not in run.facts:
+        return None
+    head, paths = Head.from_json(run.facts[HEAD_FACT]), [source.path for source in run.sources]
+    return StoredSets(head, run.sources[0].fingerprint, paths, splits_by_exact_text(run.config_values))
+
+
+def stored_test(path: epath.Path) -> dict[str, Any]:
+    return peek(path / TEST_SCORES, FORMAT_VERSION)
 
 
 def kept_embedder(embedder: Embedder | None, config: ModelConfig) -> dict[str, bytes]:
@@ -67,5 +115,8 @@ def embedder_of_run(name: str, path: epath.Path, config: ModelConfig) -> Embedde
     return read_embedder(ModelFolder(name, path / EMBEDDER), config.max_positions)
 
 
-def _scores_at(metrics: epath.Path, step: int) -> dict[str, Any]:
-    return next((heldout_scores(line) for line in reversed(read_lines(metrics)) if line["step"] == step), {})
+def _scores_at(path: epath.Path, step: int) -> dict[str, Any]:
+    lines, test = reversed(read_lines(path / METRICS)), stored_test(path)
+    heldout = next((heldout_scores(line) for line in lines if line["step"] == step), {})
+    tested = test.get("scores", {}) if test.get("step") == step else {}
+    return heldout | {TEST_PREFIX + name: value for name, value in tested.items()}

@@ -10,6 +10,8 @@ Line = Mapping[str, Any]
 
 # In nats.
 _DIVERGED_RISE, _OVERFIT_RISE, _OVERFIT_GAP, _LEAST_GAIN = 0.5, 0.1, 1.0, 0.1
+_RUINOUS_RISE = 1.0  # to refuse a model takes more than to warn of it
+_BLOWN_UP = 2.0  # times the loss that a run began with
 _FEWEST_LINES_A_BLOCK, _MOST_BLOCKS = 3, 20
 _MOST_PATIENT_STEPS = 10_000
 
@@ -23,6 +25,38 @@ def diagnose(lines: Sequence[Line], steps: int) -> dict[str, str]:
         "stalls": _stalls(evaluated[-1], steps) if evaluated else None,
     }
     return {name: sentence for name, sentence in found.items() if sentence}
+
+
+def divergence(lines: Sequence[Line], step: int) -> str | None:
+    """What shows that the weights of this step are ruined, if anything does."""
+    for line in lines:
+        # A skipped step changes no weight, so every step of a streak had the same ones.
+        if (streak := line.get("skipped_streak", 0)) > 1 and line["step"] - streak <= step <= line["step"]:
+            return "its loss is not finite"
+    lines = [line for line in lines if line["step"] <= step]
+    evaluated = [line for line in lines if line.get("heldout_loss") is not None]
+    if evaluated and evaluated[-1]["step"] == step:
+        return _heldout_divergence(evaluated)
+    if evaluated and lines[-1]["step"] == step and "heldout_loss" in lines[-1]:
+        return "its held-out loss is not finite"
+    if not (losses := [line["loss"] for line in lines if line["loss"] is not None]):
+        return None
+    blocks = _block_losses(lines) or [losses[-1]]
+    now = losses[-1] if losses[-1] > _BLOWN_UP * max(losses[0], *blocks) else blocks[0]
+    if now > (lowest := min(losses[0], *blocks)) + _RUINOUS_RISE:
+        return f"its loss rose from {lowest:.2f} to {now:.2f}"
+    return None
+
+
+def _heldout_divergence(evaluated: Sequence[Line]) -> str | None:
+    """A run that overfits has a rising held-out loss too, but its training loss falls."""
+    last, best = evaluated[-1], min(evaluated, key=lambda line: line["heldout_loss"])
+    now, lowest = last["heldout_loss"], best["heldout_loss"]
+    untrained = max(evaluated[0]["heldout_loss"], last.get("heldout_unigram_loss") or 0)
+    has_fallen = None not in (last["loss"], best["loss"]) and last["loss"] < best["loss"]
+    if now > lowest + _RUINOUS_RISE and (not has_fallen or now > _BLOWN_UP * untrained):
+        return f"its held-out loss rose from {lowest:.2f} to {now:.2f}"
+    return None
 
 
 def guesses(accuracy: float, classes: Sequence[float]) -> str | None:
@@ -42,13 +76,17 @@ def _diverges(lines: Sequence[Line]) -> str | None:
     cure = "Start again with a lower optimizer.learning_rate or a longer optimizer.warmup_share."
     if lines and (lines[-1]["loss"] is None or lines[-1].get("skipped_streak", 0) > 1):
         return f"the run diverges: its loss is not finite at step {lines[-1]['step']:,}. {cure}"
-    losses = [line["loss"] for line in lines if line["loss"] is not None]
-    # Medians of blocks, so that neither one hard batch nor one easy batch raises an alarm.
-    size = max(_FEWEST_LINES_A_BLOCK, len(losses) // _MOST_BLOCKS)
-    blocks = [statistics.median(losses[stop - size : stop]) for stop in range(len(losses), size - 1, -size)]
+    blocks = _block_losses(lines)
     if blocks and blocks[0] > min(blocks) + _DIVERGED_RISE:
         return f"the run diverges: its loss has risen from {min(blocks):.2f} to {blocks[0]:.2f}. {cure}"
     return None
+
+
+def _block_losses(lines: Sequence[Line]) -> list[float]:
+    """Medians, the last first, so that neither one hard batch nor one easy batch raises an alarm."""
+    losses = [line["loss"] for line in lines if line["loss"] is not None]
+    size = max(_FEWEST_LINES_A_BLOCK, len(losses) // _MOST_BLOCKS)
+    return [statistics.median(losses[stop - size : stop]) for stop in range(len(losses), size - 1, -size)]
 
 
 def _overfits(evaluated: Sequence[Line]) -> str | None:

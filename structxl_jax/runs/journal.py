@@ -34,18 +34,18 @@ def journal_beginning(
     stored = peek(folder / f"{command}.json", FORMAT_VERSION)
     if not stored.get("identity") or not _has_started(stored, folder):
         return None
-    values = stored.get("config") or recover(stored["identity"], _trials(folder))
+    values = stored.get("config") or recover(stored["identity"], trial_runs(folder))
     if not values:
         return None
     return Beginning(stored.get("config_name"), values)
 
 
-def _trials(folder: epath.Path) -> list[epath.Path]:
+def trial_runs(folder: epath.Path) -> list[epath.Path]:
     return [folder / name for name in contents(folder) if is_run(folder / name)]
 
 
 def _has_started(stored: Mapping[str, Any], folder: epath.Path) -> bool:
-    return bool(stored.get("results") or _trials(folder))
+    return bool(stored.get("results") or trial_runs(folder))
 
 
 @contextlib.contextmanager

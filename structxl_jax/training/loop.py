@@ -45,6 +45,7 @@ class Job(NamedTuple):
     on_best: Callable[[], None] = lambda: (
         None
     )  # on the first host, after an evaluation that is the best so far
+    start_can_win: Callable[[], bool] = lambda: False  # whether step 0 may be the best; asked once it exists
     # From the logged lines and the run's length, a warning for each fault, by its name.
     diagnose: Callable[[Sequence[Mapping[str, Any]], int], Mapping[str, str]] = lambda lines, steps: {}
 
@@ -120,6 +121,8 @@ class _Loop:
         if not restored:
             heldout = self._evaluate()
             self._log({"step": 0, "loss": self.evaluation.get("loss"), "tokens": 0, **heldout})
+            if self.best and self.config.steps:
+                self._save()
 
     def finish(self, watchdog: Watchdog) -> dict[str, Any]:
         """Metrics are read a step late, so that the devices have work while the host reads them."""
@@ -218,7 +221,7 @@ class _Loop:
     def _evaluate(self) -> dict[str, Any]:
         params = self.trainer.global_params(self.state)
         self.evaluation = finite_or_none({k: _plain(v) for k, v in self.job.evaluate(params).items()})
-        if (key := self.job.best_by) and (self.step or not self.config.steps):
+        if (key := self.job.best_by) and (self.step or not self.config.steps or self.job.start_can_win()):
             score, best = (_or_lowest(scores.get(key)) for scores in (self.evaluation, self.best or {}))
             if score >= best:
                 self.best = {"step": self.step, **self.evaluation}

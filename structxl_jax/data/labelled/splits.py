@@ -1,28 +1,26 @@
-"""Finds a data set's train, dev and test parts, and makes a dev part where there is none."""
+"""Finds a data set's train, dev and test parts."""
 
-import hashlib
-import logging
 import re
 from pathlib import Path
 
 from structxl_jax.data.labelled.benchmarks import Benchmark
-from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.in_memory import InMemory
-from structxl_jax.data.labelled.pairs import TextPairs
-from structxl_jax.data.labelled.records import visible_entries
-from structxl_jax.data.labelled.schema import Schema
+from structxl_jax.data.labelled.records import Several, visible_entries
 from structxl_jax.errors import InputError
 from structxl_jax.files.faults import Faults
 from structxl_jax.files.sources import TFDS_PREFIX, locate
 from structxl_jax.files.tfds import tfds_builder
 
-logger = logging.getLogger(__name__)
-
+TEST_PREFIX = "test_"  # of a score on the test set, among those on the dev set
 _SYNONYMS = {"training": "train", "valid": "dev", "validation": "dev", "val": "dev", "testing": "test"}
 _SPLITS = {"train", "dev", "test"}
 # Official downloads hold a split in several forms. The first of these is taken.
 _SUFFIXES = [".jsonl", ".json", ".tsv", ".csv", ".parquet", ".txt", ".conll", ".conllu"]
 _FORM = re.compile(rf"({'|'.join(map(re.escape, [*_SUFFIXES, '.gz', '.bz2', '.xz', '.zst']))})+$")
+# As the hub names its files, or as people do: train-00001-of-00004, train_part2. Not train_5, a sample's size.
+_SHARD = re.compile(
+    r"[-_. ]\d+[-_]of[-_](?P<count>\d+)(-[0-9a-f]{8,})?|[-_. ]?(part|shard|chunk|batch)[-_. ]?\d+"
+)
 
 
 def find_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]:
@@ -44,9 +42,6 @@ def require_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]
     if is_whole(data, benchmark):
         return {"": data}
     if found := find_split(data, split, benchmark):
-        parts = {} if benchmark.folder or benchmark.version else _parts(data, benchmark)
-        if unread := [name for name in _named(parts, split) if parts[name] not in found.values()]:
-            logger.warning("%s: only one is the %s set. Not read: %s.", data, split, ", ".join(unread))
         return found
     raise InputError(
         f"{data} has no {split} set (it has {', '.join(_parts(data, benchmark))}). Give the file itself"
@@ -54,8 +49,27 @@ def require_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]
     )
 
 
+def files_of(name: str) -> list[str]:
+    return list(name.parts) if isinstance(name, Several) else [name]
+
+
+def passed_over(data: str, split: str, benchmark: Benchmark) -> list[str]:
+    """The parts that are named after this split alone, and are not the ones that are read."""
+    if benchmark.is_published and benchmark.folder:  # its download holds the files that it was made from
+        return []
+    parts = _parts(data, benchmark)
+    read = [file for name in find_split(data, split, benchmark).values() for file in files_of(name)]
+    return [
+        parts[name]
+        for name in _named(parts, split)
+        if parts[name] not in read
+        and _words(name) & _SPLITS <= _words(split)
+        and not (benchmark.version and _is_another_version(name, benchmark))
+    ]
+
+
 def _words(name: str) -> set[str]:
-    return {_SYNONYMS.get(word, word) for word in re.findall("[a-z]+", name.lower())}
+    return {_SYNONYMS.get(word, word) for word in re.findall("[a-z]+", _SHARD.sub("", name.lower()))}
 
 
 def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
@@ -101,6 +115,11 @@ def _named(parts: dict[str, str], split: str) -> list[str]:
     return [name for name in parts if wanted <= _words(name) and "train" not in _words(name) - wanted]
 
 
+def _stem(name: str) -> str:
+    """The same for a set's shards, and for its copies in other forms."""
+    return _FORM.sub("", _SHARD.sub("", name.lower()))
+
+
 def _choose(parts: dict[str, str], split: str, benchmark: Benchmark) -> str | None:
     wanted = _words(split)
 
@@ -109,44 +128,34 @@ def _choose(parts: dict[str, str], split: str, benchmark: Benchmark) -> str | No
         is_exact = _words(name.partition(".")[0]) == wanted
         return benchmark.version not in name, not is_exact, min(suffixes, default=len(_SUFFIXES))
 
-    named = sorted(_named(parts, split), key=preference)
+    if not (named := sorted(_named(parts, split), key=lambda name: (preference(name), len(name)))):
+        return None
+    first = named[0]
     for other in named[1:]:
-        is_rival = _FORM.sub("", other.lower()) != _FORM.sub("", named[0].lower())
-        if is_rival and preference(other)[:2] == preference(named[0])[:2]:
+        if _stem(other) != _stem(first) and preference(other)[:2] == preference(first)[:2]:
             raise InputError(
-                f"{parts[named[0]]} and {other} could each be the {split.rstrip('_')} set. "
+                f"{parts[first]} and {other} could each be the {split.rstrip('_')} set. "
                 "Give the file itself, join them, or move one away."
             )
-    if named and re.search(r"v\d\.\d", named[0]) and benchmark.version not in named[0]:
+    if _is_another_version(first, benchmark):
         return None
-    return parts[named[0]] if named else None
+    # Each shard in its preferred form.
+    forms = {_FORM.sub("", name.lower()): name for name in reversed(named) if _stem(name) == _stem(first)}
+    shards = sorted(forms.values(), key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+    _require_all_shards(parts[first], shards)
+    if len(shards) == 1:
+        return parts[first]
+    return Several(f"{parts[shards[0]]} and {len(shards) - 1} more", [parts[name] for name in shards])
 
 
-def make_dev_split(examples: Examples, schema: Schema, share: float) -> tuple[Examples, Examples]:
-    """Equal texts, a passage's questions and a query's candidates stay together, and each class is shared."""
+def _is_another_version(name: str, benchmark: Benchmark) -> bool:
+    return bool(re.search(r"v\d\.\d", name)) and benchmark.version not in name
 
-    def unit(row: Example) -> bytes:
-        texts = row.texts[:1] if schema.pair or isinstance(schema, TextPairs) else row.texts
-        return hashlib.sha256("\0".join(texts).encode()).digest()
 
-    units = [unit(row) for row in examples.rows]
-    strata: dict[str, list[bytes]] = {}
-    for key, row in sorted(dict(zip(units, examples.rows, strict=True)).items()):
-        strata.setdefault(schema.stratum(row), []).append(key)
-    held = {
-        key
-        for keys in strata.values()
-        for key in keys[: min(max(1, round(share * len(keys))), len(keys) - 1)]
-    }
-    if not held:
+def _require_all_shards(place: str, names: list[str]) -> None:
+    counts = {int(found["count"] or 0) for name in names if (found := _SHARD.search(name.lower()))}
+    if counts - {0} and counts != {len(names)}:
         raise InputError(
-            f"{examples.name} is too small to spare a dev set. Add examples, or pass --dev FILE."
+            f"{place}: its set is named as having {max(counts)} shards, and {len(names)} files of it are "
+            "there. Keep all of one download in the folder, or give a file itself."
         )
-    train, dev = (
-        [r for r, key in zip(examples.rows, units, strict=True) if (key in held) == side]
-        for side in (False, True)
-    )
-    logger.info(
-        "There is no dev set, so %s of the %s examples are held out.", f"{len(dev):,}", f"{len(units):,}"
-    )
-    return examples._replace(rows=train), examples._replace(rows=dev)

@@ -1,0 +1,184 @@
+"""Holds a dev set out of a training set that has none, so that no text stands on both sides."""
+
+import collections
+import hashlib
+import logging
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.csgraph
+
+from structxl_jax.data.labelled.examples import Example, Examples
+from structxl_jax.data.labelled.pairs import TextPairs
+from structxl_jax.data.labelled.row_hashes import KEEP_SEEN, row_hashes, text_hash, where
+from structxl_jax.data.labelled.schema import Schema
+from structxl_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# Beside another text, one that many rows repeat is a category, such as an aspect or a stock subject line.
+# To hold it out would leave the model without an example of it.
+_FEWEST_REPEATS, _SHORT_TEXT = 8, 24
+_COMMON_SHARE_OF_SHORT, _COMMON_SHARE_OF_LONG = 0.01, 0.15
+_MOST_OVERSHOOT = 1.5  # of the size that the share asks for
+
+
+def make_dev_split(
+    examples: Examples, schema: Schema, share: float, is_seen_N: np.ndarray
+) -> tuple[Examples, Examples]:
+    """The training and the dev part. Rows that the initial model has seen stay in training.
+
+    Rows that share a text are a group, and whole groups are held out. Where that chains most rows into one
+    group, fewer of the texts bind: first no negatives or options, and at last only passages and queries.
+    """
+    rows = examples.rows
+    splitter = _Splitter(rows, schema, share, is_seen_N)
+    keys = [[text_hash(text) for text in schema.split_keys(row)] for row in rows]
+    texts = _binding_texts(rows)
+    fewest_groups = 2 if any(len(own) > 1 for own in keys) else 0  # a lone passage is always ranked first
+    for count in dict.fromkeys([max(map(len, texts)), 2, 1]):
+        bound = [[*own, *more[:count]] for own, more in zip(keys, texts, strict=True)]
+        is_dev_N = splitter.held_out(bound, fewest_groups)
+        if splitter.is_enough(is_dev_N):
+            is_train_N = ~is_dev_N
+            break
+    else:
+        is_train_N, is_dev_N = splitter.by_keys(keys, max(1, fewest_groups))
+    if not is_dev_N.any():
+        raise InputError(_cannot_spare(examples, int(is_seen_N.sum())))
+    logger.info(
+        "There is no dev set, so %s of the %s examples are held out.", f"{is_dev_N.sum():,}", f"{len(rows):,}"
+    )
+    if unused := (~is_train_N & ~is_dev_N).sum():
+        logger.info("%s others share a passage with those, and are not trained on.", f"{unused:,}")
+    if sharing := (_shares_with(texts, is_train_N) & is_dev_N).sum():
+        logger.info(
+            "Shared texts link most examples, so %s of those held out have one of theirs in training.",
+            f"{sharing:,}",
+        )
+    return where(examples, is_train_N), where(examples, is_dev_N)
+
+
+class _Splitter:
+    """Counts in distinct examples, or queries, so that copies weigh nothing."""
+
+    def __init__(self, rows: Sequence[Example], schema: Schema, share: float, is_seen_N: np.ndarray) -> None:
+        # Numbered in the order of their hashes, so a file's order changes nothing and more rows little.
+        _, self._identity_N = np.unique(row_hashes(map(schema.identity, rows)), return_inverse=True)
+        by_identity = dict(sorted(zip(self._identity_N.tolist(), map(schema.stratum, rows), strict=True)))
+        self._strata = list(by_identity.values())
+        self._seen = set(self._identity_N[is_seen_N].tolist())
+        self._sizes = collections.Counter(self._strata)
+        unseen = self._sizes - collections.Counter(self._strata[own] for own in self._seen)
+        self._wanted = {
+            stratum: min(max(1, round(share * size)), size - 1, unseen[stratum])
+            for stratum, size in self._sizes.items()
+        }
+        self._most = max(share, 0.5) * len(self._strata)
+
+    def is_enough(self, is_dev_N: np.ndarray) -> bool:
+        return len(np.unique(self._identity_N[is_dev_N])) >= max(1, sum(self._wanted.values()) / 2)
+
+    def held_out(self, keys: Sequence[Iterable[bytes]], fewest_groups: int) -> np.ndarray:
+        """Groups are taken until each stratum has its share. Every stratum keeps an example."""
+        held: list[list[int]] = []
+        taken, size = collections.Counter[str](), 0
+
+        def take(group: list[int], most: float) -> None:
+            nonlocal size
+            counts = collections.Counter(self._strata[own] for own in group)
+            if size + len(group) <= most and all(taken[s] + n < self._sizes[s] for s, n in counts.items()):
+                held.append(group)
+                taken.update(counts)
+                size += len(group)
+
+        groups = [group for group in self._groups(keys) if self._seen.isdisjoint(group)]
+        most = _MOST_OVERSHOOT * sum(self._wanted.values())
+        for group in groups:
+            if any(taken[self._strata[own]] < self._wanted[self._strata[own]] for own in group):
+                take(group, most)
+        for group in sorted(groups, key=len):
+            if len(held) < fewest_groups and group not in held:
+                take(group, self._most)
+        return np.isin(self._identity_N, [own for group in held for own in group])
+
+    def by_keys(self, keys: Sequence[Sequence[bytes]], fewest_groups: int) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows train and which are held out, where passages and queries alone must stay on one side."""
+        is_dev_N = self.held_out(keys, fewest_groups)
+        if self.is_enough(is_dev_N):
+            return ~is_dev_N, is_dev_N
+        # They too link most rows. So queries are held out, and the rows that link them to training go.
+        is_cut_off_N = self.held_out([own[:1] for own in keys], fewest_groups)
+        is_train_N = ~is_cut_off_N & ~_shares_with(keys, is_cut_off_N)
+        is_bearable = is_train_N.sum() >= max(1, (~is_cut_off_N).sum() / 2)
+        return (is_train_N, is_cut_off_N) if is_bearable else (~is_dev_N, is_dev_N)
+
+    def _groups(self, keys: Sequence[Iterable[bytes]]) -> list[list[int]]:
+        """The identities that keys connect, in the order of each group's first."""
+        count, nodes = len(self._strata), dict[Hashable, int]()
+        edges = [
+            (identity, count + nodes.setdefault(key, len(nodes)))
+            for identity, own in zip(self._identity_N.tolist(), keys, strict=True)
+            for key in own
+            if key
+        ]
+        ends = np.array(edges, np.int64).reshape(-1, 2).T
+        graph = scipy.sparse.coo_matrix((np.ones(len(edges), bool), tuple(ends)), (count + len(nodes),) * 2)
+        _, component_I = scipy.sparse.csgraph.connected_components(graph, directed=False)
+        groups: dict[int, list[int]] = {}
+        for identity, component in enumerate(component_I[:count].tolist()):
+            groups.setdefault(component, []).append(identity)
+        return list(groups.values())
+
+
+def _binding_texts(rows: Sequence[Example]) -> list[list[bytes]]:
+    """The hashes of each row's texts, with an empty one in the place of a category."""
+    hashes = [[text_hash(text) for text in row.texts] if len(row.texts) > 1 else [] for row in rows]
+    repeats = collections.Counter(key for own in hashes for key in set(own))
+
+    def binds(key: bytes, text: str) -> bool:
+        share = _COMMON_SHARE_OF_SHORT if len(text) <= _SHORT_TEXT else _COMMON_SHARE_OF_LONG
+        return repeats[key] <= max(_FEWEST_REPEATS, share * len(rows))
+
+    return [
+        [key if binds(key, text) else b"" for key, text in zip(own, row.texts, strict=False)]
+        for own, row in zip(hashes, rows, strict=True)
+    ]
+
+
+def _shares_with(keys: Sequence[Sequence[bytes]], is_other_N: np.ndarray) -> np.ndarray:
+    theirs = {key for index in np.flatnonzero(is_other_N) for key in keys[index] if key}
+    return np.array([not theirs.isdisjoint(own) for own in keys])
+
+
+def _cannot_spare(examples: Examples, seen: int) -> str:
+    if seen:
+        return (
+            f"{examples.name} cannot spare a dev set: the initial model was trained on {seen:,} of its "
+            f"{len(examples.rows):,} examples. Pass --dev FILE, or {KEEP_SEEN} to score such examples too."
+        )
+    return (
+        f"{examples.name} is too small to spare a dev set: it has too few examples that share no text with "
+        "the others. Add examples, or pass --dev FILE."
+    )
+
+
+def exact_text_split(examples: Examples, schema: Schema, share: float) -> tuple[Examples, Examples]:
+    """The split of the runs that keep no hashes of their rows. Those resume with it, so it cannot change."""
+
+    def unit(row: Example) -> bytes:
+        texts = row.texts[:1] if schema.pair or isinstance(schema, TextPairs) else row.texts
+        return hashlib.sha256("\0".join(texts).encode()).digest()
+
+    units = [unit(row) for row in examples.rows]
+    strata: dict[str, list[bytes]] = {}
+    for key, row in sorted(dict(zip(units, examples.rows, strict=True)).items()):
+        strata.setdefault(schema.stratum(row), []).append(key)
+    held = {
+        key
+        for keys in strata.values()
+        for key in keys[: min(max(1, round(share * len(keys))), len(keys) - 1)]
+    }
+    is_dev_N = np.array([key in held for key in units])
+    return where(examples, ~is_dev_N), where(examples, is_dev_N)

@@ -1,0 +1,69 @@
+"""The part of a set that a model was not trained on, which alone gives a score worth printing."""
+
+import logging
+from pathlib import PurePath
+
+from structxl_jax.config import build
+from structxl_jax.data.labelled.dev_split import exact_text_split
+from structxl_jax.data.labelled.examples import Examples, Head
+from structxl_jax.data.labelled.row_hashes import KEEP_SEEN, SeenRows, Unseen, without_seen
+from structxl_jax.errors import InputError
+from structxl_jax.finetune_config import FinetuneConfig
+from structxl_jax.inference.configs import fitted_thresholds
+from structxl_jax.interop.model import History, LoadedModel
+from structxl_jax.tasks.kinds import Kind, kind_for
+from structxl_jax.tasks.sets import splits_by_exact_text
+
+logger = logging.getLogger(__name__)
+
+
+def seen_rows(model: LoadedModel, examples: Examples) -> SeenRows | None:
+    """None where a fine-tuned model keeps no hashes, and these are not the very examples that it had."""
+    history = model.history
+    if model.trained_rows is not None or not (history and history.head):
+        return SeenRows.from_bytes(model.trained_rows or b"")
+    trained = build(FinetuneConfig, history.config)
+    kind, fingerprint = kind_for(trained.task, Head.from_json(history.head)), examples.fingerprint
+    training, *dev = (own["fingerprint"] for own in history.data)
+    if fingerprint != training:
+        return SeenRows.of(kind, (), examples.rows) if fingerprint in dev else None
+    if dev or not splits_by_exact_text(history.config):
+        return SeenRows.of(kind, examples.rows)
+    train, held = exact_text_split(examples, kind, trained.data.dev_share)
+    return SeenRows.of(kind, train.rows, held.rows)
+
+
+def unseen_part(
+    examples: Examples, kind: Kind, model: LoadedModel, keep_seen: bool | None, asks_for_dev: bool
+) -> Unseen:
+    """`keep_seen` is by default as the model was trained."""
+    history = model.history
+    if keep_seen is None:
+        keep_seen = bool(history and history.config["data"].get("keep_seen"))
+    if (seen := seen_rows(model, examples)) is None:
+        if history and not keep_seen and _may_be_its_training_set(examples, history, asks_for_dev):
+            raise InputError(
+                f"{model.name} keeps no hashes of its training examples, and {examples.name} is not what it "
+                f"was trained on, so it cannot tell which are new. Give that file as it was, or the new "
+                f"examples under another name and with no data.split; or pass {KEEP_SEEN} to score all."
+            )
+        logger.warning("%s keeps no hashes of its training examples, so none can be left out.", model.name)
+        return Unseen(examples, {})
+    unseen = without_seen(examples, seen.trained_on(examples.rows, kind), kind.benchmark, keep_seen)
+    if not unseen.examples.rows:
+        raise InputError(
+            f"{model.name} was trained on every example of {examples.name}, so a score on them says nothing. "
+            f"Give other examples, or pass {KEEP_SEEN}."
+        )
+    if picking := seen.picked_by(unseen.examples.rows, kind).sum():
+        picked = "checkpoint and threshold" if fitted_thresholds(model) else "checkpoint"
+        logger.info(
+            "%s of the %s examples that are scored were in the dev set, which picked the model's %s.",
+            *(f"{picking:,}", f"{len(unseen.examples.rows):,}", picked),
+        )
+    return unseen
+
+
+def _may_be_its_training_set(examples: Examples, history: History, asks_for_dev: bool) -> bool:
+    made_dev_set = len(history.data) == 1
+    return (asks_for_dev and made_dev_set) or PurePath(examples.name).name == history.data[0]["name"]
