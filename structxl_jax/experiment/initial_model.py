@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import logging
 import math
-import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -160,7 +159,7 @@ def _size_and_time(file: epath.Path) -> tuple[int, float]:
     if is_remote(file):
         return file.stat().length, file.stat().mtime
     # Unlike the time of modification, that of the last change cannot be copied along.
-    return (status := os.stat(file)).st_size, status.st_ctime_ns
+    return (status := Path(file).stat()).st_size, status.st_ctime_ns
 
 
 def require_unchanged(name: str, recorded: Mapping[str, Any], workdir: str) -> None:

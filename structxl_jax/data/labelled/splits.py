@@ -17,7 +17,7 @@ _SPLITS = {"train", "dev", "test"}
 # Official downloads hold a split in several forms. The first of these is taken.
 _SUFFIXES = [".jsonl", ".json", ".tsv", ".csv", ".parquet", ".txt", ".conll", ".conllu"]
 _FORM = re.compile(rf"({'|'.join(map(re.escape, [*_SUFFIXES, '.gz', '.bz2', '.xz', '.zst']))})+$")
-# As the hub names its files, or as people do: train-00001-of-00004, train_part2. Not train_5, a sample's size.
+# train-00001-of-00004 as on the hub, or train_part2. Not train_5, which may be a sample of that size.
 _SHARD = re.compile(
     r"[-_. ]\d+[-_]of[-_](?P<count>\d+)(-[0-9a-f]{8,})?|[-_. ]?(part|shard|chunk|batch)[-_. ]?\d+"
 )
