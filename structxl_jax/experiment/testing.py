@@ -33,9 +33,8 @@ def score_test_set(sets: TrainingSets, setup: TaskSetup, workdir: str) -> dict[s
         return {}
     file, fingerprints = open_path(workdir) / TEST_SCORES, [own.fingerprint for own in test.values()]
     if (stored := hosts.on_first_host(lambda: stored_test(file.parent))).get("data") != fingerprints:
-        stored = {"format_version": FORMAT_VERSION, "data": fingerprints} | _scored(
-            test, sets, setup, workdir
-        )
+        stored = {"format_version": FORMAT_VERSION, "data": fingerprints}
+        stored |= _scored(test, sets, setup, workdir)
 
         def keep() -> None:
             with writing(file):

@@ -187,7 +187,7 @@ def saved(folder, name, numbers):
         ["train.csv", "train_part2.csv"],
         ["train.part1.csv", "train.part2.jsonl", "train.part10.csv"],
         ["Training shard 1.csv", "Training shard 2.csv"],
-        [f"train-0000{n}-of-00003-{n}dev0fab12cd.jsonl".replace("dev", "de") for n in range(3)],
+        [f"train-0000{n}-of-00003-{n}de0fab12cd.jsonl" for n in range(3)],
     ],
 )
 def test_every_part_of_a_training_set_is_read_in_order(names, tmp_path):
@@ -207,7 +207,7 @@ def test_a_file_with_more_training_examples_is_refused_and_a_sample_is_not(other
     saved(tmp_path, other, range(10, 20))
     assert len(read(tmp_path).read.train.rows) == 50
     saved(tmp_path, other, range(45, 60))
-    with pytest.raises(InputError, match=r"has 10 examples that \S+train.jsonl lacks|could each be"):
+    with pytest.raises(InputError, match=r"has 10 examples that \S+train.jsonl lacks"):
         read(tmp_path)
 
 

@@ -123,16 +123,23 @@ def _stem(name: str) -> str:
 def _choose(parts: dict[str, str], split: str, benchmark: Benchmark) -> str | None:
     wanted = _words(split)
 
-    def preference(name: str) -> tuple[bool, bool, int]:
+    def preference(name: str) -> tuple[bool, bool, bool, int]:
         suffixes = [_SUFFIXES.index(s) for s in Path(name.lower()).suffixes if s in _SUFFIXES]
         is_exact = _words(name.partition(".")[0]) == wanted
-        return benchmark.version not in name, not is_exact, min(suffixes, default=len(_SUFFIXES))
+        # What stands beside a plain train.csv is told from it by its examples, in tasks/sets.py.
+        is_plain = _stem(name) in ("train", "training")
+        return (
+            benchmark.version not in name,
+            not is_exact,
+            not is_plain,
+            min(suffixes, default=len(_SUFFIXES)),
+        )
 
     if not (named := sorted(_named(parts, split), key=lambda name: (preference(name), len(name)))):
         return None
     first = named[0]
     for other in named[1:]:
-        if _stem(other) != _stem(first) and preference(other)[:2] == preference(first)[:2]:
+        if _stem(other) != _stem(first) and preference(other)[:3] == preference(first)[:3]:
             raise InputError(
                 f"{parts[first]} and {other} could each be the {split.rstrip('_')} set. "
                 "Give the file itself, join them, or move one away."
