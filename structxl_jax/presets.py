@@ -41,6 +41,7 @@ _SIZES: dict[str, dict[str, Any]] = {
 }
 _CONTINUING_RATE, _BASE_WIDTH, _BASE_LAYERS = 2e-5, 768, 12
 _NARROW_WIDTH, _MOST_FINETUNING_RATE = 384, 1e-3
+_CUT_AS_IN_PAPERS = ("glue:", "snli", "imdb", "race")
 _CONTINUING_AT_MOST = {
     "train.steps": 10_000,
     "train.batch_size": 32,
@@ -63,7 +64,7 @@ def task_config(name: str) -> ConfigDict:
     """Every fine-tuning key but the architecture's, which comes from the checkpoint."""
     values = dataclasses.asdict(FinetuneConfig())
     values["model"], values["task"]["name"] = {"dropout": values["model"]["dropout"]}, name
-    values["task"]["head"] = "keep"
+    values["task"] |= {"head": "keep", "fit_threshold": True, "threshold_slack": 2.0}
     return with_origin(ConfigDict(values), f"task_config:{name}")
 
 
@@ -84,7 +85,10 @@ def for_finetuning(
     """A task's values are for Base. Wider models take smaller steps, and narrow ones far larger."""
     width = architecture.width
     rate = values["optimizer.learning_rate"] * _BASE_WIDTH / width * max(1, _NARROW_WIDTH / width) ** 2
-    return _fitted(min(rate, _MOST_FINETUNING_RATE), values, trained_length)
+    fitted = _fitted(min(rate, _MOST_FINETUNING_RATE), values, trained_length)
+    # A model that is shorter than a paper's would cut far more than the paper did.
+    is_short = trained_length < values["data.length"] and values["task.name"].startswith(_CUT_AS_IN_PAPERS)
+    return fitted | ({"data.long_text": "windows"} if is_short else {})
 
 
 def _fitted(rate: float, values: Mapping[str, Any], trained_length: int) -> dict[str, Any]:

@@ -10,5 +10,5 @@ from structxl_jax.presets import task_config
 
 def get_config() -> ConfigDict:
     config = task_config("classify")
-    config.data.length = 256
+    config.data.update(length=0, long_text="windows")
     return config
