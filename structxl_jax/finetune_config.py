@@ -22,7 +22,7 @@ class TaskConfig:
     target: Literal["auto", "classes", "number", "labels"] = "auto"
     head: Literal["keep", "fresh"] = "fresh"  # the shipped configs keep it
     span_head: Literal["auto", "independent", "conditional"] = "auto"
-    max_answer_tokens: int = 30
+    max_answer_tokens: int = 30  # 0: that, or more if the training answers need it
     beam: int = 5
     no_answer_threshold: float = 0.0
     best_by: str = ""  # the score that picks the checkpoint; by default the task's first
@@ -36,8 +36,8 @@ class TaskConfig:
     train_dense: bool = False  # whether an embedder's dense layers learn
 
     def __post_init__(self) -> None:
-        require_range("task.", self, "max_answer_tokens beam", 1)
-        require_range("task.", self, "top scale negatives threshold_slack", 0)
+        require_range("task.", self, "beam", 1)
+        require_range("task.", self, "max_answer_tokens top scale negatives threshold_slack", 0)
         require_range("task.", self, "threshold", 0, 1)
 
 
@@ -53,7 +53,9 @@ class LabelledDataConfig:
     label_names: str = ""  # with commas between them: what the numbers from 0 stand for
     label_separator: str = ""  # between the labels of one cell
     tag_scheme: Literal["auto", "plain"] = "auto"
-    span_units: Literal["auto", "characters", "utf16"] = "auto"
+    span_units: Literal["auto", "characters", "utf16", "bytes", "words"] = "auto"
+    span_ends: Literal["exclusive", "inclusive"] = "exclusive"
+    split_words: bool = False  # tags: whether each word is cut into pieces by itself
     format: Literal["auto", "lines", "csv", "tsv", "jsonl", "json", "parquet"] = "auto"
     encoding: str = ""
     skip_bad_records: bool = False
@@ -63,12 +65,13 @@ class LabelledDataConfig:
     length: int = 128  # 0: as the training texts need, up to the model's trained length
     long_text: Literal["cut", "windows", "memory"] = "cut"
     stride: int = 128
-    question_length: int = 64
+    question_length: int = 64  # 0: that, or more if the training questions need it
     buckets: int = 6
 
     def __post_init__(self) -> None:
         require_range("data.", self, "length", 8 if self.length else 0)
-        require_range("data.", self, "stride question_length buckets", 1)
+        require_range("data.", self, "stride buckets", 1)
+        require_range("data.", self, "question_length", 0)
         require_range("data.", self, "dev_share", 0.001, 0.9)
 
 

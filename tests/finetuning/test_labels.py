@@ -18,7 +18,7 @@ from tests.interop.folders import command, refusal
 def read(folder, text, dev=None, data=None, **task):
     (folder / "a.csv").write_text(text)
     (folder / "b.csv").write_text(dev or text)
-    config = LabelledDataConfig(**data or {})
+    config = LabelledDataConfig(keep_seen=True, **data or {})
     return read_training_sets(str(folder / "a.csv"), str(folder / "b.csv"), TaskConfig(**task), config)
 
 
@@ -59,30 +59,11 @@ def test_a_fresh_head_starts_at_each_labels_odds(pretrained, tmp_path, weights, 
     np.testing.assert_allclose(np.exp(Run(tmp_path).params()[1]["classifier"]["bias"]), odds, rtol=1e-5)
 
 
-def test_a_threshold_for_single_classes_is_refused_with_the_data(tmp_path):
-    with pytest.raises(InputError, match="fit_threshold is for"):
-        read(tmp_path, table("a", "b"), fit_threshold=True)
-
-
 def test_one_number_is_one_class(tmp_path):
     assert read(tmp_path, table("1", "0", "1.0", "0.0")).head.labels == ("0", "1")
     sets = read(tmp_path, table("0.0", "1.0"), dev=table("1", "0"))
     assert sets.kind.targets(sets.dev[""].rows) == [1, 0]
     assert read(tmp_path, table("pos", "pos\u200b", "neg")).head.labels == ("neg", "pos")
-
-
-@pytest.mark.parametrize(
-    ("labels", "cure"),
-    [
-        (["billing|legal", "legal|billing", "tech"], "task.target=labels"),
-        (["['a', 'b']", "['a']"], "task.target=labels"),
-        *((["pos", "neg", missing], "--skip-bad-records") for missing in ("NaN", "#N/A", "NULL", "-")),
-        (["12.5%", "3%", "7.25%"], "task.target=number"),
-    ],
-)
-def test_classes_that_look_like_mistakes_get_a_warning(labels, cure, tmp_path, caplog):
-    read(tmp_path, table(*labels))
-    assert [own for own in caplog.records if own.levelname == "WARNING" and cure in own.message]
 
 
 def test_empty_labels_are_counted_and_can_be_skipped(pretrained, tmp_path, capsys):

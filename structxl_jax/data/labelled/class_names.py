@@ -1,4 +1,4 @@
-"""The classes of a set: which spellings are one class, what each weighs, and which look like mistakes."""
+"""The classes of a set: which spellings are one class, and what each weighs."""
 
 import collections
 import decimal
@@ -10,7 +10,6 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 from structxl_jax.data.labelled.examples import Example, Examples
-from structxl_jax.data.labelled.label_sets import joined_label
 from structxl_jax.errors import InputError, suggest
 
 logger = logging.getLogger(__name__)
@@ -19,8 +18,6 @@ _MOST_RARE_CLASSES = _MOST_SHOWN = 20
 # Not the joiners, which are part of a word's spelling in Persian and in emoji.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))[.,]0{1,2}|([-+]?(?:0|[1-9]\d*))(?:\.0*|\.\d+[eE]\+\d\d)?")
-_NO_VALUE = {"nan", "null", "na", "n/a", "<na>", "nat", "\\n", "-", "–", "—", "?"}
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!)")
 _WITH_UNIT = re.compile(r"[-+]?\s*(\d[\d.,]*\s*[%$€£¥]|[$€£¥]\s*\d[\d.,]*)")
 
 
@@ -33,11 +30,27 @@ def canonical(label: str) -> str:
     return label
 
 
+def _folded(label: str) -> str:
+    """Also one for `Very good`, `very_good` and `very good.`"""
+    plain = unicodedata.normalize("NFKC", canonical(label)).casefold()
+    return re.sub(r"(?<=[^\W\d])\.$", "", re.sub(r"(?<=[^\W_])[\s_]+(?=[^\W_])", " ", plain))
+
+
+def spellings(labels: Iterable[str], known: Sequence[str]) -> dict[str, str]:
+    """The class of each label: a known one, or else the commonest of the spellings that look alike."""
+    number_of, usual, names = ClassNumbers(known), dict[str, str](), {}
+    counts = collections.Counter(labels)
+    for label in sorted(counts, key=lambda own: (-counts[own], own)):
+        number = number_of.find(label)
+        names[label] = usual.setdefault(_folded(label), canonical(label)) if number is None else known[number]
+    if merged := [f'"{own}" as "{name}"' for own, name in names.items() if name not in (own, canonical(own))]:
+        logger.info("Reading %s. data.label_names keeps classes apart.", ", ".join(merged[:_MOST_SHOWN]))
+    return names
+
+
 def counted(labels: Iterable[str]) -> dict[str, int]:
     """Each class's examples, in the order of a head's outputs."""
-    counts: collections.Counter[str] = collections.Counter()
-    for label, count in collections.Counter(labels).items():
-        counts[canonical(label)] += count
+    counts = collections.Counter(labels)
     are_whole = all(re.fullmatch(r"-?\d{1,18}", name) for name in counts)
     return {name: counts[name] for name in sorted(counts, key=lambda n: (int(n) if are_whole else 0, n))}
 
@@ -49,48 +62,38 @@ def announce(counts: Mapping[str, int], what: str, hint: str = "") -> None:
     logger.info("%s %s: %s.%s", f"{len(counts):,}", what, ", ".join(shown), hint)
 
 
-def class_counts(examples: Examples) -> dict[str, int]:
+def class_counts(examples: Examples, are_asked_for: bool) -> dict[str, int]:
+    """Unless the user has asked for classes, labels that look like something else are refused."""
     counts = counted(row.label for row in examples.rows)
     if len(counts) < 2:
         raise InputError(
             f'{examples.name}: every label is "{min(counts)}". Give examples of two classes or more.'
         )
-    if joined := joined_label(counts):
-        logger.warning(
-            '%s: "%.60s" looks like several labels, but each combination is a class. To predict any number '
-            "of labels, pass --config.task.target=labels.",
-            *(examples.name, joined),
-        )
-    warn_of_mistakes(examples.name, counts)
-    if len(counts) > max(_MOST_RARE_CLASSES, len(examples.rows) / 2):
+    with_text = {row.label for row in examples.rows if any(row.texts)}
+    if total := next((row for row in examples.rows if row.label not in with_text), None):
         raise InputError(
-            f"{examples.name}: {len(counts):,} different labels in {len(examples.rows):,} examples. "
-            "To predict them as numbers, pass --config.task.target=number. Otherwise check data.label_column."
+            f'{total.place}: the class "{total.label:.40}" has no example with a text. If this is a row of '
+            "totals, remove it."
         )
-    are_numbers = len(counts) > 2 and all(re.fullmatch(r"-?\d+", name) for name in counts)
-    announce(
-        counts, "classes", " To predict them as numbers, pass --config.task.target=number." * are_numbers
-    )
+    are_whole = len(counts) > 2 and all(re.fullmatch(r"-?\d+", name) for name in counts)
+    if not are_asked_for:
+        _require_likely(examples, counts, are_whole)
+    announce(counts, "classes", " To predict them as numbers, pass --config.task.target=number." * are_whole)
     return counts
 
 
-def warn_of_mistakes(place: str, counts: Mapping[str, int]) -> None:
-    alike: dict[str, str] = {}
-    for name in counts:
-        first = alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if first != name:
-            logger.warning('%s: "%s" and "%s" look alike, but each is a class.', place, first, name)
-        if (name.casefold() in _NO_VALUE and "+" not in counts) or _SPREADSHEET_ERROR.fullmatch(name):
-            logger.warning(
-                '%s: the label "%s" (%d in all) looks like a missing value, but is a class. If it is '
-                "missing, empty those cells and pass --skip-bad-records.",
-                *(place, name, counts[name]),
-            )
+def _require_likely(examples: Examples, counts: Mapping[str, int], are_whole: bool) -> None:
+    cure = "If they are classes, pass --config.task.target=classes."
     if len(amounts := [name for name in counts if _WITH_UNIT.fullmatch(name)]) > len(counts) / 2:
-        logger.warning(
-            '%s: labels such as "%s" look like amounts, but each is a class. To predict a number, write them '
-            "without the unit and pass --config.task.target=number.",
-            *(place, amounts[0]),
+        raise InputError(
+            f'{examples.name}: labels such as "{amounts[0]}" look like amounts. To predict a number, write '
+            f"them without the unit and pass --config.task.target=number. {cure}"
+        )
+    are_rare = are_whole and 3 * sum(count == 1 for count in counts.values()) > len(counts)
+    if len(counts) > max(_MOST_RARE_CLASSES, 0 if are_rare else len(examples.rows) / 2):
+        raise InputError(
+            f"{examples.name}: {len(counts):,} different labels in {len(examples.rows):,} examples. Check "
+            f"data.label_column. To predict them as numbers, pass --config.task.target=number. {cure}"
         )
 
 
@@ -105,11 +108,11 @@ def class_weights(counts: Mapping[str, int], given: str, balanced: Sequence[floa
             f"config: task.class_weights is {given!r}. Give balanced, or weights above 0 as in spam=5,ham=1."
         )
     for name, weight in pairs:
-        if canonical(name) not in weights:
+        if (number := ClassNumbers(list(counts)).find(name)) is None:
             raise InputError(
                 f'config: task.class_weights names "{name}", which is no class. {suggest(name, counts)}'
             )
-        weights[canonical(name)] = float(weight)
+        weights[list(counts)[number]] = float(weight)
     return list(weights.values())
 
 
@@ -117,7 +120,8 @@ def class_weights(counts: Mapping[str, int], given: str, balanced: Sequence[floa
 def _numbers_by_name(labels: tuple[str, ...]) -> dict[str, int]:
     """A stored run may have both `1` and `1.0`, so a class's own spelling comes first."""
     numbered = {label: number for number, label in enumerate(labels)}
-    return {canonical(label): number for label, number in numbered.items()} | numbered
+    folded = {_folded(label): number for label, number in numbered.items()}
+    return folded | {canonical(label): number for label, number in numbered.items()} | numbered
 
 
 class ClassNumbers:
@@ -125,7 +129,10 @@ class ClassNumbers:
         self._labels, self._numbers = labels, _numbers_by_name(tuple(labels))
 
     def find(self, label: str) -> int | None:
-        return self._numbers[label] if label in self._numbers else self._numbers.get(canonical(label))
+        numbers = self._numbers
+        return (
+            numbers[label] if label in numbers else numbers.get(canonical(label), numbers.get(_folded(label)))
+        )
 
     def __call__(self, label: str, row: Example) -> int:
         if (number := self.find(label)) is None:
@@ -134,6 +141,23 @@ class ClassNumbers:
                 f"{suggest(label, self._labels)}"
             )
         return number
+
+
+def unseen_classes(unknown: Sequence[Example], predicted: int, labels: Sequence[str]) -> list[str]:
+    """Those that a file predicts and no example has. If it has no others, it spells classes another way."""
+    if not unknown:
+        return []
+    first = f'{unknown[0].place}: no example has the label "{unknown[0].label:.40}"'
+    are_numbers = {
+        all(map(str.isdecimal, own)) for own in (labels, [canonical(row.label) for row in unknown])
+    }
+    if len(unknown) == predicted and len(are_numbers) > 1:
+        raise InputError(
+            f"{first}, or any other that is predicted. Write the classes as the data does "
+            f"({', '.join(labels[:5])}), or name the data's numbers with --config.data.label_names."
+        )
+    logger.warning("%s. Such predictions count as wrong (%d in all).", first, len(unknown))
+    return sorted(set(spellings((row.label for row in unknown), ()).values()))
 
 
 def with_label_names(examples: Examples, labels: Sequence[str]) -> Examples:

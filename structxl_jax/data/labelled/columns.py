@@ -113,15 +113,14 @@ class ColumnFinder:
             if not cells or find_name([name], read):
                 continue
             key = self.schema.key_for_unread(name, cells)
-            if not is_open.get(key) or is_derived(name, columns.texts):
+            is_text = key == "text_columns"
+            if not is_open.get(key) or (is_text and is_derived(name, columns.texts)):
                 continue
-            if any(
-                own and says_the_same(cells_of(name), cells_of(own))
-                for own in (*columns.texts, columns.label)
-            ):
+            alike = (*(columns.texts if is_text else ()), columns.label)
+            if any(own and says_the_same(cells_of(name), cells_of(own)) for own in alike):
                 continue
             what, chosen, wanted = "label", columns.label, name
-            if key == "text_columns":
+            if is_text:
                 what, chosen, wanted = "text", '", "'.join(columns.texts), ",".join([*columns.texts, name])
             beside = f' beside "{chosen}"' * bool(chosen)
             raise InputError(

@@ -20,11 +20,12 @@ class Example(NamedTuple):
     place: str  # for messages
     id: str | int
     texts: tuple[str, ...]  # span and choice: the passage, the question, then any options
-    label: Any = None  # as the file has it, or a tuple of answers; None where it was not asked for
+    label: Any = None  # a name, a number as it is spelled, or a tuple; None where it was not asked for
     group: str = ""  # a candidate's query, or a RACE question's level
     cells: Mapping[str, Any] | None = None  # the whole record, where its other columns are to be kept
     word_W2: np.ndarray = np.zeros((0, 2), np.int32)  # tags: where each word starts and stops in the text
     has_words: bool = False  # tags: the file gave the words, and not a text
+    written: Any = None  # the label as the file has it, where `label` is what that was found to mean
 
     @property
     def word_texts(self) -> list[str]:
@@ -43,10 +44,11 @@ class Examples(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """The same for a file that was moved or saved in another form."""
+        """The same for a file that was moved or saved in another format."""
         digest = hashlib.sha256()
         for row in self.rows:
-            digest.update(json.dumps([row.texts, str(row.label), row.group]).encode())
+            label = row.label if row.written is None else row.written
+            digest.update(json.dumps([row.texts, str(label), row.group]).encode())
         return digest.hexdigest()[:32]
 
     def head(self, kind: str, labels: Iterable[str] = (), **others: Any) -> "Head":

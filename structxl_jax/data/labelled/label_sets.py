@@ -1,86 +1,154 @@
-"""Several labels an example: as a list, as a cell with separators, or as one column a label."""
+"""Tells from a whole column whether its cells hold several labels, and which."""
 
-import ast
-import contextlib
-import json
+import csv
 import re
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
 
+from structxl_jax.data.labelled.cells import are_flags, flagged, list_in  # noqa: F401
+from structxl_jax.data.labelled.class_names import ClassNumbers
 from structxl_jax.data.labelled.examples import Example
-from structxl_jax.data.labelled.records import Record
-from structxl_jax.data.labelled.schema import as_label, as_text, field
+from structxl_jax.data.labelled.numbers import are_numbers
 from structxl_jax.errors import InputError
 
-SEPARATORS = "|;,"  # The first that a column has is its separator, so that a label may hold a later one.
-_ITEM = r"""(?:'[^']*'|"[^"]*"|[\d.]+)"""
-_FLAGS = {"0", "1", "0.0", "1.0"}
-_MARKS = dict.fromkeys(["1", "1.0", "true", "yes", "y", "x"], True)
-_MARKS |= dict.fromkeys(["", "0", "0.0", "false", "no", "n"], False)
+Cell = str | tuple[str, ...]
+
+# The first that a column has is its separator, so that a label may hold a later one.
+SEPARATORS = ("|", "\n", "\t", ";", "；", ",", "，", "、")
+_DOCCANO = "#"  # also a part of names such as C#, so it separates only where the column shows that
+_IN_NAMES = ("/", "+", "&", " and ", " ")  # these separate only where the user says so
+_BRACKETED = re.compile(r"\[([^][]*)\]|\{([^{}]*)\}", re.DOTALL)
+_CURE = "Name the mark between labels with --config.data.label_separator=MARK"
 
 
-def labels_in(record: Record, columns: Sequence[str]) -> tuple[str, ...] | str:
-    """A cell stays whole, since only its column can tell what separates labels."""
-    if len(columns) > 1:
-        return tuple(column for column in columns if _is_marked(record, column))
-    if isinstance(value := list_in(field(record, columns[0])), list):
-        return _listed(value, record)
-    return as_label(value, record) if as_text(value, record).strip() else ()
+def holds_several(rows: Sequence[Example]) -> bool:
+    """Refuses a column that could hold either classes or several labels."""
+    cells = _first_rows(rows)
+    if any(isinstance(cell, tuple) and len(cell) != 1 for cell in cells):
+        return True
+    texts = {cell: row for cell, row in cells.items() if isinstance(cell, str) and cell}
+    if any(len(_unbracketed(cell)) != 1 for cell in texts if _BRACKETED.fullmatch(cell)):
+        return True
+    if _as_flags({cell: _flags_in(cell) for cell in texts}, ()) and not re.fullmatch(r"\d,\d", min(texts)):
+        return True
+    if are_numbers(rows):
+        return False
+    for mark in (*SEPARATORS, _DOCCANO, *_IN_NAMES):
+        evidence, cell = _evidence(texts, mark)
+        if evidence == "strong" and mark not in _IN_NAMES:
+            return True
+        if evidence:
+            raise InputError(
+                f'{texts[cell].place}: "{cell:.60}" may be several labels with {mark!r} between them, or the '
+                f"name of one class. {_CURE}, or pass --config.task.target=classes."
+            )
+    return False
 
 
-def list_in(cell: Any) -> Any:
-    """The list that a table's cell spells, as JSON, Python or NumPy print one. Otherwise the cell."""
-    if not (isinstance(cell, str) and re.fullmatch(r"\s*\[.*\]\s*", cell, re.DOTALL)):
-        return cell
-    if re.fullmatch(rf"\s*\[\s*({_ITEM}\s+)+{_ITEM}\s*\]\s*", cell):  # NumPy's, which has no commas
-        return [item.strip("'\"") for item in re.findall(_ITEM, cell.strip()[1:-1])]
-    for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-            return list(parse(cell.strip()))
-    return cell
+def label_sets(rows: Sequence[Example], known: Sequence[str] = ()) -> list[tuple[str, ...]]:
+    """Each row's labels. A cell that is a known label is never split."""
+    cells, number_of = _first_rows(rows), ClassNumbers(known)
+    parts = {cell: own for cell in cells if (own := _certain_parts(cell, number_of)) is not None}
+    texts = {cell: row for cell, row in cells.items() if isinstance(cell, str) and cell not in parts}
+    bare = [cell for cell in texts if not _BRACKETED.fullmatch(cell)]
+    present = [mark for mark in SEPARATORS if any(mark in cell for cell in bare)]
+    separator = next(iter(present), _DOCCANO if _evidence(bare, _DOCCANO)[0] else SEPARATORS[0])
+    found = {
+        cell: _unbracketed(cell) if _BRACKETED.fullmatch(cell) else _split(cell, separator) for cell in texts
+    }
+    spaced = {cell: _flags_in(cell) if isinstance(cell, str) else cell for cell in cells}
+    if not (flags := _as_flags(spaced, known)):
+        _require_plain(found, texts, number_of)
+    sets = flags or parts | found
+    for cell, own in sets.items():
+        if len(own) > max(2, len(set(own))) and are_flags(own):
+            raise InputError(
+                f"{cells[cell].place}: {len(own)} flags, unlike other rows. Give each one a label."
+            )
+    return [sets[row.label] for row in rows]
 
 
-def _listed(items: Sequence[Any], record: Record) -> tuple[str, ...]:
-    labels = tuple(as_label(item, record) for item in items if item != "")
-    return _flagged(labels) if len(labels) > 2 and set(labels) <= _FLAGS else labels
+def _first_rows(rows: Sequence[Example]) -> dict[Cell, Example]:
+    first: dict[Cell, Example] = {}
+    for row in rows:
+        first.setdefault(row.label, row)
+    return first
 
 
-def _flagged(flags: Sequence[str]) -> tuple[str, ...]:
-    return tuple(str(number) for number, flag in enumerate(flags) if _MARKS[flag])
+def _split(cell: str, separator: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, cell.split(separator))))
 
 
-def _is_marked(record: Record, column: str) -> bool:
-    mark = as_text(field(record, column), record).strip()
-    if mark.casefold() not in _MARKS:
-        raise InputError(
-            f'{record.place}: "{mark:.40}" in the label column "{column}" is neither 1 nor 0. Correct it, or '
-            "name the label columns with --config.data.label_column=A,B,C."
-        )
-    return _MARKS[mark.casefold()]
+def _unbracketed(cell: str) -> tuple[str, ...]:
+    """As `[tax, law]`, or as PostgreSQL prints an array."""
+    if '"' in (inside := cell[1:-1]):
+        items = next(csv.reader([" ".join(inside.split())], skipinitialspace=True))
+        return tuple(filter(None, map(str.strip, items)))
+    return _split(inside, next((mark for mark in SEPARATORS if mark in inside), ","))
 
 
-def label_sets(rows: Sequence[Example], known: Collection[str] = ()) -> list[tuple[str, ...]]:
-    """A cell that is a known label is never split."""
-    given = {row.label for row in rows}
-    are_pairs = all(isinstance(own, tuple) and len(own) == 2 and set(own) <= _FLAGS for own in given)
-    if are_pairs and given != {("0", "1")} and len(known) <= 2:  # two flags, which one cell cannot show
-        return [_flagged(row.label) for row in rows]
-    cells = {row.label for row in rows if isinstance(row.label, str)} - set(known)
-    separator = next((mark for mark in SEPARATORS if any(mark in cell for cell in cells)), SEPARATORS[0])
-    parts = {cell: tuple(filter(None, map(str.strip, cell.split(separator)))) for cell in cells}
-    return [parts.get(row.label, (row.label,)) if isinstance(row.label, str) else row.label for row in rows]
+def _certain_parts(cell: Cell, number_of: ClassNumbers) -> tuple[str, ...] | None:
+    if isinstance(cell, tuple) or not cell:
+        return tuple(cell)
+    choices = [(cell,), *(_split(cell, mark) for mark in (*SEPARATORS, _DOCCANO))]
+    return next((own for own in choices if own and None not in map(number_of.find, own)), None)
 
 
-def joined_label(names: Collection[str]) -> str | None:
-    """A class that looks like several labels in one cell: its parts occur in other classes too."""
-    if listed := next((name for name in names if name[:2] in ("['", '["')), None):
-        return listed
-    for mark in SEPARATORS:
-        parts = {name: {part.strip() for part in name.split(mark)} for name in names}
-        joined = [name for name, own in parts.items() if len(own) > 1]
-        seen = {name for name in names if mark not in name}
-        for name in joined:
-            if parts[name] & seen:
-                return name
-            seen |= parts[name]
-    return None
+def _flags_in(cell: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^][{}(),;|\s]+", cell))
+
+
+def _as_flags(items: Mapping[Cell, tuple[str, ...]], known: Collection[str]) -> dict[Cell, tuple[str, ...]]:
+    """Each cell's labels, if the column has a flag for each label. Two flags can look like two labels."""
+    filled = [own for own in items.values() if own]
+    widths = {len(own) for own in filled}
+    if len(widths) != 1 or widths == {1} or not all(map(are_flags, filled)) or {"true", "false"} <= {*known}:
+        return {}
+    if widths == {2} and (len(filled) < len(items) or set(filled) == {("0", "1")} or len(known) > 2):
+        return {}
+    return {cell: flagged(own) for cell, own in items.items()}
+
+
+def _evidence(names: Collection[str], mark: str) -> tuple[Literal["strong", "weak", ""], str]:
+    """That the mark parts labels, with a name that shows it.
+
+    A label stands alone or first in other cells too. The levels of a tree, as in `sport|golf`, recur as well,
+    but each keeps its place.
+    """
+    split = {name: _split(name, mark) for name in names}
+    joined = {name: own for name, own in split.items() if len(own) > 1}
+    alone = {own[0] for own in split.values() if len(own) == 1}
+    if mark in _IN_NAMES:
+        shown = [name for name, own in joined.items() if alone.issuperset(own)]
+        return ("strong", shown[0]) if 2 * len(shown) > len(joined) else ("", "")
+    firsts = alone | {own[0] for own in joined.values()}
+    shown = [name for name, own in joined.items() if firsts.intersection(own[1:]) - {own[0]}]
+    if shown and 2 * len(shown) >= len(joined):
+        return "strong", shown[0]
+    for name, own in joined.items():
+        if alone.intersection(own):
+            return "weak", name
+        alone.update(own)
+    return "", ""
+
+
+def _require_plain(
+    found: Mapping[str, tuple[str, ...]], rows: Mapping[str, Example], known: ClassNumbers
+) -> None:
+    """What is left of a list, or of another separator, would become a label of its own."""
+    cells = {label: cell for cell, own in found.items() for label in own}
+    new = [label for label in cells if known.find(label) is None]
+    for label in new:
+        is_torn = any(label.count(a) != label.count(b) for a, b in ("[]", "{}", "()")) or label[0] in "'\""
+        if label[0] in "[{" or (is_torn and label != cells[label]):
+            raise InputError(
+                f'{rows[cells[label]].place}: "{cells[label]:.60}" would give the label "{label:.40}". '
+                f'{_CURE}, or write the labels as ["a", "b"].'
+            )
+    for mark in (*SEPARATORS, _DOCCANO, *_IN_NAMES):
+        evidence, label = _evidence(cells, mark)
+        if evidence == "strong" and label in new:
+            raise InputError(
+                f'{rows[cells[label]].place}: "{label:.60}" may be several labels with {mark!r} '
+                f"between them, or one. {_CURE}, and use that one throughout."
+            )

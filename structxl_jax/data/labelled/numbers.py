@@ -1,15 +1,12 @@
 """Labels that are numbers, as people write them."""
 
-import logging
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _GROUP_SPACE = re.compile(r"(?<=\d)[\s'’](?=\d{3})")
@@ -58,13 +55,54 @@ def _decimal_mark(text: str) -> str:
     return "" if not marks or re.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}", text) else marks[-1]
 
 
+def are_numbers(rows: Sequence[Example]) -> bool:
+    """A stray word among numbers is a fault to name, not a reason to make each number a class."""
+    return 2 * len(_numeric(rows)) >= len(rows) > 0
+
+
+def _numeric(rows: Sequence[Example]) -> list[Example]:
+    return [row for row in rows if isinstance(row.label, str) and _NUMBER.fullmatch(_spelled(row))]
+
+
 def hold_fractions(rows: Sequence[Example]) -> bool:
-    numeric = [row for row in rows if _NUMBER.fullmatch(_spelled(row))]
-    # A stray word among fractions is a fault to name, not a reason to make each number a class.
-    if len(numeric) < 0.5 * len(rows) or all(number.is_integer() for number in numbers(numeric)):
+    """Refuses a column that could as well hold codes, or the numbers of several labels."""
+    if not are_numbers(rows):
         return False
-    logger.info(
-        "The labels hold fractions, so this is regression. --config.task.target=classes or labels overrules "
-        "that."
-    )
-    return True
+    first = {_spelled(row): row for row in reversed(_numeric(rows))}
+    if cell := _label_numbers(first):
+        raise InputError(
+            f'{first[cell].place}: "{cell}" may be a number, or the numbers of several labels. Pass '
+            "--config.task.target=number or --config.task.target=labels."
+        )
+    if cell := _code(first):
+        raise InputError(
+            f'{first[cell].place}: "{cell}" may be a number, or the code of a class. Pass '
+            "--config.task.target=number or --config.task.target=classes."
+        )
+    return not all(number.is_integer() for number in numbers(list(first.values())[::-1]))
+
+
+def _label_numbers(cells: Collection[str]) -> str | None:
+    """A cell such as `8,20`, unless its column shows that the comma marks decimals or thousands."""
+    if not all(re.fullmatch(r"\d+(,\d+)*", cell) for cell in cells):
+        return None
+    split = {cell: cell.split(",") for cell in cells if not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", cell)}
+    pairs = {cell: own for cell, own in split.items() if len(own) == 2}
+    if longer := [cell for cell, own in split.items() if len(own) > 2]:
+        return longer[0]
+    if not pairs or {number for own in split.values() for number in own} <= {"0", "1"}:
+        return next(iter(pairs), None)
+    has_whole, seconds = len(pairs) < len(split), {second for _, second in pairs.values()}
+    if any(a == b or (b[0] == "0" and (len(b) > 1 or not has_whole)) for a, b in pairs.values()):
+        return None  # No list repeats a label or pads its number, and 4,0 stands where 4 does not.
+    recur = 2 * len(seconds & {own[0] for own in split.values()}) >= len(seconds)
+    return next((cell for cell in pairs if recur or (has_whole and cell.endswith("0"))), None)
+
+
+def _code(cells: Collection[str]) -> str | None:
+    """A cell such as `1.10` beside `1.1`, `1.2.3` or `007.1`."""
+    for cell in cells:
+        is_twice = re.fullmatch(r"\d+\.\d*[1-9]0+", cell) and cell.rstrip("0") in cells
+        if is_twice or re.fullmatch(r"0\d+\.\d+|\d+(\.\d{1,2}){2,}", cell):
+            return cell
+    return None

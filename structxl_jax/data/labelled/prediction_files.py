@@ -47,10 +47,16 @@ def matched(given: list[Record], examples: Examples, name: str, may_lack: bool =
 
 
 def read_predicted_labels(name: str, examples: Examples, benchmark: Benchmark) -> Sequence[Example]:
-    """The examples with each prediction for a label, and its line for a place."""
-    pairs = zip(examples.rows, read_predictions(name, examples), strict=True)
-    rows = [row._replace(place=r.place, label=as_label(r.fields["prediction"], r)) for row, r in pairs]
+    rows = predicted_labels(read_predictions(name, examples), examples)
     return with_label_names(examples._replace(rows=rows), benchmark.labels).rows
+
+
+def predicted_labels(records: Sequence[Record], examples: Examples) -> list[Example]:
+    """The examples with each prediction for a label, and its line for a place."""
+    pairs = zip(examples.rows, records, strict=True)
+    return [
+        row._replace(place=own.place, label=as_label(own.fields["prediction"], own)) for row, own in pairs
+    ]
 
 
 def _prediction_records(name: str) -> list[Record]:
@@ -84,7 +90,7 @@ def _trec_records(name: str) -> list[Record]:
 
 
 def _matched(records: list[Record], examples: Sequence[Example], name: str, may_lack: bool) -> list[Record]:
-    by_query = bool(records) and all("query_id" in record.fields for record in records)
+    by_query = bool(records and examples[0].group) and all("query_id" in record.fields for record in records)
     wanted = [(as_word(row.group) if by_query else "", as_word(row.id)) for row in examples]
     if all("id" in record.fields for record in records) and len(set(wanted)) == len(wanted):
         by_key: dict[tuple[str, str], Record] = {}

@@ -34,6 +34,7 @@ def read_blocks(name: str, finder: ColumnFinder, labelled: bool, size: int | Non
         class_names=finder.wants_names,
         texts_in_files=benchmark.class_folders,
         skip=finder.data.skip_bad_records if labelled else None,
+        labelled=labelled,
         format=finder.data.format,
         flag=finder.flag,
     )

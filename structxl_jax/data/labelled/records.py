@@ -72,6 +72,7 @@ class Reading:
     skip: bool | None = None  # records that cannot be read; None where the command has no such flag
     # From a file's first lines and all of them, its records. None leaves the file to the usual formats.
     own_format: Callable[[list[Line], Iterable[Line], Faults], Iterator[tuple[int, Any]] | None] | None = None
+    labelled: bool = True  # whether the file is to hold labels
     format: str = "auto"
     keeps_blanks: bool = False  # whether a blank line or row that others follow is a record
     flag: Callable[[str], str] = config_flag

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from structxl_jax.paths import is_remote
 Blocks = Iterable[tuple[Examples, Sequence[Prediction]]]
 
 _SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
+_PLAIN_LABEL = re.compile(r"[\w -]+")
 _SIMILARITY_RANGE = (0.0, 5.0)
 
 
@@ -108,8 +110,8 @@ def _table(blocks: Blocks, delimiter: str) -> Iterator[str]:
 
 def _row(example: Example, prediction: Prediction, examples: Examples) -> dict[str, Any]:
     own = {key: value for key, value in prediction.items() if key not in ("probabilities", "top")}
-    if isinstance(own.get("prediction"), list):
-        own["prediction"] = "|".join(own["prediction"])
+    if isinstance(labels := own.get("prediction"), list) and all(map(_PLAIN_LABEL.fullmatch, labels)):
+        own["prediction"] = "|".join(labels)  # or else it is written as JSON, which no label can blur
     own |= {f"probability {name}": value for name, value in prediction.get("probabilities", {}).items()}
     for rank, (name, value) in enumerate(prediction.get("top", {}).items(), 1):
         own |= {f"label {rank}": name, f"probability {rank}": value}

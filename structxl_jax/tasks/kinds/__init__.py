@@ -27,4 +27,4 @@ KINDS: dict[str, type[Kind]] = {
 def kind_for(task: TaskConfig, head: Head | None = None, embedder: Embedder | None = None) -> Kind:
     benchmark = benchmark_named(task.name)
     head = head or Head(benchmark.other_kinds.get(task.target, benchmark.kind))
-    return KINDS[head.kind](benchmark, head, embedder or Embedder())
+    return KINDS[head.kind](benchmark, head, embedder or Embedder(), target=task.target)

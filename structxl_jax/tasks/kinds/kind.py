@@ -32,6 +32,7 @@ class Kind(Schema, abc.ABC):
     head: Head  # only its kind, until `head_for` has seen examples
     embedder: Embedder = field(default_factory=Embedder)  # the model's
     data: LabelledDataConfig = field(default_factory=LabelledDataConfig)  # set by `column_finder`
+    target: str = "auto"  # what task.target asks for
 
     name: ClassVar[str]  # stored with runs and exports
     task: ClassVar[type[FinetuningTask]] = SequenceTask
@@ -39,7 +40,6 @@ class Kind(Schema, abc.ABC):
     one_number = False  # heads that give one number serve each other's tasks
     architecture = ""  # how transformers' class name ends, where the tensors do not tell
     has_one_class = False  # whether an example's label is one of the head's
-    has_threshold = False
     needs_whole_set = False  # whether an example's prediction depends on the others
 
     @property
@@ -100,9 +100,9 @@ class Kind(Schema, abc.ABC):
     def collator(self, features: Sequence[Feature]) -> Collate:
         return usual_collator(features)
 
-    def fitted_keys(self, encoded: FeatureSet, found: Found) -> dict[str, float]:
-        """The keys under `task` that task.fit_threshold takes from the dev set."""
-        return {}
+    def with_corpus(self, examples: Examples) -> Examples:
+        """The set to predict, and after it whatever else its predictions depend on."""
+        return examples
 
     @abc.abstractmethod
     def predictions(self, encoded: FeatureSet, found: Found, config: FinetuneConfig) -> list[Prediction]: ...

@@ -1,7 +1,5 @@
 """Any number of labels an example."""
 
-import itertools
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,21 +9,20 @@ import optax
 from jax import Array
 
 from structxl_jax.data.labelled import class_names
-from structxl_jax.data.labelled.class_names import ClassNumbers, canonical
+from structxl_jax.data.labelled.cells import labels_in
+from structxl_jax.data.labelled.class_names import ClassNumbers
 from structxl_jax.data.labelled.examples import Example, Examples, Head, Prediction
 from structxl_jax.data.labelled.features import Feature, FeatureSet
-from structxl_jax.data.labelled.label_sets import joined_label, label_sets, labels_in
+from structxl_jax.data.labelled.label_sets import label_sets
+from structxl_jax.data.labelled.own_labels import SeveralLabels
 from structxl_jax.data.labelled.prediction_files import read_predictions
 from structxl_jax.data.labelled.records import Record
-from structxl_jax.data.labelled.schema import find_name
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds import kind
 from structxl_jax.tasks.kinds.kind import Found, Kind, Scores
-
-logger = logging.getLogger(__name__)
 
 _PROBLEM_TYPE = "multi_label_classification"
 _USUAL_MOST = 8  # Every target has at least this size, so that few shapes are compiled.
@@ -43,31 +40,14 @@ class LabelsTask(SequenceTask):
         return (weight_BC * optax.sigmoid_binary_cross_entropy(logits_BC, has_BC)).mean(axis=1)
 
 
-class Labels(Kind):
+class Labels(SeveralLabels, Kind):
     name, task, score_names = "labels", LabelsTask, ("micro_f1", "f1", "precision", "recall", "exact_match")
-    has_threshold, threshold_key = True, "threshold"
-
-    def find_label(self, wanted: Sequence[str], names: Sequence[str]) -> str:
-        """Several columns are named with commas between them, and stored with tabs."""
-        for choice in filter(None, wanted):
-            for parts in ([choice], choice.split("\t"), choice.split(",")):
-                if all(found := [find_name([part.strip()], names) for part in parts]):
-                    return "\t".join(found)
-        return ""
-
-    def example(self, plain: Example, record: Record, label_column: str) -> Example:
-        label = labels_in(record, label_column.split("\t")) if label_column else None
-        return super().example(plain, record, "")._replace(label=label)
+    threshold_key = "threshold"
 
     def head_for(self, examples: Examples, target: str, training: bool = True) -> Head:
         if not (counts := self._counts(examples)):
             raise InputError(f"{examples.name}: no example has a label. Check data.label_column.")
         if training:
-            if joined := joined_label(counts):
-                logger.warning(
-                    '%s: "%.60s" is one label. Use one separator throughout.', examples.name, joined
-                )
-            class_names.warn_of_mistakes(examples.name, counts)
             class_names.announce(counts, "labels")
         return examples.head(self.name, counts)
 
@@ -78,16 +58,13 @@ class Labels(Kind):
         return class_names.class_weights(counts, given, balanced)
 
     def _counts(self, examples: Examples) -> dict[str, int]:
-        return class_names.counted(itertools.chain.from_iterable(self._sets(examples.rows)))
-
-    def _sets(self, rows: Sequence[Example]) -> list[set[str]]:
-        return [set(map(canonical, own)) for own in label_sets(rows, self.head.labels)]
+        return class_names.counted(label for row in examples.rows for label in row.label)
 
     def targets(self, rows: Sequence[Example]) -> Sequence[Any]:
         number_of = ClassNumbers(self.head.labels)
         return [
-            sorted(number_of(label, row) + 1 for label in own) + [0] * (_USUAL_MOST - len(own))
-            for row, own in zip(rows, self._sets(rows), strict=True)
+            sorted(number_of(label, row) + 1 for label in row.label) + [0] * (_USUAL_MOST - len(row.label))
+            for row in rows
         ]
 
     def threshold_scores(
@@ -111,12 +88,20 @@ class Labels(Kind):
         ]
 
     def score_file(self, name: str, examples: Examples) -> dict[str, Any]:
-        pairs = zip(examples.rows, read_predictions(name, examples), strict=True)
-        said = [row._replace(label=labels_in(record, ["prediction"])) for row, record in pairs]
-        return self.score(examples.rows, [{"prediction": own} for own in self._sets(said)])
+        return self.score_records(read_predictions(name, examples), examples)
+
+    def score_records(self, records: Sequence[Record], examples: Examples) -> dict[str, Any]:
+        said = [Example(own.place, 0, (), labels_in(own, ["prediction"])) for own in records]
+        sets, labels = label_sets(said, self.head.labels), self.head.labels
+        each = [row._replace(label=label) for row, own in zip(said, sets, strict=True) for label in own]
+        number_of = ClassNumbers(labels)
+        unknown = [row for row in each if number_of.find(row.label) is None]
+        known = (*labels, *class_names.unseen_classes(unknown, len(each), labels))
+        names = class_names.spellings((row.label for row in each), known)
+        return self.score(examples.rows, [{"prediction": [names[label] for label in own]} for own in sets])
 
     def measure(self, rows: Sequence[Example], predictions: Sequence[Prediction]) -> Scores:
-        gold, said = self._sets(rows), [set(map(canonical, own["prediction"])) for own in predictions]
+        gold, said = [set(row.label) for row in rows], [set(own["prediction"]) for own in predictions]
         counts = metrics.LabelCounts.of(gold, said, lambda label: label)
         overall = counts.overall
         exact = np.mean([left == right for left, right in zip(gold, said, strict=True)])

@@ -92,13 +92,9 @@ def test_parquet_a_legacy_encoding_and_no_header_are_read_too(tmp_path):
         ("text,label\na,x\nb,x\n", 'every label is "x"'),
         ('text,score\na,"1,250"\nb,"2,500"\n', 'line 2: the comma in "1,250" may mark decimals or thousands'),
         ('text,score\na,"1,5"\nb,2.5\n', 'line 2: "1,5" has a decimal comma'),
-        ("text,score\n" + "a,0.5\n" * 2 + "b,n/a\n", 'line 4: "n/a" is not a number'),
+        ("text,score\n" + "a,0.5\n" * 2 + "b,low\n", 'line 4: "low" is not a number'),
         ("text,label\n" + "".join(f"a,{n}\n" for n in range(30)), "target=number"),
         ('{"text": "a", "label": 1}\n{"text": "b", "label": }\n', "line 2: not valid JSON"),
-        (
-            '{"text": "a", "label": 1}\n{"text": "b", "label": [1, 2]}\n',
-            "line 2: .* stands where one label belongs",
-        ),
         ("text,label\nÇa,x\n".encode("cp1252"), "line 2: not valid UTF-8.*--config.data.encoding=cp1252"),
         (b"PK\x03\x04" + bytes(40), "save it as text or CSV"),
     ],
@@ -106,13 +102,6 @@ def test_parquet_a_legacy_encoding_and_no_header_are_read_too(tmp_path):
 def test_a_fault_names_its_place_and_cure(content, message, tmp_path):
     with pytest.raises(InputError, match=f"data.csv.*{message}"):
         read(saved(tmp_path, content))
-
-
-def test_a_row_of_totals_and_labels_that_look_alike_are_pointed_out(tmp_path, caplog):
-    sets = read(saved(tmp_path, "text,label\na,café\nb,cafe\u0301\nc,Café\n,3\n"))
-    assert sets.head.labels == ("3", "Café", "café")
-    assert "line 5 lacks a text" in caplog.text
-    assert '"Café" and "café" look alike' in caplog.text
 
 
 def test_a_label_unseen_in_training_names_its_line(tmp_path):

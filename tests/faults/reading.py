@@ -1,0 +1,38 @@
+"""Writes a few records in each form that is read, and reads them as a command would."""
+
+import csv
+import json
+
+from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
+from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.sets import read_split
+
+
+def saved(file, records, **dialect):
+    """A table's cell holds what Python prints, as when pandas writes it."""
+    with file.open("w", newline="", encoding="utf-8") as out:
+        if file.suffix == ".jsonl":
+            out.writelines(json.dumps(record) + "\n" for record in records)
+        elif file.suffix == ".json":
+            json.dump(records, out)
+        else:
+            names = list({name: None for record in records for name in record})
+            writer = csv.DictWriter(
+                out, names, **{"delimiter": "\t" if file.suffix == ".tsv" else ","} | dialect
+            )
+            writer.writeheader()
+            writer.writerows(records)
+    return file
+
+
+def labelled(labels, column="label"):
+    return [{"text": f"note {number}", column: label} for number, label in enumerate(labels)]
+
+
+def read(data, target="auto", head=None, **keys):
+    """The kind of task that the data turns out to be, and its examples."""
+    task = TaskConfig("classify", target)
+    kind = kind_for(task, head)
+    name = data if isinstance(data, str) else str(data)
+    (examples,) = read_split(name, "train", kind.column_finder(LabelledDataConfig(**keys)), True).values()
+    return kind_for(task, head or kind.head_for(examples, target)), examples
