@@ -12,6 +12,7 @@ from structxl_jax.presets import task_config
 def get_config(version: str = "") -> ConfigDict:
     config = task_config(task_name("squad", version))
     config.data.length = 384
+    config.task.max_answer_tokens = config.data.question_length = 0  # 30 and 64, unless the data needs more
     config.optimizer.learning_rate = 3e-5
     config.train.epochs = 2.0
     return config
