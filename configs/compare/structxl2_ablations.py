@@ -11,7 +11,7 @@ WORD_ORDER = {"objective.word_order": True, "objective.word_order_weight": 0.1}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "structxl2": {},
     "masking": {"objective.tokens": "masked"},
-    "masked_rows": {"objective.masked_share": 0.3},
+    "no_masked_rows": {"objective.masked_share": 0.0},
     "falling_targets": {"objective.tokens_per_target": 2, "objective.last_targets_share": 0.4},
     "spans": {"objective.spans": True},
     "word_order": WORD_ORDER,

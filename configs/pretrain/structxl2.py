@@ -13,4 +13,6 @@ from structxl_jax.config_files import shipped_config
 def get_config(size: str = "base") -> ConfigDict:
     config = shipped_config(f"modernbert:{size}")
     config.objective.update(tokens="permutation", tokens_per_target=3, spans=False)
+    # Permutation alone never shows MASK to the other tokens, as transformers' fill-mask does.
+    config.objective.masked_share = 0.3
     return config
