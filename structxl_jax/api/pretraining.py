@@ -10,6 +10,7 @@ from structxl_jax.config import PretrainConfig
 from structxl_jax.data.lanes import WeightedStore
 from structxl_jax.data.mixture import open_sources
 from structxl_jax.errors import InputError
+from structxl_jax.objectives.used_keys import refuse_unused_in_pretraining
 from structxl_jax.runs.beginning import run_beginning
 from structxl_jax.settings import Settings
 
@@ -67,6 +68,8 @@ def pretrain(
                 "To train it for longer, give --from in the place of --init.",
                 initial.name,
             )
+    if not begun:  # a run resumes by the command that began it
+        refuse_unused_in_pretraining(settings.asked, chosen)
     with training_progress() as observer:
         return pretraining.pretrain(chosen, sources, workdir, observer, initial, settings.origin, parent)
 

@@ -14,7 +14,7 @@ from structxl_jax.devices.placement import Placement
 from structxl_jax.experiment.initial_model import InitialModel, require_fresh_start
 from structxl_jax.experiment.parent import PARENT_FACT, Parent
 from structxl_jax.inference.heldout import HeldoutScorer
-from structxl_jax.interop.runs import INIT_FACT, embedder_of_run, kept_embedder
+from structxl_jax.interop.runs import INIT_FACT
 from structxl_jax.objectives.batches import (
     PretrainingBatch,
     PretrainingBatches,
@@ -78,13 +78,18 @@ def pretrain(
     parent: Parent | None = None,
 ) -> dict[str, Any]:
     """Starts or resumes the run. Returns its last step and held-out scores."""
-    handed_down = initial.handed_down if initial else {}
     if parent:
-        initial, handed_down = _inherited(parent, config, sources, workdir)
+        initial = _inherited(parent, config, sources, workdir)
     elif initial is None:
         require_fresh_start(workdir)
     else:
         warn_of_untrained_length(initial, config.data.length)
+        if initial.loaded and initial.loaded.embedder:
+            logger.info(
+                "%s is an embedder, and pretraining does not train vectors: the result is a plain encoder. "
+                "`finetune --config embed` makes an embedder of that.",
+                initial.name,
+            )
     tokenizer = sources[0].store.tokenizer
     vocab_size = initial.vocab_size if initial else tokenizer.size
     config = fitted_config(config, vocab_size)
@@ -117,7 +122,6 @@ def pretrain(
         | ({INIT_FACT: initial.record} if initial else {})
         | ({PARENT_FACT: dataclasses.asdict(parent)} if parent else {}),
         config_name,
-        handed_down,
     )
     if parent:
         job = job._replace(first_state=functools.partial(parent.restore, spec))
@@ -140,11 +144,10 @@ def _warn_of_no_pairs(batches: PretrainingBatches, sources: Sequence[WeightedSto
 
 def _inherited(
     parent: Parent, config: PretrainConfig, sources: Sequence[WeightedStore], workdir: str
-) -> tuple[InitialModel | None, dict[str, bytes]]:
-    """The model that the first of these runs started from, and the files that it handed down."""
+) -> InitialModel | None:
+    """The model that the first of these runs started from."""
     has_own = run.is_run(workdir) and run.Run(workdir).checkpoints.steps()
     if not has_own:
         parent.require_fit(config, sources)
-    source = run.Run(workdir if has_own else parent.path)
-    record, embedder = source.facts.get(INIT_FACT), embedder_of_run(workdir, source.path, config.model)
-    return InitialModel(record["name"], record) if record else None, kept_embedder(embedder, config.model)
+    record = run.Run(workdir if has_own else parent.path).facts.get(INIT_FACT)
+    return InitialModel(record["name"], record) if record else None

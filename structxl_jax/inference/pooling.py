@@ -16,7 +16,9 @@ _POOLINGS = (*POOLING_WEIGHTS, "max")
 def overruled(
     embedder: Embedder, pooling: str | None, normalize: bool | None, template: Template
 ) -> Embedder:
-    if pooling is not None:
+    if pooling is None:
+        embedder.require_known()
+    else:
         if pooling not in _POOLINGS:
             raise InputError(f"pooling is {pooling!r}. Choose from: {', '.join(_POOLINGS)}.")
         if embedder.dense and len(embedder.poolings) > 1:
@@ -45,6 +47,7 @@ def vectors_of(
     vector_BD = np.concatenate(pooled, axis=1) if len(pooled) > 1 else pooled[0]
     for layer in embedder.dense:
         vector_BD = np.array(layer(vector_BD))
+    vector_BD = vector_BD[:, : embedder.truncate_dim]
     if embedder.normalize:
-        vector_BD /= np.maximum(np.linalg.norm(vector_BD, axis=1, keepdims=True), 1e-12)
-    return vector_BD[:, : embedder.settings.get("truncate_dim")]
+        return vector_BD / np.maximum(np.linalg.norm(vector_BD, axis=1, keepdims=True), 1e-12)
+    return vector_BD

@@ -33,9 +33,7 @@ def ladder_length(length: int, window: int) -> int:
 
 def on_all_devices(forward: Callable[[Params, Batch], Any], placement: Placement) -> Any:
     """Divides the rows among the devices, and gives every host all results. Keep it, or it compiles anew."""
-    mapped = jax.shard_map(
-        forward, mesh=placement.mesh, in_specs=(P(), P(AXES)), out_specs=P(AXES), check_vma=False
-    )
+    mapped = placement.shard_map(forward, (P(), P(AXES)), P(AXES))
     return jax.jit(mapped, out_shardings=placement.replicated)
 
 

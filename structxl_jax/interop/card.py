@@ -10,8 +10,12 @@ from structxl_jax.config import PretrainConfig, build, flatten
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.folder import ASIDE_FILE
-from structxl_jax.interop.model import History, LoadedModel
+from structxl_jax.interop.model import TRAINED_ROWS, History, LoadedModel
+from structxl_jax.interop.task_heads import read_length
+from structxl_jax.interop.usage import usage_of
 from structxl_jax.objectives.baselines import HELDOUT_SCORES
+from structxl_jax.tasks.finetuning import SequenceTask
+from structxl_jax.tasks.kinds import KINDS
 
 _SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-way sentence order"]}
 
@@ -25,27 +29,35 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
     else:
         base, is_on_hub = model.name if model.revision else PurePath(model.name).name, model.revision
         origin = f"converted from {_code(base)}"
+    usage = usage_of(model, title)
     metadata = {
-        "library_name": "transformers",
+        "library_name": usage.library,
+        "pipeline_tag": usage.pipeline_tag,
         "tags": ["structxl", family_of(model.config).model_type],
     }
     metadata |= {"base_model": base} if base and is_on_hub else {}
     sections = [
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in metadata.items()), "---"]),
         f"# {_code(title)}",
-        f"A text encoder, {origin} with StructXL. It loads as `{architecture}`."
+        f"{usage.what}, {origin} with StructXL. It loads as `{architecture}`."
         + (" The terms of that model apply to this one." if base else ""),
-        _usage(title),
+        f"```python\n{usage.program}\nprint(result)\n```",
+        *_limits(model),
         "## Model",
         _table(("Property", "Value"), _properties(model)),
     ]
     if aside:
         names = ", ".join(map(_code, aside))
         sections.append(f"`{ASIDE_FILE}` holds what transformers has no place for: {names}.")
+    if model.trained_rows:
+        sections.append(
+            f"`{TRAINED_ROWS}` lets `structxl evaluate` leave out the examples that the model was trained "
+            "on. It holds no text, but whoever has a text can tell whether it was one of them. "
+            "The model works without it."
+        )
     if history and history.head:
         sections += ["## Fine-tuning", _table(("Setting", "Value"), _finetuning(history, history.head))]
-        dev = [(name, f"{value:,.6g}") for name, value in history.heldout.items() if value is not None]
-        sections += ["## Dev set", _table(("Measure", "Value"), dev)] if dev else []
+        sections += _task_scores(history)
     elif history:
         sections += ["## Training", _table(("Setting", "Value"), _training(history))]
         if scores := list(_scores(history.heldout)):
@@ -53,15 +65,33 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
     return "\n\n".join(sections) + "\n"
 
 
-def _usage(title: str) -> str:
-    folder = json.dumps(title, ensure_ascii=False)
-    return f"""```python
-from transformers import AutoModel, AutoTokenizer
+def _limits(model: LoadedModel) -> Iterable[str]:
+    """Where the example and `structxl predict` part."""
+    history = model.history
+    if not (history and history.head) or model.embedder:
+        return
+    is_cut = history.config["data"].get("long_text", "cut") == "cut"
+    has_windows = not (is_cut and issubclass(KINDS[history.head["kind"]].task, SequenceTask))
+    rest = ", where `structxl predict` reads it in several windows" * has_windows
+    yield f"It reads {read_length(model):,} tokens at once. This example cuts a longer text{rest}."
+    if (texts := len(history.head["text_columns"])) > 2:
+        yield f"It was trained on {texts} texts an example, which only `structxl predict` lays out."
 
-tokenizer = AutoTokenizer.from_pretrained({folder})
-model = AutoModel.from_pretrained({folder})
-states = model(**tokenizer("A sentence to encode.", return_tensors="pt")).last_hidden_state
-```"""
+
+def _task_scores(history: History) -> Iterable[str]:
+    threshold = " and the threshold" * bool(history.dev.keys() & {"threshold", "no_answer_threshold"})
+    picked = (
+        f"The checkpoint{threshold} {'were' if threshold else 'was'} picked on the dev set, so these scores "
+        "are likely higher than on new data." + " There was no test set." * (not history.test)
+    )
+    for title, note, scores in (
+        ("Test set", "These are the model's scores: nothing was picked on this set.", history.test),
+        ("Dev set", picked, history.dev),
+    ):
+        rows = [(name, f"{own:,.6g}") for name, own in scores.items() if isinstance(own, int | float)]
+        if seen := scores.get("seen_examples"):
+            note += f" {seen:,} of its examples were also trained on."
+        yield from (f"## {title}", note, _table(("Measure", "Value"), rows)) if rows else ()
 
 
 def _properties(model: LoadedModel) -> list[tuple[str, str]]:

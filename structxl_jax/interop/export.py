@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,28 +16,20 @@ from structxl_jax.config import flatten
 from structxl_jax.errors import InputError, StructXLError, first_line
 from structxl_jax.interop.architecture import read_architecture, write_architecture
 from structxl_jax.interop.card import model_card
+from structxl_jax.interop.cross_encoder import activation_config
 from structxl_jax.interop.embedder import embedder_files
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.families.family import ASIDE
 from structxl_jax.interop.folder import ASIDE_FILE
-from structxl_jax.interop.load import HISTORY_KEY, HISTORY_VERSION, OLDER_ACTIVATION_KEY
-from structxl_jax.interop.model import IDLE_KEYS, LoadedModel, spelled_out
-from structxl_jax.interop.task_heads import head_config
+from structxl_jax.interop.load import HISTORY_KEY, HISTORY_VERSION
+from structxl_jax.interop.model import IDLE_KEYS, TRAINED_ROWS, LoadedModel, spelled_out
+from structxl_jax.interop.staging import require_empty, staged
+from structxl_jax.interop.task_heads import activation_of, head_config, read_length
 from structxl_jax.interop.tensors import class_for, to_tensors
 from structxl_jax.interop.weight_files import Tensors
 from structxl_jax.interop.write_tokenizer import tokenizer_files
-from structxl_jax.paths import (
-    flush_tree,
-    is_remote,
-    names_in,
-    open_path,
-    raise_if_outage,
-    upload,
-    write_whole,
-)
 
 _CONFIG_FILE = "config.json"
-_UNFINISHED = "export.partial"  # in a bucket: the files of an upload that has not ended
 # Keys of a source's config that would be wrong in the export, or would call for custom code.
 _DROPPED_KEYS = {"auto_map", "custom_pipelines", "tokenizer_class", "n_token", "_name_or_path"}
 _DROPPED_KEYS |= {"transformers_version", "torch_dtype", "dtype"}
@@ -58,13 +49,15 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
     if all(name.startswith(family.prefix) for name in tensors):  # a model with no head has no prefix
         tensors = {name.removeprefix(family.prefix): tensor for name, tensor in tensors.items()}
     weights = {"model.safetensors": tensors} | ({ASIDE_FILE: aside} if aside else {})
-    files = tokenizer_files(model.tokenizer, model.config, model.trained_length) | {
+    files = _tokenizer_files(model) | {
         "README.md": model_card(model, config["architectures"][0], folder.name, sorted(aside)).encode(),
         _CONFIG_FILE: (json.dumps(config, indent=2, sort_keys=True) + "\n").encode(),
     }
     files |= embedder_files(model.embedder, model.config.width) if model.embedder else {}
+    files |= {TRAINED_ROWS: model.trained_rows} if model.trained_rows else {}
     try:
-        _write(folder, weights, files)
+        with staged(folder, last=_CONFIG_FILE) as staging:  # without a config, nothing loads
+            _write(staging, weights, files)
     except (OSError, safetensors.SafetensorError) as error:
         raise StructXLError(
             f"could not write {out}: {first_line(error)}. Free some space or give another --out."
@@ -78,16 +71,12 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
     }
 
 
-def require_empty(out: epath.PathLike) -> epath.Path:
-    folder = open_path(out)
-    try:
-        names = names_in(folder)
-    except OSError as error:
-        raise_if_outage(error, out)
-        raise InputError(f"{out} cannot be used: {first_line(error)}. Give another --out.") from error
-    if names and not (is_remote(folder) and _UNFINISHED in names):
-        raise InputError(f"{out} is not empty (it holds {names[0]}). Give a new or empty --out.")
-    return folder
+def _tokenizer_files(model: LoadedModel) -> dict[str, bytes]:
+    files = tokenizer_files(model.tokenizer, model.config, read_length(model))
+    if (model.embedder or model).truncation_side == "left":
+        settings = json.loads(files["tokenizer_config.json"]) | {"truncation_side": "left"}
+        files["tokenizer_config.json"] = (json.dumps(settings, indent=2) + "\n").encode()
+    return files
 
 
 def _config(model: LoadedModel) -> dict[str, Any]:
@@ -98,8 +87,8 @@ def _config(model: LoadedModel) -> dict[str, Any]:
     if model.history and model.history.head:
         config |= head_config(model)
     config |= {key: value for key, value in model.source_config.items() if key not in _DROPPED_KEYS}
-    if activation := model.score_activation:
-        config |= {OLDER_ACTIVATION_KEY: activation, "sentence_transformers": {"activation_fn": activation}}
+    if activation := activation_of(model):
+        config |= activation_config(activation)
     if "id2label" not in config and "classifier" in model.params:
         config["num_labels"] = len(model.params["classifier"]["bias"])
     _require_same_architecture(model, config | {"model_type": family.model_type})
@@ -126,42 +115,12 @@ def _require_same_architecture(model: LoadedModel, config: Mapping[str, Any]) ->
             )
 
 
-def _write(folder: epath.Path, weights: Mapping[str, Tensors], files: Mapping[str, bytes]) -> None:
-    local = None if is_remote(folder) else Path(folder)
-    if local:
-        local.parent.mkdir(parents=True, exist_ok=True)
-    # A folder that exists may be a mount point or someone's working directory, so it is filled, not replaced.
-    near = local and (local if local.exists() else local.parent)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=near) as scratch:
-        staging = Path(scratch) / "model"
-        staging.mkdir()
-        for name, content in files.items():
-            (staging / name).parent.mkdir(exist_ok=True)
-            (staging / name).write_bytes(content)
-        for name, tensors in weights.items():
-            # safetensors writes an array's memory as it lies, whatever its strides say.
-            dense = {key: np.asarray(tensor, order="C") for key, tensor in tensors.items()}
-            safetensors.numpy.save_file(dense, staging / name, metadata={"format": "pt"})
-            (staging / name).chmod((staging / _CONFIG_FILE).stat().st_mode)
-        names = sorted([*weights, *files], key=_CONFIG_FILE.__eq__)  # without a config, nothing loads
-        if not local:
-            _upload(staging, folder, names)
-            return
-        flush_tree(staging)
-        if not local.exists():
-            staging.rename(local)
-            return
-        for name in names:
-            (local / name).parent.mkdir(exist_ok=True)
-            (staging / name).rename(local / name)
-
-
-def _upload(staging: Path, folder: epath.Path, names: list[str]) -> None:
-    """A bucket cannot rename a folder. What an outage leaves is marked, for the next try to replace."""
-    marker = folder / _UNFINISHED
-    for name in marker.read_text().splitlines() if marker.exists() else ():
-        (folder / name).unlink(missing_ok=True)
-    write_whole(marker, "\n".join(names))
-    for name in names:
-        upload(staging / name, folder / name)
-    marker.unlink()
+def _write(staging: Path, weights: Mapping[str, Tensors], files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (staging / name).parent.mkdir(exist_ok=True)
+        (staging / name).write_bytes(content)
+    for name, tensors in weights.items():
+        # safetensors writes an array's memory as it lies, whatever its strides say.
+        dense = {key: np.asarray(tensor, order="C") for key, tensor in tensors.items()}
+        safetensors.numpy.save_file(dense, staging / name, metadata={"format": "pt"})
+        (staging / name).chmod((staging / _CONFIG_FILE).stat().st_mode)

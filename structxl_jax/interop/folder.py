@@ -1,6 +1,7 @@
 """Finds the files of a released model: its config, its vocabulary and its weights."""
 
 import fnmatch
+import functools
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ _WEIGHT_SUFFIXES = ("", ".bin", ".pt", ".pth", ".safetensors")
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80")
 _NOT_WEIGHTS = ("training_args.bin", "optimizer.pt", "scheduler.pt", "rng_state.pth", ASIDE_FILE)
 _NOT_MODEL_CONFIGS = ("tokenizer_config.json", "generation_config.json", "adapter_config.json")
+_DEEPEST_JSON = 64  # real files have under ten levels
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,27 @@ class ModelFolder:
         return files[0] if files else None
 
     def optional_json(self, name: str) -> dict[str, Any]:
-        return read_json(self.path / name) if (self.path / name).exists() else {}
+        return read_json(self.first_of(name)) if self.has(name) else {}
+
+    def has(self, name: str) -> bool:
+        """Here or on the hub. It needs no connection."""
+        return (self.path / name).exists() or name in (self._listing or ())
+
+    def is_unsure_of(self, name: str) -> bool:
+        """Without a connection, the cache may not tell whether the model has such a file."""
+        if not self.revision or self._listing is not None:
+            return False
+        from structxl_jax.interop import hub
+
+        return not hub.was_looked_up(self.name, self.revision, name)
+
+    @functools.cached_property
+    def _listing(self) -> set[str] | None:
+        if not self.revision:
+            return None
+        from structxl_jax.interop import hub
+
+        return hub.cached_listing(self.name, self.revision)
 
     def first_of(self, *names: str) -> epath.Path:
         """Downloads it if need be."""
@@ -136,17 +158,30 @@ def holds_weights(file: epath.Path) -> bool:
         return bool(file.suffix) or stream.read(4).startswith(_PICKLE_STARTS)
 
 
-def read_json(file: epath.Path) -> dict[str, Any]:
+def read_json(file: epath.Path, kind: type = dict) -> Any:
     try:
         values = json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
+        _require_shallow(values)
+    except (OSError, ValueError, RecursionError) as error:
         raise_if_outage(error, file)
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise InputError(
-            f"{file} cannot be read as JSON ({error}). Correct it, or fetch it again."
+            f"{file} cannot be read as JSON ({cause}). Correct it, or fetch it again."
         ) from error
-    if not isinstance(values, dict):
-        raise InputError(f"{file} holds no JSON object. Correct it, or fetch it again.")
+    if not isinstance(values, kind):
+        wanted = "object" if kind is dict else "list"
+        raise InputError(f"{file} holds no JSON {wanted}. Correct it, or fetch it again.")
     return values
+
+
+def _require_shallow(values: Any) -> None:
+    """What the parser just manages would fail later, when it is copied or written."""
+    level = [[values]]
+    for _ in range(_DEEPEST_JSON):
+        inside = (own.values() if isinstance(own, dict) else own for own in level)
+        level = [own for items in inside for own in items if isinstance(own, (dict, list))]
+    if level:
+        raise RecursionError
 
 
 def _files_in(folder: epath.Path) -> list[epath.Path]:

@@ -66,6 +66,19 @@ def fetch(hub_id: str, commit: str, file: str) -> bool:
     return True
 
 
+def cached_listing(hub_id: str, commit: str) -> set[str] | None:
+    """The model's files, unless the cache was filled a file at a time, as transformers fills it."""
+    try:
+        return {file.path for file in huggingface_hub.get_cached_repo_tree(hub_id, revision=commit)}
+    except errors.CachedRepoTreeNotFoundError:
+        return None
+
+
+def was_looked_up(hub_id: str, commit: str, file: str) -> bool:
+    """The cache also notes which files were asked for in vain."""
+    return huggingface_hub.try_to_load_from_cache(hub_id, file, revision=commit) is not None
+
+
 @contextlib.contextmanager
 def _explained(hub_id: str) -> Iterator[None]:
     try:

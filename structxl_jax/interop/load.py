@@ -3,27 +3,26 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from etils import epath
 
 from structxl_jax.errors import InputError
 from structxl_jax.interop.architecture import read_architecture
-from structxl_jax.interop.embedder import EMBEDDER_SETTINGS, read_embedder
+from structxl_jax.interop.cross_encoder import cross_encoder_length, score_activation
+from structxl_jax.interop.embedder import read_embedder
 from structxl_jax.interop.families import family_named_in, family_of
 from structxl_jax.interop.folder import ModelFolder, holds_weights, named_path, read_json
-from structxl_jax.interop.model import IDLE_KEYS, History, LoadedModel
+from structxl_jax.interop.model import IDLE_KEYS, TRAINED_ROWS, History, LoadedModel
 from structxl_jax.interop.read_tokenizer import read_tokenizer
 from structxl_jax.interop.tensors import to_params
+from structxl_jax.interop.text_settings import tokenizer_length, truncation_side
 from structxl_jax.interop.weight_files import read_tensors
 from structxl_jax.paths import open_path, raise_if_outage
 from structxl_jax.text.find_tokenizer import find_tokenizer
 from structxl_jax.text.tokenizer import SETTINGS_FILE, Tokenizer
 
 HISTORY_KEY, HISTORY_VERSION = "structxl", 1  # in an export's config.json
-OLDER_ACTIVATION_KEY = "sbert_ce_default_activation_function"
-_NO_LIMIT = 10**9  # transformers writes a still larger length where it knows none
 
 
 def load_model(model: epath.PathLike) -> LoadedModel:
@@ -92,28 +91,21 @@ def _load_released(folder: ModelFolder) -> LoadedModel:
         unused_tensors=tensors.unused,
         redundant_tensors=tensors.redundant,
         source_config=values,
-        stated_length=_stated_length(folder),
-        score_activation=_score_activation(folder, values),
+        stated_length=tokenizer_length(folder),
+        score_activation=score_activation(folder, values),
+        truncation_side=truncation_side(folder),
+        trained_rows=folder.first_of(TRAINED_ROWS).read_bytes() if folder.has(TRAINED_ROWS) else None,
     )
-    embedder = read_embedder(folder, model.trained_length)
+    has_head = bool(model.params.keys() - {"encoder", "pooler"})
+    embedder = read_embedder(folder, model.trained_length, has_head)
+    length = embedder and embedder.longest
+    if {"pooler", "classifier"} <= model.params.keys():
+        if embedder:
+            embedder.require_known()  # an unknown module may stand between the head and the score
+        else:
+            length = cross_encoder_length(folder, tokenizer)
     return dataclasses.replace(
-        model,
-        history=_history(model, place),
-        embedder=embedder,
-        stated_length=embedder.length if embedder else model.stated_length,
-    )
-
-
-def _stated_length(folder: ModelFolder) -> int | None:
-    length = folder.optional_json("tokenizer_config.json").get("model_max_length")
-    return length if isinstance(length, int) and 0 < length < _NO_LIMIT else None
-
-
-def _score_activation(folder: ModelFolder, values: Mapping[str, Any]) -> str | None:
-    """Three releases of sentence-transformers keep it in three places."""
-    places = [folder.optional_json(EMBEDDER_SETTINGS), values.get("sentence_transformers") or {}]
-    return next(
-        (own["activation_fn"] for own in places if own.get("activation_fn")), values.get(OLDER_ACTIVATION_KEY)
+        model, history=_history(model, place), embedder=embedder, stated_length=length or model.stated_length
     )
 
 

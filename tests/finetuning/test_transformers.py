@@ -29,9 +29,6 @@ def test_an_exported_classifier_gives_our_predictions(kind, backbone, overfitted
     run, asked = overfitted(kind, backbone)[0], records(kind)
     model, tokenizer = exported(run, tmp_path / "out", capsys, "AutoModelForSequenceClassification")
     columns = list(asked[0])[:-1]
-    asked = [
-        record | {columns[0]: record[columns[0]] + " w9" * n} for n, record in enumerate(asked)
-    ]  # some are cut
     texts = [[record[column] for record in asked] for column in columns]
     logits = model(
         **tokenizer(*texts, padding=True, truncation=True, max_length=24, return_tensors="pt")

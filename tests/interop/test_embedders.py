@@ -1,7 +1,6 @@
 """sentence-transformers' folders, with sentence-transformers as the oracle."""
 
 import csv
-import json
 import shutil
 
 import numpy as np
@@ -11,7 +10,7 @@ import structxl_jax
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model
 from tests.finetuning import small
-from tests.interop.folders import command, write_model, write_numbered_store
+from tests.interop.folders import command, write_model
 
 pytestmark = pytest.mark.full
 TEXTS = ["w7 W8 w9", "w11", " ".join(f"w{n}" for n in range(6, 36))]
@@ -56,23 +55,9 @@ def test_every_pooling_gives_its_vectors_before_and_after_export(
     )
 
 
-def test_dense_layers_prompts_and_length_last_through_continuing_and_export(
-    peer, torch, tmp_path, capsys, caplog
-):
+def test_dense_layers_prompts_and_length_last_through_export(peer, torch, tmp_path, caplog):
     folder, model = saved(peer, torch, tmp_path, "cls", [(16, 8, True, "GELU"), (8, 4, False, "Tanh")])
-    words = [
-        "pretrain",
-        "--config",
-        "bert",
-        "--init",
-        folder,
-        "--data",
-        write_numbered_store(tmp_path / "store"),
-    ]
-    keys = ["--config.train.steps=0", "--config.heldout.windows=2", "--config.execution.devices=1"]
-    assert command(capsys, *words, "--workdir", tmp_path / "run", *keys)[0] == 0
-    shutil.rmtree(folder)
-    export(load_model(tmp_path / "run"), tmp_path / "out")
+    export(load_model(folder), tmp_path / "out")
 
     expected, again = (
         model.encode(TEXTS, prompt_name="query"),
@@ -80,7 +65,7 @@ def test_dense_layers_prompts_and_length_last_through_continuing_and_export(
     )
     assert (again.max_seq_length, again.default_prompt_name) == (12, "passage")
     np.testing.assert_allclose(again.encode(TEXTS, prompt_name="query"), expected, atol=1e-5)
-    for ours in (tmp_path / "run", tmp_path / "out"):
+    for ours in (folder, tmp_path / "out"):
         for prompt in ("query", PROMPTS["query"]):
             np.testing.assert_allclose(
                 structxl_jax.load(ours).embed(TEXTS, prompt=prompt), expected, atol=1e-4
@@ -95,14 +80,6 @@ def test_the_arguments_of_embed_overrule_the_folder(peer, torch, tmp_path):
     np.testing.assert_allclose(found, means / np.linalg.norm(means, axis=1, keepdims=True), atol=1e-5)
     with pytest.raises(ValueError, match="pooling is 'median'"):
         encoder.embed(TEXTS, pooling="median")
-
-
-def test_a_module_that_we_lack_is_named_and_the_encoder_still_loads(peer, torch, tmp_path, caplog):
-    folder, _ = saved(peer, torch, tmp_path, "cls")
-    listed = [*json.loads((folder / "modules.json").read_text()), {"type": "models.LSTM", "path": "2_LSTM"}]
-    (folder / "modules.json").write_text(json.dumps(listed))
-    assert load_model(folder).embedder is None
-    assert "cannot follow the modules Transformer, Pooling, LSTM" in caplog.text
 
 
 def test_a_tuned_reranker_keeps_its_head_and_its_activation(peer, torch, transformers, tmp_path, capsys):

@@ -1,0 +1,208 @@
+"""For the model card: a program that does an exported model's job without StructXL."""
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from structxl_jax.data.labelled.benchmarks import benchmark_named
+from structxl_jax.interop.families import family_of
+from structxl_jax.interop.model import LoadedModel
+from structxl_jax.interop.task_heads import trained_head
+from structxl_jax.tasks.embedder import Embedder
+from structxl_jax.tasks.kinds import KINDS
+from structxl_jax.tasks.kinds.choice import Choice
+from structxl_jax.tasks.kinds.classes import Classes
+from structxl_jax.tasks.kinds.kind import Kind
+from structxl_jax.tasks.kinds.labels import Labels
+from structxl_jax.tasks.kinds.number import Number
+from structxl_jax.tasks.kinds.rank import Rank
+from structxl_jax.tasks.kinds.span import Span
+from structxl_jax.tasks.kinds.tags import Tags
+
+_PASSAGE = "The Amazon flows through Peru and Brazil."
+_QUESTION = "Where does the Amazon flow?"
+
+
+class Usage(NamedTuple):
+    what: str  # the model is, as the card's first words
+    pipeline_tag: str
+    program: str  # it leaves what it prints in `result`
+    library: str = "transformers"
+
+
+def usage_of(model: LoadedModel, folder: str) -> Usage:
+    name = json.dumps(folder, ensure_ascii=False)
+    if model.embedder:
+        return _embedding(model.embedder, name)
+    if head := trained_head(model):
+        kind = KINDS[head.kind]
+        return _of_kind(kind(benchmark_named(kind.usual_task), head), model, name)
+    return _filling(model, name) if _fills_masks(model) else _encoding(name)
+
+
+def _fills_masks(model: LoadedModel) -> bool:
+    """A model that was trained only by permutation has never read MASK among its tokens."""
+    if "token_head" not in model.params or model.config.traits.released_permuted:
+        return False
+    objective = model.history.config.get("objective", {}) if model.history else {}
+    return objective.get("tokens") != "permutation" or bool(objective.get("masked_share"))
+
+
+def _filling(model: LoadedModel, name: str) -> Usage:
+    mask = model.tokenizer.vocabulary[model.tokenizer.special.mask]
+    program = f"""from transformers import pipeline
+
+fill = pipeline("fill-mask", model={name})
+result = fill({json.dumps(f"The Amazon flows through {mask}.")})"""
+    return Usage("A text encoder", "fill-mask", program)
+
+
+def _encoding(name: str) -> Usage:
+    program = f"""from transformers import AutoModel, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained({name})
+model = AutoModel.from_pretrained({name})
+text = "{_PASSAGE}"
+result = model(**tokenizer(text, truncation=True, return_tensors="pt")).last_hidden_state"""
+    return Usage("A text encoder", "feature-extraction", program)
+
+
+def _embedding(embedder: Embedder, name: str) -> Usage:
+    # sentence-transformers normalizes before it cuts to truncate_dim, and knows only one name for a role.
+    unit = ", normalize_embeddings=True" * bool(embedder.normalize and embedder.truncate_dim)
+    query, document = (
+        f", prompt={json.dumps(role.prompt, ensure_ascii=False)}" * bool(role.prompt) + unit
+        for role in (embedder.queries, embedder.documents)
+    )
+    program = f"""from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer({name})
+queries = ["{_QUESTION}"]
+documents = ["{_PASSAGE}", "Bread needs flour."]
+query_vectors = model.encode_query(queries{query})
+document_vectors = model.encode_document(documents{document})
+result = model.similarity(query_vectors, document_vectors)"""
+    return Usage("An embedder", "sentence-similarity", program, "sentence-transformers")
+
+
+@functools.singledispatch
+def _of_kind(kind: Kind, model: LoadedModel, name: str) -> Usage:
+    return _encoding(name)
+
+
+def _task(model: LoadedModel) -> Mapping[str, Any]:
+    """The keys under `task` with which `predict` applies the model: those that were fitted come last."""
+    return {**model.history.config["task"], **model.history.dev} if model.history else {}
+
+
+def _classifying(kind: Kind, name: str, options: str, result: str) -> str:
+    texts = len(kind.head.text_columns)
+    example = json.dumps(_PASSAGE if texts < 2 else {"text": _QUESTION, "text_pair": _PASSAGE})
+    return f"""from transformers import pipeline
+
+classify = pipeline("text-classification", model={name})
+example = {example}
+scores = classify([example], truncation=True{options})[0]
+result = {result}"""
+
+
+@_of_kind.register
+def _classes(kind: Classes, model: LoadedModel, name: str) -> Usage:
+    return Usage("A classifier", "text-classification", _classifying(kind, name, "", 'scores["label"]'))
+
+
+@_of_kind.register
+def _labels(kind: Labels, model: LoadedModel, name: str) -> Usage:
+    threshold = _task(model).get("threshold", 0.5)
+    chosen = f'[own["label"] for own in scores if own["score"] >= {threshold}]'
+    program = _classifying(kind, name, ", top_k=None", chosen)
+    return Usage("A classifier with several labels a text", "text-classification", program)
+
+
+@_of_kind.register
+def _number(kind: Number, model: LoadedModel, name: str) -> Usage:
+    if model.score_activation and not model.history:  # a released cross-encoder
+        return _ranking(kind, model, name)
+    program = _classifying(kind, name, ', function_to_apply="none"', 'scores["score"]')
+    return Usage("A model that predicts a number", "text-classification", program)
+
+
+@_of_kind.register(Rank)
+def _ranking(kind: Kind, model: LoadedModel, name: str) -> Usage:
+    program = f"""from sentence_transformers import CrossEncoder
+
+model = CrossEncoder({name})
+query = "{_QUESTION}"
+candidates = ["{_PASSAGE}", "Bread needs flour."]
+result = model.rank(query, candidates)"""
+    return Usage("A reranker", "text-ranking", program, "sentence-transformers")
+
+
+@_of_kind.register
+def _tags(kind: Tags, model: LoadedModel, name: str) -> Usage:
+    program = f"""from transformers import pipeline
+
+tag = pipeline("token-classification", model={name}, aggregation_strategy="simple")
+text = "{_PASSAGE}"
+result = tag(text)"""
+    return Usage("A tagger", "token-classification", program)
+
+
+@_of_kind.register
+def _choice(kind: Choice, model: LoadedModel, name: str) -> Usage:
+    program = f"""from transformers import AutoModelForMultipleChoice, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained({name})
+model = AutoModelForMultipleChoice.from_pretrained({name})
+passage, question = "{_PASSAGE}", "{_QUESTION}"
+options = ["Through Brazil.", "Through Spain."]
+endings = [f"{{question}} {{option}}" for option in options]
+inputs = tokenizer([passage] * len(options), endings, padding=True, truncation=True, return_tensors="pt")
+logits = model(**{{key: value[None] for key, value in inputs.items()}}).logits[0]
+result = options[logits.argmax()]"""
+    return Usage("A model that chooses among options", "multiple-choice", program)
+
+
+@_of_kind.register
+def _span(kind: Span, model: LoadedModel, name: str) -> Usage:
+    task, is_conditional = _task(model), "conditional_span" in model.params
+    passage_first = is_conditional or model.tokenizer.template_for(model.config).cls_last
+    texts, part = ("passage, question", 0) if passage_first else ("question, passage", 1)
+    loader = "AutoModelForQuestionAnswering"
+    if is_conditional:  # the Auto class would pick the one with BERT's head
+        loader = family_of(model.config).class_prefix + "ForQuestionAnswering"
+    program = f"""from transformers import {loader}, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained({name})
+model = {loader}.from_pretrained({name})
+passage, question = "{_PASSAGE}", "{_QUESTION}"
+inputs = tokenizer({texts}, truncation=True, return_tensors="pt")
+inside = [at for at, part in enumerate(inputs.sequence_ids()) if part == {part}]
+"""
+    if is_conditional:
+        program += """hidden = inputs.attention_mask.float()
+hidden[0, [*inside, -1]] = 0
+outputs = model(**inputs, p_mask=hidden)
+starts, start_shares = outputs.start_top_index[0].tolist(), outputs.start_top_log_probs[0]
+ends, end_shares = outputs.end_top_index[0].tolist(), outputs.end_top_log_probs[0]
+beam = len(starts)
+spans = [(start_shares[n % beam] * end_shares[n], starts[n % beam], end) for n, end in enumerate(ends)]
+"""
+        no_answer = "outputs.cls_logits[0]"
+    else:
+        program += """outputs = model(**inputs)
+starts, ends = outputs.start_logits[0].tolist(), outputs.end_logits[0].tolist()
+spans = [(starts[start] + ends[end], start, end) for start in inside for end in inside]
+"""
+        cls = -1 if passage_first else 0
+        no_answer = f"starts[{cls}] + ends[{cls}] - score"
+    most = task.get("max_answer_tokens", 30)
+    program += f"""spans = [(score, start, end) for score, start, end in spans if 0 <= end - start < {most}]
+score, start, end = max(own for own in spans if own[2] in inside and own[1] in inside)
+result = passage[inputs.token_to_chars(start).start : inputs.token_to_chars(end).end].strip()"""
+    if task and benchmark_named(task["name"]).unanswerable:
+        program += f"""
+if {no_answer} > {task["no_answer_threshold"]}:
+    result = ""  # the passage has no answer"""
+    return Usage("A model that finds a question's answer in a passage", "question-answering", program)
