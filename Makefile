@@ -12,7 +12,7 @@ demo: .venv/installed
 	.venv/bin/structxl demo
 
 test: .venv/installed
-	.venv/bin/pytest $(PYTEST_FLAGS) -m "not full"
+	.venv/bin/pytest $(PYTEST_FLAGS) -m "not full" --ignore tests/versions/test_two_devices.py
 
 # The second line has XLA's own optimization level, which tests/conftest.py lowers for all other tests.
 test-all: test .venv-full/installed
@@ -33,7 +33,7 @@ test-jax-%: .venv/installed
 	PYENV_VERSION=3.12 .venv/bin/uv venv --quiet --clear --python 3.12 .venv-jax/$*
 	.venv/bin/uv pip install --quiet --upgrade --python .venv-jax/$* --requirement pyproject.toml \
 		pytest hypothesis psutil $(if $(filter newest,$*),,jax==$*)
-	.venv-jax/$*/bin/python -m pytest tests/versions
+	.venv-jax/$*/bin/python -m pytest tests/versions tests/models/test_stock_attention.py
 
 .venv/installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "StructXL needs Python 3.11 or newer: make PYTHON=python3.11 ...")'

@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 from structxl_jax.config import ExecutionConfig
 from structxl_jax.data.prefetch import Batch
 from structxl_jax.devices import hosts
+from structxl_jax.devices.empty_arrays import hide_if_empty, restore_empty
 from structxl_jax.devices.shards import FSDP
 from structxl_jax.errors import InputError
 
@@ -71,25 +72,19 @@ class Placement:
         return min(hosts.gather(own))
 
     def shard_map(self, function: Callable[..., Any], in_specs: tuple, out_specs: Any) -> Callable[..., Any]:
-        """`jax.shard_map` over the mesh. Arrays of size 0 are made inside: passed in, they crash jax 0.11."""
+        """`jax.shard_map` over the mesh, for arguments that may hold arrays of size 0."""
+        mapped = jax.shard_map(
+            lambda *parts: function(*restore_empty(parts)),
+            mesh=self.mesh,
+            in_specs=in_specs,
+            out_specs=out_specs,
+            check_vma=False,
+        )
 
-        def mapped(*arguments: Any) -> Any:
-            specs = jax.tree.broadcast(in_specs, arguments)
+        def hidden(whole: Any, spec: P) -> Any:
+            return hide_if_empty(whole, NamedSharding(self.mesh, spec).shard_shape(whole.shape))
 
-            def local(whole: Any, spec: P, part: Any) -> Any:
-                if whole.size:
-                    return part
-                return jax.numpy.zeros(NamedSharding(self.mesh, spec).shard_shape(whole.shape), whole.dtype)
-
-            return jax.shard_map(
-                lambda *parts: function(*jax.tree.map(local, arguments, specs, parts)),
-                mesh=self.mesh,
-                in_specs=specs,
-                out_specs=out_specs,
-                check_vma=False,
-            )(*jax.tree.map(lambda whole: whole if whole.size else None, arguments))
-
-        return mapped
+        return lambda *wholes: mapped(*jax.tree.map(hidden, wholes, jax.tree.broadcast(in_specs, wholes)))
 
     def split_weights(self, tree: Any) -> Any:
         """A sharding for each leaf: its longest axis that `fsdp` divides is divided."""

@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from structxl_jax.config import OptimizerConfig, TrainConfig
 from structxl_jax.data.prefetch import Batch
+from structxl_jax.devices.empty_arrays import hide_if_empty, restore_empty
 from structxl_jax.devices.placement import AXES, Placement, put_whole
 from structxl_jax.devices.shards import as_parts, as_shards
 from structxl_jax.errors import InputError
@@ -182,6 +183,7 @@ class PmapTrainer(Trainer):
     @functools.cached_property
     def _compiled_step(self) -> Any:
         def train_step(state: TrainState, batch: Batch, dials: Dials, requests: Requests) -> Any:
+            batch = restore_empty(batch)
             gradient, carry = self._gradient("data", state.params, state.carry, batch, dials.seed, requests)
             return self._update(state._replace(carry=carry), gradient, dials.rate)
 
@@ -211,7 +213,12 @@ class PmapTrainer(Trainer):
 
     def _put_rows(self, batch: Batch) -> Batch:
         devices = len(self.placement.mesh.local_devices)
-        return jax.tree.map(lambda x: x.reshape(devices, len(x) // devices, *x.shape[1:]), batch)
+
+        def by_device(rows: np.ndarray) -> Any:
+            shape = (len(rows) // devices, *rows.shape[1:])
+            return hide_if_empty(rows.reshape(devices, *shape), shape)
+
+        return jax.tree.map(by_device, batch)
 
 
 def make_trainer(

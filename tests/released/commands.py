@@ -59,7 +59,7 @@ READING = {
     "every checkpoint": f"evaluate --config heldout --data wordpiece-store --model {FINISHED} "
     "--every-checkpoint",
     "probes": f"evaluate --config probes --data wordpiece-store --model structbert-export {PROBES}",
-    "classify": f"evaluate {CLASSIFY} --model tuned",
+    "classify": f"evaluate {CLASSIFY} --model tuned {keys('data.keep_seen=true')}",
     "predict": "predict --model tuned-export --data reviews.csv --out predictions.jsonl",
     "finished": f"{TRAINING['tuned']} --workdir tuned",
     **{
