@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structxl_jax.data.preparing.reading import Batch
+from structxl_jax.data.preparing.sketches import sketch
 from structxl_jax.data.store_writer import TokenizedDocuments, token_dtype
 from structxl_jax.errors import StructXLError
 from structxl_jax.text.documents import Document, Lines
@@ -35,6 +36,7 @@ _QUEUED_A_WORKER = 6  # enough to keep them busy while the parent waits for the 
 class EncodedBatch(NamedTuple):
     encoded: TokenizedDocuments
     digests_D: np.ndarray
+    sketches_D: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +48,12 @@ class Encoder:
 
     def __call__(self, documents: Sequence[Document]) -> EncodedBatch:
         sentences: list[str] = []
-        document_ends, digests = [], []
+        document_ends, digests, texts = [], [], []
         for document in documents:
             paragraphs = document.paragraphs()
             # Line ends, spacing and composed accents do not make it another document.
-            digest = hashlib.sha256(unicodedata.normalize("NFC", " ".join(paragraphs)).encode()).digest()[:16]
+            text = unicodedata.normalize("NFC", " ".join(paragraphs))
+            digest = hashlib.sha256(text.encode()).digest()[:16]
             if int.from_bytes(digest[8:]) % self.share[1] != self.share[0]:
                 continue
             split = [self._sentences(paragraph, document.lines) for paragraph in paragraphs]
@@ -58,7 +61,9 @@ class Encoder:
             sentences += with_gaps(paragraphs, split) if is_running else itertools.chain.from_iterable(split)
             document_ends.append(len(sentences))
             digests.append(digest)
-        return EncodedBatch(self._encode(sentences, document_ends), np.array(digests, DIGEST_DTYPE))
+            texts.append(text)
+        digests_D = np.array(digests, DIGEST_DTYPE)
+        return EncodedBatch(self._encode(sentences, document_ends), digests_D, sketch(texts, digests_D))
 
     def _sentences(self, paragraph: str, lines: Lines) -> list[str]:
         is_one = lines is Lines.SENTENCES and len(paragraph) <= MAX_SENTENCE_CHARACTERS

@@ -10,7 +10,9 @@ from structxl_jax.data.preparing.duplicates import SeenDocuments
 from structxl_jax.data.preparing.encoding import Encoder, encode_batches
 from structxl_jax.data.preparing.heldout import is_heldout
 from structxl_jax.data.preparing.reading import InputChanged, read_batches
+from structxl_jax.data.preparing.sketches import SketchLog
 from structxl_jax.data.preparing.workspace import JobState, Workspace
+from structxl_jax.data.store import SPLITS
 from structxl_jax.data.store_writer import ShardWriter
 from structxl_jax.errors import InputError
 from structxl_jax.files.sources import TextSource
@@ -63,6 +65,15 @@ class Job(NamedTuple):
     def _continue(self, state: JobState) -> JobState:
         workspace, plan, total = self.workspace, self.workspace.plan, total_bytes(self.sources)
         seen = SeenDocuments(workspace.scratch("digests"), state.documents) if plan.deduplicate else None
+        logs = [
+            SketchLog(workspace.sketches(name), state.counts[name]["documents"] if state.counts else 0)
+            for name in SPLITS
+        ]
+
+        def sync_logs() -> None:
+            for log in [*logs, seen] if seen else logs:
+                log.sync()
+
         batches = encode_batches(
             self.encoder, read_batches(self.reader, self.sources, state.cursor), self.workers
         )
@@ -71,27 +82,27 @@ class Job(NamedTuple):
             ShardWriter(workspace.shard, self.encoder.tokenizer, state.counts) as shard,
             contextlib.closing(batches),
         ):
-            for batch, (encoded, digests_D) in batches:
+            for batch, (encoded, digests_D, sketches_D) in batches:
                 keep_D = encoded.lengths_D > 0
                 filled = int(keep_D.sum())
                 if seen:
                     keep_D[keep_D.copy()] = seen.add(digests_D[keep_D])
                 heldout_D = is_heldout(digests_D, plan.heldout_share)
-                shard.train.append(encoded.select(keep_D & ~heldout_D))
-                shard.heldout.append(encoded.select(keep_D & heldout_D))
+                sides = keep_D & ~heldout_D, keep_D & heldout_D
+                for split, log, side_D in zip((shard.train, shard.heldout), logs, sides, strict=True):
+                    split.append(encoded.select(side_D))
+                    log.append(sketches_D[side_D])
                 state.cursor = batch.cursor
                 state.documents += int(keep_D.sum())
                 state.empty_documents += len(keep_D) - filled
                 state.duplicates += filled - int(keep_D.sum())
                 # Not after the last batch: a pipe that was read to its end could not be checked again.
                 if (began := time.monotonic()) >= next_save and batch.cursor.source < len(self.sources):
-                    if seen:
-                        seen.sync()
+                    sync_logs()
                     state.counts = shard.sync()
                     workspace.save(state)
                     next_save = began + max(SAVE_SECONDS, _WORK_FOR_EACH_SAVE * (time.monotonic() - began))
                 self.progress(Progress("Tokenizing", batch.bytes_read, total, state.documents))
-            if seen:
-                seen.sync()
+            sync_logs()
             state.counts, state.entry = shard.sync(), shard.finish()
         return state

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from structxl_jax.data import store
-from structxl_jax.data.preparing.heldout import fill_both_sides
+from structxl_jax.data.preparing.heldout import settle_sides
 from structxl_jax.data.preparing.reading import Cursor
+from structxl_jax.data.preparing.sketches import Sketches
 from structxl_jax.data.store_writer import shard_folder, write_manifest
 from structxl_jax.errors import InputError
 from structxl_jax.paths import flush_tree, scratch_name, write_json
@@ -24,7 +25,7 @@ from structxl_jax.text.find_tokenizer import load_tokenizer
 from structxl_jax.text.tokenizer import Tokenizer
 
 _OURS = re.compile(
-    rf"shard-(\d+|merged)|({store.TOKENIZER}|{store.TOKEN_COUNTS}|{store.MANIFEST})(\.\w+\.partial)?"
+    rf"shard-(\d+(-settled)?|merged)|({store.TOKENIZER}|{store.TOKEN_COUNTS}|{store.MANIFEST})(\.\w+\.partial)?"
 )
 
 
@@ -70,6 +71,10 @@ class Workspace:
     def scratch(self, suffix: str) -> Path:
         """A file of this job's own, which is deleted when the store is finished."""
         return self._unfinished / f"{self.shard.name}.{suffix}"
+
+    def sketches(self, split: str, shard: str | None = None) -> Path:
+        """The log of this job's shard, or of the one named."""
+        return self._unfinished / f"{shard or self.shard.name}.{split}.sketches"
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -151,7 +156,10 @@ class Workspace:
                 )
             if not any(each.documents for each in states):
                 raise InputError("the corpus is empty: no document has any text. Check the inputs.")
-            shards = list(fill_both_sides(self.path, tokenizer, entries, self.plan.heldout_share))
+            logs = [self.sketches(split, entry["folder"]) for split in store.SPLITS for entry in entries]
+            shards = list(
+                settle_sides(self.path, tokenizer, entries, Sketches(logs), self.plan.heldout_share)
+            )
             tokenizer.save(self.path / store.TOKENIZER)
             write_manifest(self.path, tokenizer, shards)
         replaced = {entry["folder"] for entry in entries} - {shard["folder"] for shard in shards}
@@ -168,6 +176,8 @@ class Workspace:
             plan = dataclasses.asdict(self.plan)
             differing = [name for name in plan if content["plan"].get(name) != plan[name]]
             if not differing:
+                if not all(self.sketches(split, file.stem).exists() for split in store.SPLITS):
+                    return JobState()  # near copies cannot be found without them, so that job starts again
                 return JobState(**content["state"] | {"cursor": Cursor(**content["state"]["cursor"])})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{file}: damaged ({error}). Delete it, and that shard starts again.") from error
