@@ -30,7 +30,10 @@ def warnings_of(run: RunRecord) -> list[str]:
     return list(diagnose(run.lines, run.config["train.steps"]).values())
 
 
-def render(runs: Sequence[RunRecord], comparison: Mapping[str, Any] | None = None) -> str:
+def render(
+    runs: Sequence[RunRecord], comparison: Mapping[str, Any] | None = None, show_example: bool = False
+) -> str:
+    """A page gets passed around, so it holds none of the corpus without `show_example`."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -38,7 +41,8 @@ def render(runs: Sequence[RunRecord], comparison: Mapping[str, Any] | None = Non
     environment.filters["label_tables"] = label_tables
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     colours = _colours(runs)
-    drawn = max((run for run in runs if "example" in run.facts), key=_has_most_to_show, default=None)
+    with_example = [run for run in runs if show_example and "example" in run.facts]
+    drawn = max(with_example, key=_has_most_to_show, default=None)
     page = template.render(
         runs=runs,
         colours=dict(zip((run.name for run in runs), colours, strict=True)),

@@ -27,7 +27,9 @@ def runs(comparison, tmp_path):
 
 
 def test_the_page_warns_and_users_text_stays_text(runs, tmp_path, capsys):
-    _, result, printed = command(capsys, "report", *runs, "--out", tmp_path / "new" / "page.html")
+    _, result, printed = command(
+        capsys, "report", *runs, "--show-example", "--out", tmp_path / "new" / "page.html"
+    )
     page = (tmp_path / "new" / "page.html").read_text()
     assert result["runs"] == ["plain", NAME]
     assert f"warning: {NAME}: the run diverges" in printed
@@ -46,6 +48,7 @@ def test_a_folder_of_runs_shows_probes_and_a_tuned_run_its_scores(comparison, tm
     page = (tmp_path / "page.html").read_text()
     assert len(result["runs"]) == 3
     assert 'id="probes"' in page
+    assert 'id="example"' not in (comparison[1] / "report.html").read_text()
     assert f"accuracy&nbsp;<b>{scores['accuracy']:.2f}</b>" in page
 
 
@@ -59,7 +62,7 @@ def test_wrong_input_overwrites_nothing(comparison, tmp_path, capsys):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_the_page_in_a_browser(runs, tmp_path, capsys):
     playwright = pytest.importorskip("playwright.sync_api")
-    command(capsys, "report", *runs, "--out", tmp_path / "page.html")
+    command(capsys, "report", *runs, "--show-example", "--out", tmp_path / "page.html")
     example = json.loads((runs[1] / "run.json").read_text())["facts"]["example"]
     with playwright.sync_playwright() as driver:
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic", "--no-proxy-server"]

@@ -96,7 +96,7 @@ def test_a_script_without_spaces_has_near_copies_too(tmp_path):
 @pytest.mark.parametrize(("count", "copies"), [(2, 2), (3, 2), (8, 3), (30, 2), (12, 20)])
 @pytest.mark.parametrize("share", [0.001, 0.02, 0.5])
 def test_a_small_corpus_is_topped_up_with_whole_groups(tmp_path, count, copies, share):
-    texts = [f"{text}\nCopy {copy}." for copy in range(copies) for text in originals(count)]
+    texts = [f"{text}\n{WORDS[copy]}." for copy in range(copies) for text in originals(count)]
     run(tmp_path, texts, heldout_share=share)
     train, heldout = numbers_by_side(tmp_path / "store")
     assert train and heldout and not set(train) & set(heldout)
