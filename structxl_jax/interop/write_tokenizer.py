@@ -4,15 +4,23 @@ import json
 from typing import Any
 
 from structxl_jax.config import ModelConfig
+from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.read_tokenizer import NORMALIZER_KEY
 from structxl_jax.text.json_tokenizer import JsonTokenizer
 from structxl_jax.text.post_processors import processor_for
 from structxl_jax.text.sentence_piece import SentencePieceTokenizer
 from structxl_jax.text.templates import CLS_FIRST, Template
 from structxl_jax.text.tokenizer import Tokenizer
+from structxl_jax.text.word_by_word import word_by_word
 from structxl_jax.text.word_piece import WordPieceTokenizer
 
 _ROLES = ("unk", "cls", "sep", "pad", "mask")
+
+
+def trained_tokenizer(model: LoadedModel) -> Tokenizer:
+    """The one that gives raw text the pieces that the model was trained on."""
+    splits_words = model.history and model.history.config["data"].get("split_words")
+    return word_by_word(model.tokenizer) if splits_words else model.tokenizer
 
 
 def tokenizer_files(tokenizer: Tokenizer, config: ModelConfig, length: int | None = None) -> dict[str, bytes]:

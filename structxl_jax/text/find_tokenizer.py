@@ -57,7 +57,7 @@ def find_tokenizer(name: epath.PathLike) -> Tokenizer:
 def _from_json(content: bytes) -> Tokenizer:
     try:
         file = json.loads(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"not a tokenizer.json ({error})") from error
     if not isinstance(file, dict) or not isinstance(file.get("model"), dict):
         raise InputError("not a tokenizer.json, since it has no model")
@@ -75,7 +75,7 @@ def load_tokenizer(folder: epath.PathLike) -> Tokenizer:
             if tokenizer.fingerprint != settings["fingerprint"]:
                 raise ValueError("its files were changed")
             return tokenizer
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise_if_outage(error, folder)
         raise InputError(
             f"{folder}: cannot read the saved tokenizer ({error}). Restore the folder from a copy."

@@ -48,7 +48,7 @@ FILES = {
 
 
 def read(file):
-    return read_training_sets(str(file), str(file), TaskConfig("tag"), LabelledDataConfig())
+    return read_training_sets(str(file), str(file), TaskConfig("tag"), LabelledDataConfig(keep_seen=True))
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -1,80 +1,112 @@
 """CoNLL columns and CoNLL-U: a word a line, and a blank line after each sentence."""
 
-import collections
-import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from structxl_jax.data.labelled.entities import OUTSIDE, split_tag
-from structxl_jax.data.labelled.examples import Example
+from structxl_jax.data.labelled.conll_layout import DOCUMENT_START, WIDE, Layout, cells_of, find_layout
+from structxl_jax.data.labelled.tag_columns import TAGS, WORDS
+from structxl_jax.data.labelled.tag_schemes import is_scheme_tag
+from structxl_jax.data.labelled.word_rows import MAX_SENTENCE_CHARACTERS, MAX_SENTENCE_WORDS, TOO_LONG
 from structxl_jax.files.faults import Faults
 from structxl_jax.files.lines import Line
+from structxl_jax.files.names import find_name
+from structxl_jax.files.records import TableRow
 
-WORDS, TAGS = "words", "tags"
-_NAMED = re.compile(r"\.(conll\w*|iob\d?|bio|bioes|bmes)(\.\w+)?$", re.IGNORECASE)
-_UNIVERSAL = ("number", WORDS, "lemma", TAGS, "xpos", "feats", "head", "deprel", "deps", "misc")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's contractions and empty nodes
-_HEADER = re.compile(r"(word|token)s?\s.*(tag|label|ner|pos)s?", re.IGNORECASE)
+_COMMENT = re.compile(r"# +(.*=.*\w|(id|text|sent_?id|newdoc|newpar|source)\b)")
+_NOT_IN_A_CELL = re.compile(r"[\s\0-\x1f\ufeff]")
 
 
 def conll_records(
-    head: Sequence[Line], lines: Iterable[Line], faults: Faults
-) -> Iterator[tuple[int, dict[str, list[str]]]] | None:
+    head: Sequence[Line], lines: Iterable[Line], faults: Faults, known_tags: Collection[str] | None = None
+) -> Iterator[tuple[int, TableRow]] | None:
     """A record for each sentence, with a list for each column. None if the file is of another kind."""
-    sample = [line for _, line in head if not line.startswith(("# ", "-DOCSTART-"))] or [""]
-    separator = "\t" if 2 * sum("\t" in line.strip() for line in sample) > len(sample) else None
-    rows = [_cells(line, separator) for line in sample]
-    width, count = collections.Counter(map(len, rows)).most_common(1)[0]
-    is_named, lasts = bool(_NAMED.search(faults.source)), ["".join(row[-1:]) for row in rows]
-    is_universal = width == len(_UNIVERSAL) and rows[0][0][:1].isdecimal() and bool(is_named or separator)
-    is_tagged = 2 * sum(last == OUTSIDE or bool(split_tag(last)[0]) for last in lasts) > count > 1
-    # Lines of raw text may happen to have as many words each, but they do not end in a tag such as NN.
-    is_prose = not separator and width > 1 and 2 * sum(last != last.upper() for last in lasts) > count
-    has_sentences = 0 < head[-1][0] - head[0][0] + 1 - len(head) < len(head) - 1
-    is_even = count > 0.8 * len(rows) and 2 * sum(" " in "".join(row[:1]) for row in rows) < len(rows)
-    if is_named or (
-        is_even and (is_universal or (has_sentences and not is_prose) or (width > 1 and is_tagged))
-    ):
-        return _sentences(lines, separator, width, is_universal, faults)
-    return None
-
-
-def _cells(line: str, separator: str | None) -> list[str]:
-    """A word may be a no-break space."""
-    line = line.rstrip(" \t")
-    return [cell.strip(" ") for cell in line.split(separator)] if separator else re.findall("[^ \t]+", line)
+    layout = find_layout(head, faults.source, known_tags)
+    return layout and ((number, _record(rows, layout)) for number, rows in _sentences(lines, layout, faults))
 
 
 def _sentences(
-    lines: Iterable[Line], separator: str | None, width: int, is_universal: bool, faults: Faults
-) -> Iterator[tuple[int, dict[str, list[str]]]]:
-    is_first = True
-    for is_blank, group in itertools.groupby(lines, lambda line: not line[1].strip()):
-        rows: list[list[str]] = []
-        first, is_whole = 0, True
-        for number, line in () if is_blank else group:
-            cells = _cells(line, separator)
-            is_comment = not rows and line.startswith("#") and (len(cells) != width or cells[2:3] == ["="])
-            is_header, is_first = is_first and _HEADER.fullmatch(line.strip()), False
-            if is_comment or is_header or cells[0] == "-DOCSTART-":
-                continue
-            if len(cells) != width:
-                cause = f"{len(cells)} columns, where the other lines have {width}"
-                faults.bad_record(number, cause, "Give each word a line with all its columns")
-                is_whole = False
-            elif not (is_universal and _NOT_A_WORD.fullmatch(cells[0])):
-                rows.append(cells)
-                first = first or number
-        if rows and is_whole:
-            columns = [list(column) for column in zip(*rows, strict=True)]
-            usual = {WORDS: columns[0]} | ({TAGS: columns[-1]} if width > 1 else {})
-            if is_universal:
-                usual = dict(zip(_UNIVERSAL, columns, strict=True)) | {"upos": columns[3]}
-            yield first, usual | {str(number): column for number, column in enumerate(columns, 1)}
+    lines: Iterable[Line], layout: Layout, faults: Faults
+) -> Iterator[tuple[int, list[list[str]]]]:
+    rows: list[list[str]] = []
+    first, size, is_whole = 0, 0, True
+    for number, line in lines:
+        if len(rows) > MAX_SENTENCE_WORDS or size + len(line) > MAX_SENTENCE_CHARACTERS:
+            raise faults.error(first if rows else number, TOO_LONG, "Put a blank line after each sentence")
+        cells = cells_of(line, layout.separator, layout.is_quoted) if line.strip() else []
+        if cells and (cells == layout.header or _is_comment(line, cells, layout, is_first=not rows)):
+            continue
+        is_break = not cells or DOCUMENT_START in (cells[0], *cells[layout.words or 0 :][:1])
+        if is_break or (rows and _starts_sentence(rows[-1], cells, layout)):
+            if rows and is_whole:
+                yield first, rows
+            rows, size, is_whole = [], 0, True
+        if is_break:
+            continue
+        if not _has_width(cells, rows, layout):
+            cause = (
+                f"{len(cells)} columns, where the other lines have {len(rows[0]) if rows else layout.width}"
+            )
+            faults.bad_record(number, cause, "Give each word a line with all its columns")
+            is_whole = False
+        elif not (
+            layout.names and layout.is_numbered and not layout.header and _NOT_A_WORD.fullmatch(cells[0])
+        ):
+            first = first if rows else number
+            rows.append(cells)
+            size += len(line)
+    if rows and is_whole:
+        yield first, rows
 
 
-def conll_text(rows: Sequence[Example], tags: Iterable[Sequence[str]]) -> str:
+def _has_width(cells: Sequence[str], rows: Sequence[Sequence[str]], layout: Layout) -> bool:
+    if layout.width > WIDE and not layout.names:
+        return len(cells) == len(rows[0]) if rows else len(cells) > WIDE
+    return len(cells) == layout.width
+
+
+def _is_comment(line: str, cells: Sequence[str], layout: Layout, is_first: bool) -> bool:
+    """A word may be `#`, or begin with it."""
+    if not line.startswith("#"):
+        return False
+    if layout.is_numbered or cells[0].startswith("# "):
+        return True
+    if len(cells) != layout.width:
+        return is_first or bool(_COMMENT.match(line))
+    if layout.has_scheme and layout.tags is not None:
+        return line.startswith("# ") and is_first and not is_scheme_tag(cells[layout.tags])
+    return bool(_COMMENT.match(line))
+
+
+def _starts_sentence(before: Sequence[str], cells: Sequence[str], layout: Layout) -> bool:
+    if layout.sentence_mark == "count":
+        return (cells[0] in ("0", "1") and before[0] != "0") or cells[0] == before[0]
+    return layout.sentence_mark == "id" and cells[0] != before[0]
+
+
+def _record(rows: Sequence[Sequence[str]], layout: Layout) -> TableRow:
+    """Each column by its number and its name. Without `words` or `tags`, the user is asked to name one."""
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    usual = {WORDS: layout.words, TAGS: layout.tags}
+    if layout.tags == layout.width - 1 and layout.width > WIDE and not layout.names:
+        usual[TAGS] = len(columns) - 1
+    named = {name: index for index, name in enumerate(layout.names) if not find_name([name], ["id"])}
+    if layout.tags is None:  # or the reader would take the parts of speech
+        named = {name: index for name, index in named.items() if name != "upos"}
+    numbered = {str(index + 1): index for index in range(len(columns))}
+    indices = {name: index for name, index in usual.items() if index is not None}
+    indices |= {name: index for name, index in (named | numbered).items() if name not in indices}
+    return TableRow({name: columns[index] for name, index in indices.items() if index < len(columns)})
+
+
+def as_cell(word: str) -> str:
+    """A word as `conll_text` writes it, so that it is read back as one."""
+    return "_" + word if word in ("", DOCUMENT_START) else _NOT_IN_A_CELL.sub("_", word)
+
+
+def conll_text(sentences: Iterable[tuple[Sequence[str], Sequence[str]]]) -> str:
+    """From each one's words and tags."""
     return "".join(
-        "".join(f"{word}\t{tag}\n" for word, tag in zip(row.word_texts, own, strict=True)) + "\n"
-        for row, own in zip(rows, tags, strict=True)
+        "".join(f"{as_cell(word)}\t{tag}\n" for word, tag in zip(words, tags, strict=True)) + "\n"
+        for words, tags in sentences
     )

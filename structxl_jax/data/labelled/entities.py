@@ -1,18 +1,26 @@
 """Words, their tags in any scheme, and the entities that those mark."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Regex, pre_tokenizers
 
+from structxl_jax.data.labelled.examples import Example
+from structxl_jax.text.word_by_word import SYMBOL
+
 OUTSIDE = "O"
-_SCHEMED = re.compile(r"([BIESLU])[-_](.+)|([BI])")
+UNTYPED = "entity"  # the label of a bare B or I
+_SCHEMED = re.compile(r"([BIMESLUW])[-_](.+)|([BI])")
+_SAME_PLACES = {"M": "I", "L": "E", "U": "S", "W": "S"}  # BMES, BILOU and BMEWO in BIOES's letters
 # BERT's words, and each character of a script that is written without spaces.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\p{M}*"
-_WORDS = pre_tokenizers.Sequence(
-    [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(_UNSPACED), "isolated")]
+_WORDS, _WORDS_AND_SYMBOLS = (
+    pre_tokenizers.Sequence(
+        [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(alone), "isolated")]
+    )
+    for alone in (_UNSPACED, f"{_UNSPACED}|{SYMBOL}")
 )
 
 
@@ -22,16 +30,21 @@ class Entity(NamedTuple):
     label: str
 
 
-def words_of(text: str) -> np.ndarray:
+class PlainTags(tuple[str, ...]):
+    """A sentence's tags in a set that has no scheme, so that each word counts by itself."""
+
+
+def words_of(text: str, splits_symbols: bool = False) -> np.ndarray:
     """Where each starts and stops, as [words, 2]."""
-    return np.array([place for _, place in _WORDS.pre_tokenize_str(text)], np.int32).reshape(-1, 2)
+    words = (_WORDS_AND_SYMBOLS if splits_symbols else _WORDS).pre_tokenize_str(text)
+    return np.array([place for _, place in words], np.int32).reshape(-1, 2)
 
 
 def split_tag(tag: str) -> tuple[str, str]:
     """Its place in an entity, and its label. A plain tag, such as a part of speech, has no place."""
     if not (match := _SCHEMED.fullmatch(tag)):
         return "", tag
-    return (match[3], "entity") if match[3] else ({"L": "E", "U": "S"}.get(match[1], match[1]), match[2])
+    return (match[3], UNTYPED) if match[3] else (_SAME_PLACES.get(match[1], match[1]), match[2])
 
 
 def is_plain(tags: Iterable[str]) -> bool:
@@ -41,7 +54,7 @@ def is_plain(tags: Iterable[str]) -> bool:
 
 
 def entities_of(tags: Sequence[str], plain: bool) -> list[Entity]:
-    """In words. As in conlleval, an entity may begin with I-, so one rule reads IOB1, IOB2 and BIOES."""
+    """In words. As in conlleval, an entity may begin with I-, so one rule reads IOB, IOE and BIOES."""
     entities: list[Entity] = []
     is_open = False
     for word, tag in enumerate(tags):
@@ -56,6 +69,23 @@ def entities_of(tags: Sequence[str], plain: bool) -> list[Entity]:
 
 def in_characters(entities: Iterable[Entity], word_W2: np.ndarray) -> list[Entity]:
     return [Entity(int(word_W2[a, 0]), int(word_W2[b - 1, 1]), label) for a, b, label in entities]
+
+
+def entities_in(row: Example) -> Sequence[Entity]:
+    """In characters, whether its label is tags or spans."""
+    if row.label and isinstance(row.label[0], str):
+        return in_characters(entities_of(row.label, isinstance(row.label, PlainTags)), row.word_W2)
+    return row.label
+
+
+def respelled(entities: Iterable[Entity], labels: Collection[str]) -> list[Entity]:
+    """With the case that their types have among these labels."""
+    return [
+        own
+        if own.label in labels
+        else own._replace(label=next((new for new in labels if new.lower() == own.label.lower()), own.label))
+        for own in entities
+    ]
 
 
 def tags_of(entities: Iterable[Entity], unit_U2: np.ndarray, plain: bool) -> list[str]:

@@ -1,142 +1,190 @@
 """How texts with tags are read: words with a tag each, or character spans as annotation tools save them."""
 
+import collections
 import dataclasses
-import itertools
-import logging
+import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from structxl_jax.data.labelled.conll import TAGS, WORDS, conll_records
-from structxl_jax.data.labelled.entities import Entity, words_of
+from structxl_jax.data.labelled.annotation_tools import annotated_texts, is_accepted, listed_spans
+from structxl_jax.data.labelled.cells import list_in
+from structxl_jax.data.labelled.conll import conll_records
+from structxl_jax.data.labelled.entities import Entity, PlainTags, entities_in, words_of
 from structxl_jax.data.labelled.examples import Example, Examples
-from structxl_jax.data.labelled.label_sets import list_in
-from structxl_jax.data.labelled.prediction_files import matched
 from structxl_jax.data.labelled.records import Reading, Record, read_records
-from structxl_jax.data.labelled.schema import SINGLE_TEXTS, Schema, as_label, as_text, field, find_name
-from structxl_jax.errors import InputError
-
-logger = logging.getLogger(__name__)
-
-_ENTITIES, _UNANNOTATED = "entities", "not annotated"
-_SPANS = (_ENTITIES, "spans", "ents", "label", "labels")
-_SPAN_KEYS = (
-    ("start", "start_offset", "start_char", "begin"),
-    ("end", "end_offset", "end_char"),
-    ("label", "labels", "type", "entity_group", "tag"),
+from structxl_jax.data.labelled.schema import SINGLE_TEXTS, Schema, as_label, as_text, field, leave_out
+from structxl_jax.data.labelled.spans import has_spans, read_spans, with_settled_spans
+from structxl_jax.data.labelled.tag_columns import (
+    ENTITIES,
+    PARTS_OF_SPEECH,
+    SENTENCE_ID,
+    SPAN_COLUMNS,
+    TAG_COLUMNS,
+    WORD_COLUMNS,
 )
-_WORD_LISTS = (WORDS, "tokens")
+from structxl_jax.data.labelled.tag_schemes import label_names, usual_spellings, with_known_scheme
+from structxl_jax.data.labelled.word_rows import in_sentences
+from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name
+
+_LIST_OF_WORDS = re.compile(r"""\s*\[\s*['"]""")
+_FEWEST_FOR_A_GUESS = 20  # words
 
 
 class TaggedTexts(Schema):
     """A label is a tuple: of tags, one a word, or of entities in characters."""
 
-    usual_texts = tuple((name,) for name in (*_WORD_LISTS, *SINGLE_TEXTS, "data"))
-    usual_labels = (TAGS, "ner_tags", "ner", "upos", "pos_tags", *_SPANS)
+    usual_texts = tuple((name,) for name in (*WORD_COLUMNS, *SINGLE_TEXTS, "data", "word", "token"))
+    usual_labels = (*TAG_COLUMNS[: -len(PARTS_OF_SPEECH)], *SPAN_COLUMNS, *PARTS_OF_SPEECH, "tag")
+    usual_ids = (*Schema.usual_ids, SENTENCE_ID)
+
+    @property
+    def known_tags(self) -> Collection[str]:
+        """Those that tell CoNLL columns from raw text, in a file that needs none."""
+        return ()
 
     def records(self, name: str, reading: Reading) -> Iterable[Record]:
-        return read_records(name, dataclasses.replace(reading, own_format=conll_records))
+        known = None if reading.labelled else {*self.known_tags, *label_names(self.data)}
+        own_format = functools.partial(conll_records, known_tags=known)
+        return in_sentences(
+            read_records(name, dataclasses.replace(reading, own_format=own_format)), self.data
+        )
 
     def flattened(self, record: Record) -> Iterable[Record]:
-        """The tools leave out the spans of a text that has none, and Prodigy lists tokens beside a text."""
-        fields = dict(record.fields)
-        if isinstance(fields.get("data"), Mapping):  # Label Studio
-            done = [own for own in fields.get("annotations", ()) if not own.get("was_cancelled")]
-            values = [part.get("value", {}) for own in done[-1:] for part in own["result"]]
-            own_id = {"id": fields["id"]} if "id" in fields else {}
-            marked = [value for value in values if "start" in value] if done else _UNANNOTATED
-            fields = fields["data"] | own_id | {_ENTITIES: marked}
-        words = fields.get(find_name(_WORD_LISTS, list(fields)))
-        given = [list_in(fields[name]) for name in _SPANS if name in fields]
-        spans = next((own for own in given if isinstance(own, list)), None)
-        if "text" in fields and isinstance(words, list) and (_has_parts(words) or _has_parts(spans)):
-            fields, words = {name: own for name, own in fields.items() if name not in _WORD_LISTS}, None
-        if words is None and not find_name(self.usual_labels[: -len(_SPANS)], list(fields)):
-            fields.setdefault(_ENTITIES, next(iter(given), []) if spans is None else spans)
-        yield Record(record.place, fields)
+        return (Record(record.place, fields) for fields in annotated_texts(record.fields))
+
+    def key_for_unread(self, name: str, cells: Sequence[Any]) -> str:
+        """Sets have several layers of tags as a rule, but spans under an unusual name would count as none."""
+        is_usual = find_name([name], (*self.usual_labels, "predictions"))
+        return "label_column" * (not is_usual and any(map(_marks_spans, cells)))
 
     def with_texts(self, plain: Example, cells: Sequence[Any], record: Record) -> Example:
         if len(cells) > 1:
             raise InputError("config: data.text_columns must name one column for this task.")
-        listed = list_in(cells[0]) if re.match(r"""\[['"]""", str(cells[0])[:2]) else cells[0]
-        if not isinstance(listed, list):
-            return plain._replace(texts=(text := as_text(listed, record),), word_W2=words_of(text))
-        words = [as_text(word, record) for word in listed]
-        ends = np.cumsum([len(word) + 1 for word in words], dtype=np.int32) - 1
-        word_W2 = np.stack([ends - np.array([len(word) for word in words], np.int32), ends], axis=1)
-        return plain._replace(texts=(" ".join(words),), word_W2=word_W2, has_words=True)
+        (cell,), names = cells, list(record.fields)
+        is_listed = bool(name := find_name(WORD_COLUMNS, names)) and record.fields[name] is cell
+        if isinstance(cell, str) and (_LIST_OF_WORDS.match(cell) or (is_listed and cell.strip() == "[]")):
+            cell = list_in(cell)
+        if isinstance(cell, list) or (is_listed and _is_missing(cell)):
+            return _with_words(plain, cell, record)
+        text, tags = as_text(cell, record), list_in(record.fields.get(find_name(self.usual_labels, names)))
+        tags = tags.split() if isinstance(tags, str) else tags
+        words = [word.span() for word in re.finditer(r"\S+", text)]
+        # A text with a tag for each of its words is predicted as it is scored.
+        is_split = isinstance(tags, list) and not has_spans(tags) and len(tags) == len(words) > 1
+        return plain._replace(
+            texts=(text,), word_W2=np.array(words, np.int32) if is_split else words_of(text)
+        )
 
     def example(self, plain: Example, record: Record, label_column: str) -> Example:
         if not label_column:
             return plain
-        given = list_in(field(record, label_column)) or []
-        if given == _UNANNOTATED or record.fields.get("answer") in ("reject", "ignore"):  # Prodigy's
+        if not is_accepted(record.fields):
             raise InputError(f"{record.place}: it has no accepted annotation. Annotate it, or remove it.")
-        given = given if isinstance(given, list) else as_text(given, record).split()
-        if _has_parts(given) or not (given or plain.has_words):
-            return plain._replace(label=_entities(given, plain.texts[0], record))
-        if not plain.has_words:
-            plain = self.with_texts(plain, [plain.texts[0].split()], record)
-        if len(given) != len(plain.word_W2):
+        # The tools leave out the spans of a text that has none.
+        is_left_out = ENTITIES in record.fields and not find_name([label_column], list(record.fields))
+        given = marks_in(field(record, ENTITIES if is_left_out else label_column), record)
+        if given and not has_spans(given) and not plain.has_words:
+            plain = _with_words(plain, plain.texts[0].split(), record)
+        return self.marked(plain, given, record)
+
+    def marked(self, row: Example, given: list[Any], record: Record) -> Example:
+        """With these spans, or with a tag for each of its words."""
+        if has_spans(given) or not (given or row.has_words):
+            return row._replace(label=read_spans(given, row, record, self.data))
+        if not given and record.fields.get(find_name(SPAN_COLUMNS[:3], list(record.fields))) in ([], "[]"):
+            return row._replace(label=())
+        if len(given) != len(row.word_W2):
             raise InputError(
-                f"{record.place}: {len(plain.word_W2)} words and {len(given)} tags. Give each word one tag."
+                f"{record.place}: {len(row.word_W2)} words and {len(given)} tags. Give each word one tag."
             )
-        return plain._replace(label=tuple(as_label(tag, record) for tag in given))
+        return row._replace(label=tuple(as_label(tag, record) for tag in given))
 
+    def checked(self, examples: Examples) -> Examples:
+        _require_sentences(examples, self.data.id_column)
+        rows = self.settled(examples.rows)
+        if any(row.label and isinstance(row.label[0], str) for row in rows):
+            lacking = {
+                id(row): row for row in rows if row.label == () and len(row.word_W2) and not row.has_words
+            }
+            if lacking:
+                place = next(iter(lacking.values())).place
+                leave_out(f"{place}: it has words and no tags. Give each word one.", len(lacking), self.data)
+                rows = [row for row in rows if id(row) not in lacking]
+        if self.data.tag_scheme == "auto":
+            _require_more_words_than_tags(rows)
+        if not any(map(entities_in, rows)):
+            raise InputError(f"{examples.name}: no word has a tag. Name their column in data.label_column.")
+        return examples._replace(rows=rows)
 
-def read_tagged_predictions(name: str, examples: Examples, schema: TaggedTexts) -> list[Example]:
-    """The examples with predictions for labels: from CoNLL's last column, or from `entities` or `tags`."""
-    wanted = (_ENTITIES, TAGS, "prediction")
-    reading = Reading(lambda cells: 2 * bool(find_name(wanted, cells)))
-    records = matched(list(schema.records(name, reading)), examples, name)
-    for row, record in zip(examples.rows, records, strict=True):
-        if record.fields.get(WORDS, row.word_texts) != row.word_texts:
-            logger.warning("%s has other words than %s. Check the order.", record.place, row.place)
-            break
-    return [
-        schema.example(row, record, find_name(wanted, list(record.fields)) or TAGS)
-        for row, record in zip(examples.rows, records, strict=True)
-    ]
-
-
-def _has_parts(items: Any) -> bool:
-    return bool(items) and isinstance(items[0], list | tuple | Mapping)
-
-
-def _entities(spans: Sequence[Any], text: str, record: Record) -> tuple[Entity, ...]:
-    entities = sorted({_entity(span, text, record) for span in spans})
-    for first, second in itertools.pairwise(entities):
-        if second.start < first.end:
-            raise InputError(
-                f"{record.place}: the spans {list(first)} and {list(second)} overlap, and a word has "
-                "one tag. Keep one."
-            )
-    return tuple(entities)
-
-
-def _entity(span: Any, text: str, record: Record) -> Entity:
-    parts = span if isinstance(span, list | tuple) else []
-    if isinstance(span, Mapping):
-        parts = [span.get(find_name(keys, list(span))) for keys in _SPAN_KEYS]
-    if len(parts) < 3 or not all(isinstance(place, int) for place in parts[:2]):
-        raise InputError(f'{record.place}: {span!r:.60} is no span. Write it as [start, end, "label"].')
-    start, end, label = parts[:3]
-    said = span.get("text") if isinstance(span, Mapping) else None
-    if isinstance(said, str) and text[start:end] != said:  # a browser counts an emoji as two characters
-        units = text.encode("utf-16-le")
-        start, end = (len(units[: 2 * place].decode("utf-16-le", "ignore")) for place in (start, end))
-        if text[start:end].split() != said.split():
-            raise InputError(
-                f'{record.place}: the text from {parts[0]} to {parts[1]} is not "{said:.40}". '
-                "Correct the span."
-            )
-    if not 0 <= start < end <= len(text) or not (inside := text[start:end]).strip():
-        raise InputError(
-            f"{record.place}: the span from {start} to {end} holds none, or not only, of the text's "
-            f"{len(text)} characters. Count from 0, and end after the last."
+    def settled(self, rows: Sequence[Example], gold: Sequence[Example] = ()) -> list[Example]:
+        """With spans in characters, tags in a known scheme, and one spelling for each type."""
+        rows = with_known_scheme(with_settled_spans(rows, self.data), self.data, gold)
+        counts = collections.Counter(
+            own.label for row in rows for own in row.label if isinstance(own, Entity)
         )
-    start += len(inside) - len(inside.lstrip())
-    label = label[0] if isinstance(label, list) and len(label) == 1 else label
-    return Entity(start, start + len(inside.strip()), as_label(label, record))
+        names = label_names(self.data) if all(map(str.isdecimal, counts)) else {}
+        types = {label: names.get(label, usual) for label, usual in usual_spellings(counts).items()}
+        return [
+            row._replace(
+                label=tuple(dict.fromkeys(own._replace(label=types[own.label]) for own in row.label))
+            )
+            if row.label and isinstance(row.label[0], Entity)
+            else row
+            for row in rows
+        ]
+
+
+def marks_in(cell: Any, record: Record) -> list[Any]:
+    """A cell's spans or tags."""
+    given = listed_spans(cell)
+    return given if isinstance(given, list) else as_text(given, record).split()
+
+
+def _marks_spans(cell: Any) -> bool:
+    spans = list_in(cell)
+    if not has_spans(spans):
+        return False
+    first = spans[0]
+    if isinstance(first, dict):
+        return "start" in first and ("label" in first or "labels" in first)
+    return list(map(type, first)) == [int, int, str]
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or cell != cell
+
+
+def _with_words(plain: Example, listed: Any, record: Record) -> Example:
+    if not isinstance(listed, list) or any(map(_is_missing, listed)):
+        raise InputError(f"{record.place}: its words, or one of them, are missing. Give a list of strings.")
+    words = [as_text(word, record) for word in listed]
+    ends = np.cumsum([len(word) + 1 for word in words], dtype=np.int32) - 1
+    word_W2 = np.stack([ends - np.array([len(word) for word in words], np.int32), ends], axis=1)
+    return plain._replace(texts=(" ".join(words),), word_W2=word_W2, has_words=True)
+
+
+def _require_sentences(examples: Examples, id_column: str) -> None:
+    rows = examples.rows
+    if len(rows) > 1 and not id_column and all(row.has_words and len(row.word_W2) == 1 for row in rows):
+        raise InputError(
+            f"{rows[0].place}: each example is one word, and nothing shows where a sentence ends. Add a "
+            "column sentence_id, or name the one that tells them apart with --config.data.id_column=NAME."
+        )
+
+
+def _require_more_words_than_tags(rows: Sequence[Example]) -> None:
+    plain = [row for row in rows if isinstance(row.label, PlainTags)]
+    words, tags = (
+        [word for row in plain for word in row.word_texts],
+        [tag for row in plain for tag in row.label],
+    )
+    if plain and (words == tags or (len(words) >= _FEWEST_FOR_A_GUESS and len(set(tags)) > len(set(words)))):
+        raise InputError(
+            f"{plain[0].place}: the tags ({', '.join(tags[:3]):.60}) look like words. Name the columns with "
+            "--config.data.text_columns and --config.data.label_column, or pass "
+            "--config.data.tag_scheme=plain if they are meant so."
+        )

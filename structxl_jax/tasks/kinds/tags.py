@@ -1,10 +1,10 @@
 """A tag for each word, and the entities that the tags mark."""
 
 import collections
+import functools
 import itertools
-import logging
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,15 +18,21 @@ from structxl_jax.data.labelled.conll import conll_text
 from structxl_jax.data.labelled.entities import (
     OUTSIDE,
     Entity,
+    PlainTags,
+    entities_in,
     entities_of,
     in_characters,
     is_plain,
+    respelled,
     split_tag,
     tags_of,
+    words_of,
 )
 from structxl_jax.data.labelled.examples import Example, Examples, Head, Prediction
 from structxl_jax.data.labelled.features import Cuts, Feature, FeatureSet
-from structxl_jax.data.labelled.tagged import TaggedTexts, read_tagged_predictions
+from structxl_jax.data.labelled.tag_predictions import read_tagged_predictions
+from structxl_jax.data.labelled.tag_schemes import in_prefix_form
+from structxl_jax.data.labelled.tagged import TaggedTexts
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.finetuning import TokenModel
@@ -35,8 +41,7 @@ from structxl_jax.tasks.finetuning import ByRow, FinetuningTask, cross_entropy
 from structxl_jax.tasks.kinds import kind
 from structxl_jax.tasks.kinds.kind import Found, Kind, Scores
 from structxl_jax.text.tokenizer import Tokenizer
-
-logger = logging.getLogger(__name__)
+from structxl_jax.text.word_by_word import encode_by_words
 
 
 class TagsTask(FinetuningTask):
@@ -57,7 +62,8 @@ class TagsTask(FinetuningTask):
 
 
 def _conll_file(rows: Sequence[Example], predictions: Sequence[Prediction]) -> str:
-    return conll_text(rows, (own["tags"] for own in predictions))
+    pairs = zip(rows, predictions, strict=True)
+    return conll_text((own.get("words", row.word_texts), own["tags"]) for row, own in pairs)
 
 
 class Tags(TaggedTexts, Kind):
@@ -65,15 +71,8 @@ class Tags(TaggedTexts, Kind):
     writers = dict.fromkeys([".conll"], _conll_file)
 
     def head_for(self, examples: Examples, target: str, training: bool = True) -> Head:
-        gold, plain = _gold(examples.rows)
-        if not (counts := collections.Counter(entity.label for own in gold for entity in own)):
-            raise InputError(f"{examples.name}: no word has a tag. Check data.label_column.")
-        if all(label.isdecimal() for label in counts):
-            logger.warning(
-                "%s: the tags are numbers, so each word counts by itself. If they stand for tags such as "
-                "B-PER, write those.",
-                examples.name,
-            )
+        plain = _has_plain_tags(examples.rows)
+        counts = collections.Counter(entity.label for row in examples.rows for entity in entities_in(row))
         names = sorted(counts)
         if training:
             class_names.announce({name: counts[name] for name in names}, "tags" if plain else "entity types")
@@ -82,30 +81,40 @@ class Tags(TaggedTexts, Kind):
         return examples.head(self.name, [OUTSIDE] * has_outside + tags)
 
     @property
-    def _is_plain(self) -> bool:
-        return is_plain(self.head.labels)
+    def known_tags(self) -> Collection[str]:
+        return self.head.labels
+
+    def _head_tags(self, plain: bool) -> tuple[Sequence[str], bool]:
+        """The head's labels as `split_tag` reads them, and whether they are plain."""
+        tags = self.head.labels if plain else in_prefix_form(self.head.labels)
+        return tags, plain or is_plain(tags)
 
     def targets(self, rows: Sequence[Example]) -> Sequence[Any]:
         """An entity of a type that the model lacks is one that it misses."""
-        gold, _ = _gold(rows)
-        known = {tag if self._is_plain else split_tag(tag)[1] for tag in self.head.labels} - {OUTSIDE}
-        if (labels := {entity.label for own in gold for entity in own}) and not labels & known:
+        gold = [entities_in(row) for row in rows]
+        labels = {entity.label for own in gold for entity in own}
+        tags, plain = self._head_tags(_has_plain_tags(rows) and not labels.isdisjoint(self.head.labels))
+        known = {tag if plain else split_tag(tag)[1] for tag in tags} - {OUTSIDE}
+        gold = [respelled(own, sorted(known)) for own in gold] if labels - known else gold
+        if labels and not any(entity.label in known for own in gold for entity in own):
             raise InputError(
                 f"{rows[0].place}: the data has {', '.join(sorted(labels)[:12])}, and the model has "
                 f"{', '.join(sorted(known)[:12])}. Rename the tags, or check data.label_column."
             )
-        if not labels:
-            logger.warning("%s: no word from here on has a tag. Check data.label_column.", rows[0].place)
         return gold
 
     def features(self, examples: Examples, tokenizer: Tokenizer, config: FinetuneConfig) -> FeatureSet:
         """Every piece of a word learns its tag. `passage` is the part of a window that it answers for."""
-        template, rows, plain = tokenizer.template_for(config.model), examples.rows, self._is_plain
+        template, rows = tokenizer.template_for(config.model), examples.rows
+        labels, plain = self._head_tags(config.data.tag_scheme == "plain")
         gold = self.targets(rows) if examples.label_column else None
-        numbers = {tag: number for number, tag in enumerate(self.head.labels, 1)}
+        numbers = {tag: number for number, tag in enumerate(labels, 1)}
+        encode = tokenizer.encode_with_offsets
+        if config.data.split_words:
+            encode = functools.partial(encode_by_words, tokenizer)
         features, begin = [], template.starts([0])[0]
         for index, example in enumerate(rows):
-            ids, offset_L2 = tokenizer.encode_with_offsets(example.texts[0])
+            ids, offset_L2 = encode(example.texts[0])
             tags = tags_of(gold[index], offset_L2, plain) if gold else [""] * len(ids)
             for start, first, last, stop in _windows(len(ids), config.data.length - template.markers(1)):
                 row = template.lay_out([ids[start:stop]], tokenizer.special)
@@ -120,10 +129,14 @@ class Tags(TaggedTexts, Kind):
 
     def predictions(self, encoded: FeatureSet, found: Found, config: FinetuneConfig) -> list[Prediction]:
         windows = itertools.groupby(zip(encoded.features, found, strict=True), lambda own: own[0].example)
-        plain = self._is_plain
-        return [self._prediction(encoded.rows[number], list(own), plain) for number, own in windows]
+        labels, plain = self._head_tags(config.data.tag_scheme == "plain")
+        rows = list(map(_with_symbols_apart, encoded.rows)) if config.data.split_words else encoded.rows
+        return [self._prediction(rows[number], list(own), labels, plain) for number, own in windows]
 
-    def _prediction(self, row: Example, windows: Sequence[tuple[Feature, Any]], plain: bool) -> Prediction:
+    @staticmethod
+    def _prediction(
+        row: Example, windows: Sequence[tuple[Feature, Any]], labels: Sequence[str], plain: bool
+    ) -> Prediction:
         """A word has the tag of its first piece."""
         tag_L, probability_L = (
             np.concatenate([found[name][slice(*feature.passage)] for feature, found in windows])
@@ -134,7 +147,7 @@ class Tags(TaggedTexts, Kind):
         tags, scores = [OUTSIDE] * len(piece_W), np.zeros(len(piece_W))
         for word, piece in enumerate(piece_W.tolist()):
             if piece < len(tag_L) and offset_L2[piece, 0] < row.word_W2[word, 1]:  # or the tokenizer drops it
-                tags[word], scores[word] = self.head.labels[tag_L[piece]], probability_L[piece]
+                tags[word], scores[word] = labels[tag_L[piece]], probability_L[piece]
                 place, label = split_tag(tags[word])
                 if place and not plain and word and offset_L2[piece, 0] < row.word_W2[word - 1, 1]:
                     tags[word] = f"I-{label}"  # one piece holds both words
@@ -149,12 +162,15 @@ class Tags(TaggedTexts, Kind):
         )
 
     def score_file(self, name: str, examples: Examples) -> dict[str, Any]:
-        said, _ = _gold(read_tagged_predictions(name, examples, self), self._is_plain)
+        said = map(entities_in, read_tagged_predictions(name, examples, self))
         return self.score(examples.rows, [{"entities": [entity._asdict() for entity in own]} for own in said])
 
     def measure(self, rows: Sequence[Example], predictions: Sequence[Prediction]) -> Scores:
-        gold, plain = _gold(rows)
+        gold, plain = [entities_in(row) for row in rows], _has_plain_tags(rows)
         said = [[Entity(e["start"], e["end"], e["label"]) for e in own["entities"]] for own in predictions]
+        types = sorted({entity.label for own in gold for entity in own})
+        if not plain or not any(entity.label in types for own in said for entity in own):
+            said = [respelled(own, types) for own in said]  # Two plain tags may differ only in case.
         counts = metrics.LabelCounts.of(gold, said, operator.attrgetter("label"))
         right = sum(
             sum(map(operator.eq, *(tags_of(entities, row.word_W2, plain) for entities in both)))
@@ -176,16 +192,15 @@ class Tags(TaggedTexts, Kind):
         return Head(cls.name, kind.released_labels(params, config)) if is_one else None
 
 
-def _gold(rows: Sequence[Example], plain: bool | None = None) -> tuple[list[Sequence[Entity]], bool]:
-    """Each example's entities in characters, and whether the set's tags are plain ones."""
-    has_tags = [bool(row.label) and isinstance(row.label[0], str) for row in rows]
-    if plain is None:
-        tags = {tag for row in itertools.compress(rows, has_tags) for tag in row.label} - {OUTSIDE}
-        plain = bool(tags) and is_plain(tags)
-    return [
-        in_characters(entities_of(row.label, plain), row.word_W2) if is_tagged else row.label
-        for row, is_tagged in zip(rows, has_tags, strict=True)
-    ], plain
+def _with_symbols_apart(row: Example) -> Example:
+    """An emoji that touches a name has pieces of its own, and so a tag of its own."""
+    text = row.texts[0]
+    is_raw = not (row.has_words or text.isascii()) and np.array_equal(row.word_W2, words_of(text))
+    return row._replace(word_W2=words_of(text, splits_symbols=True)) if is_raw else row
+
+
+def _has_plain_tags(rows: Sequence[Example]) -> bool:
+    return any(isinstance(row.label, PlainTags) for row in rows)
 
 
 def _windows(tokens: int, room: int) -> Iterator[tuple[int, int, int, int]]:

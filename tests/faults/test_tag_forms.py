@@ -1,0 +1,128 @@
+"""One tagged set gives the same examples and scores in every form, also in those that `predict` writes."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from structxl_jax.config import ModelConfig
+from structxl_jax.data.labelled.reader import read_examples
+from structxl_jax.data.labelled.writers import write_predictions
+from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
+from structxl_jax.tasks.kinds import kind_for
+from tests.faults.tagged_files import FORMS, TYPES, found, read, saved, scored
+from tests.text.vocabularies import word_piece_tokenizer
+
+WORDS = [
+    "Oslo",
+    "the",
+    "café",
+    "#",
+    "#tag",
+    '"',
+    ",",
+    "42",
+    "O",
+    "U.S.",
+    "it's",
+    "word",
+    "=1",
+    "[",
+    "id",
+    "🚀",
+]
+# It shows the scheme, the columns and the unit of the offsets, as any set of some size does.
+FIRST = (["🚀🚀", "Ada", "Mary", "King", "left", "Oslo", "today"], [(1, 4, "PER"), (5, 6, "LOC")])
+
+
+@st.composite
+def entities(draw, count):
+    cuts = [0, *sorted(draw(st.sets(st.integers(1, count))) | {count})]
+    labels = [draw(st.sampled_from([*TYPES, None, None])) for _ in cuts[1:]]
+    return [own for own in zip(cuts, cuts[1:], labels, strict=False) if own[2]]
+
+
+@st.composite
+def gold_and_predicted(draw):
+    texts = draw(st.lists(st.lists(st.sampled_from(WORDS), min_size=1, max_size=6), min_size=1, max_size=4))
+    return [[FIRST, *((words, draw(entities(len(words)))) for words in texts)] for _ in range(2)]
+
+
+def f1(gold, said):
+    right, predicted = ({(n, *e) for n, (_, own) in enumerate(side) for e in own} for side in (gold, said))
+    return 200 * len(right & predicted) / (len(right) + len(predicted))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@settings(max_examples=10)
+@given(sets=gold_and_predicted())
+def test_every_form_gives_the_same_examples_and_scores(form, sets, tmp_path_factory):
+    (gold, said), folder = sets, tmp_path_factory.mktemp("forms")
+    own, usual = (
+        saved(folder, form, FORMS[form](gold)),
+        saved(folder, "gold.conll", FORMS["iob2.conll"](gold)),
+    )
+    assert found(own) == [
+        (" ".join(words), [(" ".join(words[a:b]), label) for a, b, label in marked]) for words, marked in gold
+    ]
+    for right, name in [(usual, form), (own, "iob2.conll")]:
+        predictions = saved(folder, f"said.{name}", FORMS[name](said))
+        assert scored(right, predictions)["f1"] == pytest.approx(f1(gold, said))
+
+
+ODD_WORDS = [["#", "id", "=", "x"], [], ["New York", "", "-DOCSTART-", "a\tb"], ['"', "[", "{"], ["Token"]]
+ODD_TEXTS = [
+    "",
+    "=SUM(Oslo)\n\nand\tRome,  ok",
+    " ",
+    "Oslo🚀 北京市 is\x01 'far'",
+    '"Oslo"',
+    "-DOCSTART- # a\\nb",
+]
+SETS = {
+    "words": [{"tokens": ["Oslo", "is", "far"], "ner_tags": ["B-LOC", "O", "B-PER"]}]
+    + [{"tokens": own, "ner_tags": ["O"] * len(own)} for own in ODD_WORDS],
+    "plain": [{"words": ["Oslo", "is", "far"], "upos": ["PROPN", "AUX", "X"]}]
+    + [{"words": own, "upos": ["X"] * len(own)} for own in ODD_WORDS],
+    "spaced": [{"text": "U.S.  is far", "tags": "B-LOC O B-PER"}, {"text": "it's so", "tags": "O O"}],
+    "spans": [{"text": "Oslo, Ada King", "label": [[0, 4, "LOC"], [6, 14, "Full name"]]}]
+    + [{"text": own, "label": []} for own in ODD_TEXTS],
+}
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".json", ".csv", ".tsv", ".conll"])
+@pytest.mark.parametrize("keeps_cells", [False, True])
+@pytest.mark.parametrize("name", SETS)
+def test_every_file_that_predict_writes_scores_as_the_model_does(name, keeps_cells, suffix, tmp_path):
+    extra = {"answer": "yes", "prediction": "old", "query_id": 7} if keeps_cells else {}
+    ids = [{"id": f"-{n} a"} if keeps_cells else {} for n in range(9)]
+    records = [own | extra | own_id for own, own_id in zip(SETS[name], ids, strict=False)]
+    gold = saved(tmp_path, "gold.jsonl", "".join(json.dumps(own) + "\n" for own in records))
+    task, examples = TaskConfig("tag"), read(gold)
+    kind = kind_for(task, kind_for(task).head_for(examples, "auto"))
+    config = FinetuneConfig(task=task, data=LabelledDataConfig(split_words=True), model=ModelConfig())
+    finder = dataclasses.replace(kind.column_finder(config.data), keeps_cells=keeps_cells)
+    unlabelled = read_examples(str(gold), finder, labelled=False)
+
+    def predicted(own, seed):
+        """By a model whose outputs are drawn at random. With seed 0 it gives its first tag to all."""
+        encoded, random = (
+            kind.features(own, word_piece_tokenizer(["Oslo", "is"]), config),
+            np.random.default_rng(seed),
+        )
+        outputs = [
+            {"tag": random.integers(kind.head.outputs if seed else 1, size=n), "probability": np.ones(n)}
+            for n in (feature.length for feature in encoded.features)
+        ]
+        return kind.predictions(encoded, outputs, config)
+
+    scores = []
+    for seed in range(8):
+        out = tmp_path / f"{seed}{suffix}"
+        write_predictions(out, [(unlabelled, predicted(unlabelled, seed))], kind.benchmark, kind)
+        scores.append(scored(gold, out))
+        assert scores[-1] == kind.score(examples.rows, predicted(examples, seed))
+    assert len({own["accuracy"] for own in scores}) > 1

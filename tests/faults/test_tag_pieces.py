@@ -1,0 +1,97 @@
+"""A tagger gets the same pieces from words with spaces between them as from the raw text."""
+
+import json
+
+import numpy as np
+import pytest
+import tokenizers
+from tokenizers import normalizers
+
+from structxl_jax.config import ModelConfig
+from structxl_jax.data.labelled.examples import Head
+from structxl_jax.data.labelled.reader import to_examples
+from structxl_jax.data.labelled.records import Record
+from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
+from structxl_jax.interop.folder import ModelFolder
+from structxl_jax.interop.read_tokenizer import read_tokenizer
+from structxl_jax.interop.write_tokenizer import tokenizer_files
+from structxl_jax.settings import Settings
+from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.text.tokenizer_file import Companions, tokenizer_from_file
+from structxl_jax.text.train_tokenizer import train_tokenizer
+from structxl_jax.text.word_by_word import word_by_word
+from tests.text import tokenizer_files as files
+from tests.text.corpora import make_documents, texts_of
+
+WORDS = ["They", "saw", "(", "The", "cat", ")", "in", "U.S.", "中", "国", "カ", "タ", ",", "today", "🚀", "."]
+TAGS = ["O"] * 3 + ["B-X", "I-X"] + ["O"] * 3 + ["B-X", "I-X"] + ["O"] * 6
+RAW = "They saw (The cat) in\nU.S. 中国カタ, today🚀."
+SPANS = [[10, 17, "X"], [27, 29, "X"]]
+KIND = kind_for(TaskConfig("tag"), Head("tags", ("O", "B-X", "I-X")))
+
+
+def marking_normalizer():
+    backend = files.like_xlm_roberta()
+    backend.pre_tokenizer = None
+    backend.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    return backend
+
+
+BACKENDS = files.FILES | {"bert": files.like_bert, "marking": marking_normalizer}
+
+
+@pytest.fixture(params=[*BACKENDS, "ours"])
+def tokenizer(request):
+    if request.param == "ours":
+        return train_tokenizer(texts_of(make_documents(40), " "), 310)
+    return tokenizer_from_file(json.loads(BACKENDS[request.param]().to_str()), Companions())
+
+
+def read_by_model(record, tokenizer, split_words=True):
+    config = FinetuneConfig(data=LabelledDataConfig(split_words=split_words, length=256), model=ModelConfig())
+    finder = KIND.column_finder(config.data)
+    examples = finder.schema.checked(to_examples("data", [Record("data", record)], finder, labelled=True))
+    (feature,) = KIND.features(examples, tokenizer, config).features
+    return feature.rows[0].token_L.tolist(), feature.target.tolist()
+
+
+def test_words_and_raw_text_give_the_same_pieces_and_tags(tokenizer):
+    from_words = read_by_model({"tokens": WORDS, "tags": TAGS}, tokenizer)
+    assert from_words == read_by_model({"text": RAW, "label": SPANS}, tokenizer)
+    assert from_words == read_by_model({"text": RAW + "   ", "label": SPANS}, tokenizer)
+
+
+def test_a_word_has_the_pieces_that_it_has_after_a_space(tokenizer):
+    ids, _ = read_by_model({"text": "The (cat)", "label": [[5, 8, "X"]]}, tokenizer)
+    spaced = tokenizer.encode(["a The ( cat )"])[0][len(tokenizer.encode(["a"])[0]) :]
+    assert ids[1:-1] == spaced
+
+
+def test_an_entity_ends_before_a_bracket_or_an_emoji(tokenizer):
+    """The model gives each piece the tag that it is taught."""
+    text, config = "(cat) at €5 and cat🚀", FinetuneConfig(data=LabelledDataConfig(split_words=True))
+    finder, spans = KIND.column_finder(config.data), [[1, 4, "X"], [10, 11, "X"], [16, 19, "X"]]
+    examples = to_examples("data", [Record("data", {"text": text, "label": spans})], finder, labelled=True)
+    encoded = KIND.features(finder.schema.checked(examples), tokenizer, config)
+    outputs = [{"tag": own.target - 1, "probability": np.ones(own.length)} for own in encoded.features]
+    (prediction,) = KIND.predictions(encoded, outputs, config)
+    assert [[own["start"], own["end"], own["label"]] for own in prediction["entities"]] == spans
+
+
+def test_only_a_new_run_splits_words(tokenizer):
+    assert Settings.load(FinetuneConfig, "finetune", "tag", {}).values["data.split_words"]
+    assert not LabelledDataConfig().split_words
+    assert (
+        read_by_model({"text": RAW, "label": SPANS}, tokenizer, False)[0][1:-1] == tokenizer.encode([RAW])[0]
+    )
+
+
+def test_the_exports_tokenizer_gives_those_pieces_at_their_characters(tokenizer, tmp_path):
+    for name, content in tokenizer_files(word_by_word(tokenizer), ModelConfig()).items():
+        (tmp_path / name).write_bytes(content)
+    record = {"text": RAW, "label": SPANS}
+    ids, targets = read_by_model(record, tokenizer)
+    encoded = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(RAW)
+    assert encoded.ids == ids
+    assert [start for (start, _), tag in zip(encoded.offsets, targets, strict=True) if tag == 2] == [10, 27]
+    assert read_by_model(record, read_tokenizer(ModelFolder(str(tmp_path), tmp_path))) == (ids, targets)
