@@ -16,7 +16,7 @@ from structxl_jax.experiment.initial_model import InitialModel
 from structxl_jax.files.sources import locate
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.task_runner import TaskRunner
-from structxl_jax.inference.unseen import seen_rows
+from structxl_jax.inference.unseen import NO_HASHES, seen_rows
 from structxl_jax.interop.model import TRAINED_ROWS
 from structxl_jax.interop.runs import HEAD_FACT, INIT_FACT, kept_embedder
 from structxl_jax.runs import run
@@ -104,7 +104,9 @@ def finetune(
 def _inherited_rows(initial: InitialModel, sets: TrainingSets, workdir: str) -> SeenRows:
     """What earlier fine-tunings have shown the initial model."""
     if initial.loaded:
-        return seen_rows(initial.loaded, sets.read.train) or SeenRows()
+        if (seen := seen_rows(initial.loaded, sets.read.train)) is None:
+            logger.warning(NO_HASHES, initial.name)
+        return seen or SeenRows()
     file = run.Run(workdir).path / INHERITED_ROWS
     return SeenRows.from_bytes(file.read_bytes() if file.exists() else b"")
 

@@ -22,7 +22,7 @@ from structxl_jax.interop.families.family import TASK_HEADS
 from structxl_jax.interop.folder import named_path
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import LoadedModel
-from structxl_jax.interop.runs import INIT_FACT, embedder_of_run, kept_embedder
+from structxl_jax.interop.runs import INIT_FACT, embedder_of_run
 from structxl_jax.interop.task_heads import trained_head
 from structxl_jax.interop.tensors import class_for, to_tensors
 from structxl_jax.interop.weight_files import Tensors
@@ -90,11 +90,6 @@ class InitialModel:
     @property
     def trained_length(self) -> int:
         return self.record.get("trained_length", self.config.fitted_length(sys.maxsize))
-
-    @property
-    def handed_down(self) -> dict[str, bytes]:
-        """The files with which a continued model embeds as this one does."""
-        return kept_embedder(self.loaded.embedder if self.loaded else None, self.config)
 
     def embedder(self, workdir: str) -> Embedder | None:
         return (

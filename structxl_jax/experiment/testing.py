@@ -25,11 +25,14 @@ logger = logging.getLogger(__name__)
 def score_test_set(sets: TrainingSets, setup: TaskSetup, workdir: str) -> dict[str, Any]:
     """Empty where there is no labelled test set. The run keeps the scores, and does not take them again."""
     try:
-        test = _read_test_set(sets)
-    except InputError as error:  # many have no labels, and training needs none of them
-        logger.info("The test set is not scored. %s", error)
+        return _score_once(sets, setup, workdir)
+    except InputError as error:  # many have no labels
+        logger.info("The test set is not scored, which does the run no harm. %s", error)
         return {}
-    if not test:
+
+
+def _score_once(sets: TrainingSets, setup: TaskSetup, workdir: str) -> dict[str, Any]:
+    if not (test := _read_test_set(sets)):
         return {}
     file, fingerprints = open_path(workdir) / TEST_SCORES, [own.fingerprint for own in test.values()]
     if (stored := hosts.on_first_host(lambda: stored_test(file.parent))).get("data") != fingerprints:

@@ -74,8 +74,9 @@ class TunedModel:
     ) -> Iterator[tuple[Examples, list[Prediction]]]:
         """A block at a time. What was cut is added to `cuts`."""
         finder = dataclasses.replace(self._finder, keeps_cells=keep_columns)
+        kind = dataclasses.replace(self.runner.kind, data=finder.data)
         for examples in read_blocks(name, finder, False, self.runner.block_rows):
-            encoded = self.runner.encode(examples, warn=False)
+            encoded = self.runner.encode(kind.with_corpus(examples), warn=False)
             cuts += encoded.cuts
             yield examples, self.runner.predict(self._params, encoded)
         cuts.warn(name, self.runner.kind.cure_for_cuts(self.runner.config))

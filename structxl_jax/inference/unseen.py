@@ -16,6 +16,8 @@ from structxl_jax.tasks.sets import splits_by_exact_text
 
 logger = logging.getLogger(__name__)
 
+NO_HASHES = "%s keeps no hashes of its training examples, so any that recur here cannot be left out."
+
 
 def seen_rows(model: LoadedModel, examples: Examples) -> SeenRows | None:
     """None where a fine-tuned model keeps no hashes, and these are not the very examples that it had."""
@@ -47,7 +49,7 @@ def unseen_part(
                 f"was trained on, so it cannot tell which are new. Give that file as it was, or the new "
                 f"examples under another name and with no data.split; or pass {KEEP_SEEN} to score all."
             )
-        logger.warning("%s keeps no hashes of its training examples, so none can be left out.", model.name)
+        logger.warning(NO_HASHES, model.name)
         return Unseen(examples, {})
     unseen = without_seen(examples, seen.trained_on(examples.rows, kind), kind.benchmark, keep_seen)
     if not unseen.examples.rows:

@@ -98,7 +98,10 @@ def stored_sets(run: Run) -> StoredSets | None:
     if HEAD_FACT not in run.facts:
         return None
     head, paths = Head.from_json(run.facts[HEAD_FACT]), [source.path for source in run.sources]
-    return StoredSets(head, run.sources[0].fingerprint, paths, splits_by_exact_text(run.config_values))
+    config = run.config_values
+    return StoredSets(
+        config["task"]["name"], head, run.sources[0].fingerprint, paths, splits_by_exact_text(config)
+    )
 
 
 def stored_test(path: epath.Path) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def diagnose(lines: Sequence[Line], steps: int) -> dict[str, str]:
     """A sentence for each fault that the run has at its last line, by the fault's name."""
     evaluated = [line for line in lines if line.get("heldout_token_loss") is not None]
     found = {
-        "diverges": _diverges([line for line in lines if line["step"]]),
+        "diverges": _diverges(lines),
         "overfits": _overfits([line for line in evaluated if line.get("token_loss") is not None]),
         "stalls": _stalls(evaluated[-1], steps) if evaluated else None,
     }
@@ -74,12 +74,14 @@ def guesses(accuracy: float, classes: Sequence[float]) -> str | None:
 
 def _diverges(lines: Sequence[Line]) -> str | None:
     cure = "Start again with a lower optimizer.learning_rate or a longer optimizer.warmup_share."
+    ruin = divergence(lines, lines[-1]["step"]) if lines else None
+    lines = [line for line in lines if line["step"]]
     if lines and (lines[-1]["loss"] is None or lines[-1].get("skipped_streak", 0) > 1):
         return f"the run diverges: its loss is not finite at step {lines[-1]['step']:,}. {cure}"
     blocks = _block_losses(lines)
     if blocks and blocks[0] > min(blocks) + _DIVERGED_RISE:
         return f"the run diverges: its loss has risen from {min(blocks):.2f} to {blocks[0]:.2f}. {cure}"
-    return None
+    return f"the run diverges: {ruin}. {cure}" if ruin else None
 
 
 def _block_losses(lines: Sequence[Line]) -> list[float]:

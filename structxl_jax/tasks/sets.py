@@ -26,6 +26,7 @@ Variants = dict[str, Examples]  # the first is the main one
 class StoredSets(NamedTuple):
     """What a run that has begun says of its data."""
 
+    task: str
     head: Head
     fingerprint: str  # of its training set
     paths: Sequence[str]
@@ -109,10 +110,7 @@ class TrainingSets(NamedTuple):
 
 
 def read_split(path: str, split: str, finder: ColumnFinder, labelled: bool) -> Variants:
-    found = splits.require_split(path, split, finder.benchmark)
-    if unread := splits.passed_over(path, split, finder.benchmark):
-        logger.info("Not part of the %s set, and not read: %s.", split, ", ".join(unread))
-    return {variant: _read(name, finder, labelled) for variant, name in found.items()}
+    return {variant: _read(name, finder, labelled) for variant, name in _find(path, split, finder).items()}
 
 
 def read_training_sets(
@@ -123,13 +121,10 @@ def read_training_sets(
     stored: StoredSets | None = None,
 ) -> TrainingSets:
     """A run that has begun keeps its files, columns, head and split."""
-    kind = kind_for(task, stored and stored.head)
-    (name,) = splits.require_split(path, "train", kind.benchmark).values()
-    train = _read(_as_begun(name, stored), kind.column_finder(data))
-    if stored and train.fingerprint != stored.fingerprint:
-        # The run will refuse other data, and says so better than a complaint of a new label would.
-        kind = kind_for(task)
-        train = _read(name, kind.column_finder(data))
+    kind = kind_for(task)
+    (name,) = _find(path, "train", kind.column_finder(data)).values()
+    stored = stored if stored and stored.task == task.name else None
+    train = _read_as_begun(name, task, data, stored) or _read(name, kind.column_finder(data))
     if stored and train.fingerprint == stored.fingerprint:
         kind = kind_for(task, stored.head)
     else:
@@ -138,19 +133,38 @@ def read_training_sets(
     kind.best_by(task)
     dev: Variants = {}
     if dev_path or splits.find_split(path, "dev", kind.benchmark):
-        found = splits.require_split(dev_path or path, "dev", kind.benchmark)
-        dev = {v: _read(_as_begun(own, stored), kind.column_finder(data)) for v, own in found.items()}
+        finder = kind.column_finder(data)
+        found = _find(dev_path or path, "dev", finder)
+        dev = {variant: _read(_shard_as_begun(own, stored), finder) for variant, own in found.items()}
     for examples in (train, *dev.values()):
         kind.targets(examples.rows)  # a wrong label is refused before a model is downloaded
     is_exact = stored is not None and stored.splits_by_exact_text
     return Sources(kind, path, train, dev, data, is_exact).divided(SeenRows())
 
 
+def _find(path: str, split: str, finder: ColumnFinder) -> dict[str, str]:
+    found = splits.require_split(path, split, finder.benchmark)
+    if unread := splits.passed_over(path, split, finder.benchmark):
+        logger.info("Not part of the %s set: %s.", split, ", ".join(unread))
+    return found
+
+
 def _read(name: str, finder: ColumnFinder, labelled: bool = True) -> Examples:
     return with_label_names(read_examples(name, finder, labelled), finder.benchmark.labels)
 
 
-def _as_begun(name: str, stored: StoredSets | None) -> str:
+def _read_as_begun(
+    name: str, task: TaskConfig, data: LabelledDataConfig, stored: StoredSets | None
+) -> Examples | None:
+    """None for other data, which the run refuses more clearly than a complaint of a column would."""
+    if stored:
+        with contextlib.suppress(InputError):
+            train = _read(_shard_as_begun(name, stored), kind_for(task, stored.head).column_finder(data))
+            return train if train.fingerprint == stored.fingerprint else None
+    return None
+
+
+def _shard_as_begun(name: str, stored: StoredSets | None) -> str:
     """Of several shards, a run may have begun with one."""
     begun = {PurePath(path).name for path in stored.paths} if stored and stored.splits_by_exact_text else ()
     return next((file for file in splits.files_of(name) if PurePath(file).name in begun), name)
@@ -166,7 +180,10 @@ def _fitted_kind(kind: Kind, train: Examples, task: TaskConfig) -> Kind:
 
 def _refuse_more_training_data(path: str, train: Examples, kind: Kind, data: LabelledDataConfig) -> None:
     """A sample of the training set may lie beside it, or a copy in another form."""
-    if not (others := splits.passed_over(path, "train", kind.benchmark)):
+    others = [
+        own for own in splits.passed_over(path, "train", kind.benchmark) if not splits.joins_splits(own)
+    ]
+    if not others:
         return
     known = set(row_hashes(row.texts for row in train.rows).tolist())
     finder = kind.column_finder(dataclasses.replace(data, skip_bad_records=True))
@@ -182,7 +199,6 @@ def _refuse_more_training_data(path: str, train: Examples, kind: Kind, data: Lab
                 f"{name} has {new:,} examples that {train.name} lacks. To train on both, name them as parts "
                 "of one set (train_part1, train_part2). For one alone, give that file as --data, with --dev."
             )
-        logger.info("%s is not read: %s has all of its examples.", name, train.name)
 
 
 @contextlib.contextmanager

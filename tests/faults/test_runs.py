@@ -1,6 +1,5 @@
 """A run is scored on what it has not seen, and is the model that its command asks for."""
 
-import json
 import shutil
 
 import numpy as np
@@ -13,7 +12,7 @@ from structxl_jax.experiment import initial_model
 from structxl_jax.interop.load import load_model
 from structxl_jax.runs.health import divergence
 from structxl_jax.training.step import Requests
-from tests.finetuning.small import QUICK, read_lines, words, write_lines, write_pretrained
+from tests.finetuning.small import CONFIGS, QUICK, read_lines, records, words, write_lines, write_pretrained
 from tests.interop.folders import command, refusal
 from tests.released import commands
 
@@ -93,6 +92,13 @@ def test_a_test_set_with_no_real_labels_is_not_scored(base, label, tmp_path):
     write_lines(tmp_path / "train.jsonl", rows(20))
     write_lines(tmp_path / "test.jsonl", [{"text": own["text"]} | label for own in rows(5, seed=1)])
     assert not any("test" in key for key in finetune(tmp_path, base, tmp_path / "run", train__steps=1))
+
+
+@pytest.mark.parametrize("kind", ["span", "rank", "tags", "pairs", "scored"])
+def test_every_task_leaves_its_trained_rows_out(kind, base, tmp_path):
+    result = finetune(data := records(kind), base, tmp_path / "run", CONFIGS[kind], train__steps=0)
+    scores = structxl_jax.evaluate(CONFIGS[kind], data[::-1], tmp_path / "run")
+    assert scores["left_out_examples"] == result["train_examples"] < len(data)
 
 
 def test_a_chain_of_runs_knows_the_rows_of_all(tuned, tmp_path):
@@ -184,10 +190,21 @@ def test_a_run_without_hashes_knows_its_own_file_and_refuses_a_changed_one(relea
         structxl_jax.evaluate("classify", "reviews.csv", "tuned")
 
 
+def test_a_run_that_began_with_one_shard_resumes_with_it(released):
+    (released / "data").mkdir()
+    shutil.move("reviews.csv", "data/train.csv")
+    description = released / "tuned/run.json"
+    description.write_text(description.read_text().replace("reviews.csv", "data/train.csv"))
+    shutil.copy("data/train.csv", "data/train_part2.csv")
+    result = structxl_jax.finetune("classify", "data", "structxl-export", "tuned")
+    assert not commands.differences(commands.expected()["results"]["finished"], result)
+
+
 def test_a_pretraining_step_that_blew_up_is_used_only_by_name(released, capsys):
     keys = commands.keys("optimizer.learning_rate=30", "train.steps=6", "execution.devices=1")
-    commands.run(f"{commands.TRAINING['structbert']} {keys} --workdir ruined")
-    assert all(json.dumps(line["loss"]) != "null" for line in read_lines(released / "ruined/metrics.jsonl"))
+    trained = command(capsys, *f"{commands.TRAINING['structbert']} {keys} --workdir ruined".split())
+    assert "the run diverges" in trained[2]
+    assert all(line["loss"] is not None for line in read_lines(released / "ruined/metrics.jsonl"))
     message = refusal(capsys, "export", "--model", "ruined", "--out", "out")
     assert "had diverged by step 6" in message
     assert "ruined/checkpoints/6" in message

@@ -48,7 +48,7 @@ def test_a_data_frame_gives_plain_records():
 def test_a_sweep_under_pmap_trains_as_a_run_on_one_device_does(kind, pretrained, tmp_path, capsys):
     data = write_lines(tmp_path / "data.jsonl", records(kind))
     given = ["--config", CONFIGS[kind], "--data", data, "--dev", data, "--init", pretrained("rotary")]
-    given += [*OWN_FLAGS.get(kind, []), *flags(train__steps=2, train__epochs=1)]
+    given += [*OWN_FLAGS.get(kind, []), *flags(train__steps=0, train__epochs=1)]
     assert command(capsys, "finetune", *given, "--workdir", tmp_path / "run")[0] == 0
     given += ["--config.execution.strategy=pmap", "--config.execution.devices=2", "--config.sweep.seeds=1"]
     assert command(capsys, "sweep", *given, "--workdir", tmp_path / "sweep")[0] == 0

@@ -54,7 +54,7 @@ def files_of(name: str) -> list[str]:
 
 
 def passed_over(data: str, split: str, benchmark: Benchmark) -> list[str]:
-    """The parts that are named after this split alone, and are not the ones that are read."""
+    """The parts that are named after this split, and are not the ones that are read."""
     if benchmark.is_published and benchmark.folder:  # its download holds the files that it was made from
         return []
     parts = _parts(data, benchmark)
@@ -62,10 +62,13 @@ def passed_over(data: str, split: str, benchmark: Benchmark) -> list[str]:
     return [
         parts[name]
         for name in _named(parts, split)
-        if parts[name] not in read
-        and _words(name) & _SPLITS <= _words(split)
-        and not (benchmark.version and _is_another_version(name, benchmark))
+        if parts[name] not in read and not (benchmark.version and _is_another_version(name, benchmark))
     ]
+
+
+def joins_splits(part: str) -> bool:
+    """As train_val.csv does."""
+    return len(_words(Path(part).name) & _SPLITS) > 1
 
 
 def _words(name: str) -> set[str]:
