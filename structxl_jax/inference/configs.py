@@ -51,10 +51,12 @@ def tuned_config(model: LoadedModel, given: Values, scoring: bool = False) -> Fi
     if model.history and model.history.head:
         trained = flatten(model.history.config)
         kept = {key: value for key, value in trained.items() if not is_among(key, _NOT_INHERITED)}
+        if model.embedder and model.embedder.longest:  # as `embed` reads
+            kept["data.length"] = model.embedder.longest
         settings = Settings(FinetuneConfig, stored=kept | flatten(fitted_thresholds(model), "task."))
     else:
         task = given.get("task.name", KINDS[head.kind].usual_task)
-        settings = Settings.load(FinetuneConfig, "finetune", task, {})
+        settings = Settings.load(FinetuneConfig, "finetune", task, {"data.split_words": False})
     span_head = "conditional" if "conditional_span" in model.params else "independent"
     settings = settings.choosing({**given, "task.span_head": span_head}).finetuning(model)
     config = with_lengths(settings.config, model.trained_length)
