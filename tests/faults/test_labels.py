@@ -160,12 +160,21 @@ def test_spellings_of_a_class_are_one_class_unless_the_user_names_both(tmp_path)
     assert labels_of(tmp_path, ["us", "US"], label_names="us,US")[1] == ["us", "US"]
 
 
-@pytest.mark.parametrize("labels", [["up", "down", "2"], ["0.5", "1.5", "2"]])
-def test_a_row_of_totals_is_refused(tmp_path, labels):
-    rows = labelled(labels)
-    rows[-1]["text"] = ""
-    with pytest.raises(InputError, match=r"line 4: .*totals"):
+@pytest.mark.parametrize(
+    ("labels", "text"),
+    [("a b a 3", ""), ("a b a 3", "Total"), ("0.5 1.5 2 1.3", "Mean:"), ("0.5 1.5 2 4", "Summe")],
+)
+def test_a_row_of_totals_is_refused(tmp_path, labels, text):
+    rows = labelled(labels.split())
+    rows[-1]["text"] = text
+    with pytest.raises(InputError, match=r"line 5: .*totals"):
         read(saved(tmp_path / "a.csv", rows))
+    assert len(read(saved(tmp_path / "a.csv", rows[::-1]))[1].rows) == 4
+
+
+def test_a_set_with_no_text_at_all_is_refused(tmp_path):
+    with pytest.raises(InputError, match='every cell of "text" is empty'):
+        read(saved(tmp_path / "a.csv", [{"text": "", "label": label} for label in "abab"]))
 
 
 def test_a_list_where_one_class_is_asked_for_is_refused(tmp_path):

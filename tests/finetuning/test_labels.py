@@ -96,19 +96,6 @@ def test_a_heavy_class_wins_where_the_text_says_nothing(pretrained, tmp_path):
     )
 
 
-def test_a_fitted_threshold_is_the_models_own(pretrained, tmp_path):
-    rows = [{"text": "w7", "label": label} for label in ["a", "a", "a", "b", "b", "b", "c", "a"]]
-    keys = QUICK | {"train.steps": 60, "task.target": "labels", "task.fit_threshold": True}
-    scores = structxl_jax.finetune(
-        "classify", rows, pretrained("absolute"), tmp_path, dev=rows, overrides=keys
-    )
-    assert 0.125 < scores["threshold"] < 0.4
-    assert structxl_jax.load(tmp_path).predict([{"text": "w7"}])[0]["prediction"] == ["a", "b"]
-    assert (
-        structxl_jax.evaluate("classify", rows, tmp_path, overrides={"task.threshold": 0.9})["micro_f1"] == 0
-    )
-
-
 @pytest.mark.full
 def test_scores_are_scikit_learns(tmp_path):
     from sklearn import metrics

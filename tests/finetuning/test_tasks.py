@@ -161,7 +161,9 @@ def test_a_long_document_is_read_whole_through_memory_or_its_cut_share_is_report
         pretrained("relative"),
     ]
     settings = {"data__length": 16, "train__steps": 60}
-    _, cut, printed = command(capsys, *start, *flags(**settings), "--workdir", tmp_path / "cut")
+    _, cut, printed = command(
+        capsys, *start, *flags(**settings, data__long_text="cut"), "--workdir", tmp_path / "cut"
+    )
     assert (cut["accuracy"], cut["cut_examples"]) == (50, 100)
     assert cut["cut_tokens"] == pytest.approx(
         100 * (1 - 8 * 14 / sum(len(text.split()) for text, _ in texts))

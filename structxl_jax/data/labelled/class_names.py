@@ -69,12 +69,6 @@ def class_counts(examples: Examples, are_asked_for: bool) -> dict[str, int]:
         raise InputError(
             f'{examples.name}: every label is "{min(counts)}". Give examples of two classes or more.'
         )
-    with_text = {row.label for row in examples.rows if any(row.texts)}
-    if total := next((row for row in examples.rows if row.label not in with_text), None):
-        raise InputError(
-            f'{total.place}: the class "{total.label:.40}" has no example with a text. If this is a row of '
-            "totals, remove it."
-        )
     are_whole = len(counts) > 2 and all(re.fullmatch(r"-?\d+", name) for name in counts)
     if not are_asked_for:
         _require_likely(examples, counts, are_whole)

@@ -48,6 +48,10 @@ def read_blocks(name: str, finder: ColumnFinder, labelled: bool, size: int | Non
     if not count:
         raise InputError(f"{name} holds no examples. Give a file with a row for each.")
     texts = ", ".join(f'"{column}"' for column in block.text_columns)
+    if labelled and empty == count and not any(any(row.texts) for row in block.rows):
+        raise InputError(
+            f"{name}: every cell of {texts} is empty. Name the text with {finder.flag('text_columns')}NAME."
+        )
     labels = ", ".join(f'"{column}"' for column in block.label_column.split("\t"))
     labels = f", labels from {labels}" * bool(block.label_column)
     logger.info("Read %s examples from %s: texts from %s%s.", f"{count:,}", name, texts, labels)

@@ -101,10 +101,6 @@ class Schema:
     def lacks_text(self, example: Example) -> bool:
         return not all(example.texts)
 
-    def unit(self, example: Example) -> Sequence[str]:
-        """Examples that share it are all in the dev set, or none is."""
-        return example.texts[:1] if self.pair else example.texts
-
     def identity(self, example: Example) -> Sequence[str]:
         """A model that was trained on these texts has seen the example."""
         return example.texts[:1] if self.usual_query_ids else example.texts

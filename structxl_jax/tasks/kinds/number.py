@@ -13,9 +13,8 @@ from structxl_jax.data.labelled.benchmarks import REGRESSION_SCORES
 from structxl_jax.data.labelled.examples import Example, Examples, Head, Prediction
 from structxl_jax.data.labelled.features import FeatureSet
 from structxl_jax.data.labelled.numbers import numbers
-from structxl_jax.data.labelled.own_labels import without_missing
+from structxl_jax.data.labelled.own_labels import require_no_totals, without_missing
 from structxl_jax.data.labelled.prediction_files import read_predicted_labels
-from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.finetuning import SequenceTask
@@ -53,11 +52,11 @@ class Number(OneNumber):
     name, task, score_names = "regression", NumberTask, REGRESSION_SCORES
 
     def checked(self, examples: Examples) -> Examples:
-        return without_missing(examples, (), self.data)
+        examples = without_missing(examples, (), self.data)
+        require_no_totals(examples.rows, numbers(examples.rows))
+        return examples
 
     def head_for(self, examples: Examples, target: str, training: bool = True) -> Head:
-        if training and not any((last := examples.rows[-1]).texts):
-            raise InputError(f"{last.place}: a number and no text. If this is a row of totals, remove it.")
         values = numbers(examples.rows)
         return examples.head(self.name, mean=statistics.fmean(values), scale=statistics.pstdev(values) or 1.0)
 
