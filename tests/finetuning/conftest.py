@@ -6,24 +6,28 @@ from structxl_jax.cli.main import main
 from tests.finetuning.small import CONFIGS, OWN_FLAGS, flags, records, write_lines, write_pretrained
 
 
+# Cached here and not in the fixtures, of which each module that imports one gets a copy.
+@functools.cache
+def _pretrained(factory, backbone):
+    return write_pretrained(factory.mktemp(backbone), backbone)
+
+
+@functools.cache
+def _overfitted(factory, kind, backbone):
+    folder = factory.mktemp(f"{kind}-{backbone}")
+    data = write_lines(folder / "data.jsonl", records(kind))
+    words = ["finetune", "--config", CONFIGS[kind], *flags(), "--data", data, "--dev", data]
+    words += [*OWN_FLAGS.get(kind, []), "--init", _pretrained(factory, backbone), "--workdir", folder / "run"]
+    assert main(list(map(str, words))) == 0
+    return folder / "run", data
+
+
 @pytest.fixture(scope="session")
 def pretrained(tmp_path_factory):
-    return functools.cache(lambda backbone: write_pretrained(tmp_path_factory.mktemp(backbone), backbone))
+    return functools.partial(_pretrained, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
-def overfitted(pretrained, tmp_path_factory):
+def overfitted(tmp_path_factory):
     """A run and its data, which is its dev set too."""
-
-    @functools.cache
-    def run(kind, backbone):
-        folder = tmp_path_factory.mktemp(f"{kind}-{backbone}")
-        data = write_lines(folder / "data.jsonl", records(kind))
-        words = ["finetune", "--config", CONFIGS[kind], *flags(), "--data", data, "--dev", data]
-        words += OWN_FLAGS.get(kind, [])
-        assert (
-            main(list(map(str, [*words, "--init", pretrained(backbone), "--workdir", folder / "run"]))) == 0
-        )
-        return folder / "run", data
-
-    return run
+    return functools.partial(_overfitted, tmp_path_factory)

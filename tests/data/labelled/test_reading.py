@@ -219,18 +219,19 @@ def test_given_predictions_are_matched_to_the_classes_or_refused(tmp_path):
 
 def test_race_is_read_from_its_folders(tmp_path):
     article = {
-        "article": "A.",
         "questions": ["Q _ .", "R?"],
         "options": [list("abcd"), list("efgh")],
         "answers": ["D", "A"],
     }
     for name in ("train/high/1", "train/middle/2", "dev/middle/3"):
         saved(
-            tmp_path, json.dumps(article | {"id": "".join(name.split("/")[1:]) + ".txt"}), f"RACE/{name}.txt"
+            tmp_path,
+            json.dumps(article | {"id": "".join(name.split("/")[1:]) + ".txt", "article": name}),
+            f"RACE/{name}.txt",
         )
     sets = read(tmp_path, "race")
     assert [row.group for row in sets.train.rows] == ["high", "high", "middle", "middle"]
-    assert sets.dev[""].rows[1].texts == ("A.", "R?", *"efgh")
+    assert sets.dev[""].rows[1].texts == ("dev/middle/3", "R?", *"efgh")
     assert sets.kind.targets(sets.dev[""].rows) == [3, 0]
 
 
@@ -247,7 +248,7 @@ def test_an_answer_is_found_near_where_it_is_said_to_be(answers, tmp_path):
 
 
 def test_a_pair_that_lacks_a_text_gets_a_warning(tmp_path, caplog):
-    file = saved(tmp_path, "sentence1,sentence2,score\na,b,0.5\nc,d,1.5\nTotal,,2\n")
+    file = saved(tmp_path, "sentence1,sentence2,score\na,b,0.5\nc,d,1.5\ne,,3\n")
     read(file, dev=file)
     assert "line 4 lacks a text" in caplog.text
 
