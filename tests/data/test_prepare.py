@@ -270,10 +270,10 @@ def test_peak_memory_is_flat_as_the_corpus_grows_tenfold(tmp_path, monkeypatch):
     monkeypatch.setattr("structxl_jax.files.formats._HEAD_CHARACTERS", 10_000)
     monkeypatch.setattr(job, "SAVE_SECONDS", 1000)
     peaks = []
-    for index, copies in enumerate((1, 1, 10)):  # The first run fills caches.
-        file = write(tmp_path / "corpus", json_lines(DOCUMENTS) * copies)
+    for index, scale in enumerate((1, 1, 10)):  # The first run fills caches.
+        file = write(tmp_path / "corpus", json_lines(make_documents(120 * scale)))
         tracemalloc.start()
-        run(file, tmp_path / str(index))
+        run(file, tmp_path / str(index), heldout_share=0.04)  # memory grows with the held-out documents
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.25 * peaks[1]

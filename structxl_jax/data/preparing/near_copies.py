@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structxl_jax.data.preparing.sketches import Sketches, ranges
+from structxl_jax.data.preparing.sketches import Sketches
 
 # Text in more documents than this is boilerplate, such as a site's footer, and makes no two of them copies.
 MOST_COPIES = 100
@@ -87,9 +87,14 @@ def _copies_of(sketches: Sketches, documents: np.ndarray) -> tuple[np.ndarray, n
 
 def _matches(sketches: Sketches, ascending: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """For each block, its first document, and the row and the place in `ascending` of each equal key."""
+    # Most keys match none, which a table of their low bits tells more quickly than a search.
+    may_match = np.zeros(8 << len(ascending).bit_length(), bool)
+    mask = np.int64(len(may_match) - 1)
+    may_match[ascending & mask] = True
     for first, block in sketches.blocks():
-        order = np.argsort(block["keys"], axis=None)  # a search for sorted keys stays in the cache
-        keys = block["keys"].ravel()[order]
+        rows, columns = may_match[block["keys"] & mask].nonzero()
+        keys = block["keys"][rows, columns]
         starts = ascending.searchsorted(keys)
         counts = ascending.searchsorted(keys, "right") - starts
-        yield first, np.repeat(order // block["keys"].shape[1], counts), ranges(starts, counts)
+        places = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+        yield first, np.repeat(rows, counts), places

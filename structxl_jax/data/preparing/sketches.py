@@ -16,7 +16,8 @@ SKETCH_DTYPE = np.dtype([("rank", "<u8"), ("keys", "<u4", KEYS)])
 _SHINGLE = 24  # letters and digits: about five English words, and as good for a script without spaces
 _MOST_CHARACTERS = 1 << 18  # of a document, from its start
 _HASH_BITS = np.uint64(44)  # the bits above them number the documents of a batch
-_READ_AT_ONCE = 4096
+_SORTED = 8 * KEYS
+_READ_AT_ONCE = 512
 
 
 def sketch(texts: Sequence[str], digests_D: np.ndarray) -> np.ndarray:
@@ -25,16 +26,15 @@ def sketch(texts: Sequence[str], digests_D: np.ndarray) -> np.ndarray:
     if not texts:
         return sketches_D
     sketches_D["rank"] = digests_D.view(">u8")[1::2]
-    # Zeros pad each text, so that one shorter than a shingle still has one.
-    padded = (text[:_MOST_CHARACTERS].casefold().replace("\0", "") + "\0" * _SHINGLE for text in texts)
-    codes = np.frombuffer("".join(padded).encode("utf-32-le"), "<u4")
-    codes = codes[_is_kept().take(codes, mode="clip")]
-    ends_D = np.flatnonzero(codes == 0)[::_SHINGLE]
-    starts_D = np.concatenate([[0], ends_D[:-1] + _SHINGLE])
-    counts_D = np.maximum(ends_D - starts_D - _SHINGLE + 1, 1)
-    hashes = derive(_shingle_sums(codes)[ranges(starts_D, counts_D)]) >> (np.uint64(64) - _HASH_BITS)
-    # One sort puts each document's hashes in order.
-    hashes |= np.repeat(np.arange(len(texts), dtype=np.uint64) << _HASH_BITS, counts_D)
+    hash_C, lengths_D = _shingle_hashes(texts)
+    # Only hashes that may be among a text's lowest are sorted. Those that reach past its end never are.
+    counts_D = np.maximum(lengths_D - _SHINGLE + 1, 1)
+    limits_D = np.minimum(1, _SORTED / counts_D) * 2.0 ** int(_HASH_BITS)
+    spans = np.stack([counts_D, lengths_D + _SHINGLE - counts_D], axis=1).ravel()
+    limit_C = np.repeat(np.stack([limits_D, 0 * limits_D], axis=1).astype(np.uint64), spans)
+    places = np.flatnonzero(hash_C < limit_C[: len(hash_C)])
+    owners = np.cumsum(lengths_D + _SHINGLE).searchsorted(places, "right").astype(np.uint64)
+    hashes = np.append(hash_C[places] | owners << _HASH_BITS, ~np.uint64(0))  # never empty
     hashes.sort()
     hashes = hashes[np.concatenate([[True], hashes[1:] != hashes[:-1]])]
     bounds = hashes.searchsorted(np.arange(len(texts) + 1, dtype=np.uint64) << _HASH_BITS)
@@ -45,23 +45,28 @@ def sketch(texts: Sequence[str], digests_D: np.ndarray) -> np.ndarray:
     return sketches_D
 
 
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """So many consecutive numbers from each start, joined."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
-
-
 @functools.cache
 def _is_kept() -> np.ndarray:
     """By code point. The last entry stands for all higher ones."""
     return np.array([True, *(chr(code).isalnum() for code in range(1, 0xFFFF)), True])
 
 
-def _shingle_sums(codes: np.ndarray) -> np.ndarray:
-    """A weighted sum of the code points from each place on: of 2, then 4, then 8, then three times 8."""
-    sums, weights = codes.astype(np.uint64), derive(np.arange(5)) | np.uint64(1)
-    for shift, weight in zip((1, 2, 4), weights, strict=False):
-        sums = sums[:-shift] * weight + sums[shift:]
-    return sums[:-16] * weights[3] + sums[8:-8] * weights[4] + sums[16:]
+def _shingle_hashes(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The hash of the shingle at each place of the joined texts, and each text's length."""
+    # Zeros follow each text, so that one shorter than a shingle still has one.
+    padded = (text[:_MOST_CHARACTERS].casefold().replace("\0", "") + "\0" * _SHINGLE for text in texts)
+    codes = np.frombuffer("".join(padded).encode("utf-32-le"), "<u4")
+    codes = codes[_is_kept().take(codes, mode="clip")]
+    lengths_D = np.diff(np.flatnonzero(codes == 0)[::_SHINGLE], prepend=-_SHINGLE) - _SHINGLE
+    # Random sums of 2 code points, then of 4, 8, 16 and 24. Their high bits are the well-mixed ones.
+    sums = codes.astype(np.uint64)
+    for shift, weight in zip((1, 2, 4, 8, 8), derive(np.arange(5)) | np.uint64(1), strict=True):
+        longer = sums[:-shift] * weight
+        longer += sums[shift:]
+        sums = longer
+    sums *= derive(5) | np.uint64(1)
+    sums >>= np.uint64(64) - _HASH_BITS
+    return sums, lengths_D
 
 
 class SketchLog:
