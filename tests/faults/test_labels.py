@@ -133,7 +133,14 @@ def test_what_is_left_of_a_list_never_becomes_a_label(tmp_path, cells):
 
 
 @pytest.mark.parametrize(
-    "cells", [["3,8", "2,5", "4,25", "1"], ["1,0", "2,5", "5,0"], ["2,2", "1,2"], ["4.5", "3.20"]]
+    "cells",
+    [
+        ["3,8", "2,5", "4,25", "1"],
+        ["1,0", "2,5", "5,0"],
+        ["2,2", "1,2"],
+        ["4.5", "3.20"],
+        ["4.6", "4.60", "3.00"],
+    ],
 )
 def test_decimals_are_still_numbers(tmp_path, cells):
     kind, examples = read(saved(tmp_path / "a.csv", labelled(cells), delimiter=";"))

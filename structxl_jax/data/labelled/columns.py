@@ -100,9 +100,10 @@ class ColumnFinder:
         has_trained_label = bool(head.label_column) and plain_name(head.label_column) == plain_name(
             columns.label
         )
+        is_gold = plain_name(columns.label).startswith("gold")  # the others are single annotators'
         is_open = {
             "text_columns": not (self.data.text_columns or is_trained_on),
-            "label_column": labelled and not (self.data.label_column or has_trained_label),
+            "label_column": labelled and not (self.data.label_column or has_trained_label or is_gold),
         }
 
         def cells_of(name: str) -> list[Any]:

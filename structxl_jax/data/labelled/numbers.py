@@ -68,7 +68,9 @@ def hold_fractions(rows: Sequence[Example]) -> bool:
     """Refuses a column that could as well hold codes, or the numbers of several labels."""
     if not are_numbers(rows):
         return False
-    first = {_spelled(row): row for row in reversed(_numeric(rows))}
+    first: dict[str, Example] = {}
+    for row in _numeric(rows):
+        first.setdefault(_spelled(row), row)
     if cell := _label_numbers(first):
         raise InputError(
             f'{first[cell].place}: "{cell}" may be a number, or the numbers of several labels. Pass '
@@ -79,7 +81,7 @@ def hold_fractions(rows: Sequence[Example]) -> bool:
             f'{first[cell].place}: "{cell}" may be a number, or the code of a class. Pass '
             "--config.task.target=number or --config.task.target=classes."
         )
-    return not all(number.is_integer() for number in numbers(list(first.values())[::-1]))
+    return not all(number.is_integer() for number in numbers(list(first.values())))
 
 
 def _label_numbers(cells: Collection[str]) -> str | None:
@@ -101,8 +103,10 @@ def _label_numbers(cells: Collection[str]) -> str | None:
 
 def _code(cells: Collection[str]) -> str | None:
     """A cell such as `1.10` beside `1.1`, `1.2.3` or `007.1`."""
+    # No section is numbered 4.0, 4.05 or 4.125, so beside those 4.6 and 4.60 are one number.
+    has_decimals = any(re.search(r"^-|\.(0|\d{3})", cell) for cell in cells)
     for cell in cells:
-        is_twice = re.fullmatch(r"\d+\.\d*[1-9]0+", cell) and cell.rstrip("0") in cells
-        if is_twice or re.fullmatch(r"0\d+\.\d+|\d+(\.\d{1,2}){2,}", cell):
+        is_twice = re.fullmatch(r"\d+\.[1-9]0", cell) and cell[:-1] in cells
+        if (is_twice and not has_decimals) or re.fullmatch(r"0\d+\.\d+|\d+(\.\d{1,2}){2,}", cell):
             return cell
     return None
