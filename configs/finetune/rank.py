@@ -10,5 +10,5 @@ from structxl_jax.presets import task_config
 
 def get_config() -> ConfigDict:
     config = task_config("rank")
-    config.data.length = 256
+    config.data.length, config.data.long_text = 0, "windows"
     return config

@@ -1,92 +1,143 @@
 """Scores any model's vectors: by how they rank a corpus for each query, or by how they order scored pairs."""
 
-import collections
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from structxl_jax.data.labelled.beir import Collection
 from structxl_jax.data.labelled.examples import Examples
-from structxl_jax.data.labelled.numbers import numbers
+from structxl_jax.data.labelled.grades import judged_passages
+from structxl_jax.data.labelled.search_runs import read_run
 from structxl_jax.errors import InputError
 from structxl_jax.inference.text_encoder import TextEncoder
 from structxl_jax.tasks import metrics
-from structxl_jax.tasks.embedder import Embedder
+from structxl_jax.tasks.embedder import Embedder, Role
 from structxl_jax.tasks.kinds.kind import Kind
 
+logger = logging.getLogger(__name__)
+
 _QUERIES_AT_A_TIME = 1024
+
+Compare = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Similarity(NamedTuple):
+    each_with_each: Compare
+    row_by_row: Compare
+
+
+_DOT = Similarity(lambda left, right: left @ right.T, lambda left, right: (left * right).sum(axis=1))
+_SIMILARITIES = {
+    "cosine": _DOT,  # of vectors of length 1
+    "dot": _DOT,
+    "euclidean": Similarity(
+        lambda left, right: -cdist(left, right), lambda left, right: -np.linalg.norm(left - right, axis=1)
+    ),
+    "manhattan": Similarity(
+        lambda left, right: -cdist(left, right, "cityblock"),
+        lambda left, right: -abs(left - right).sum(axis=1),
+    ),
+}
 
 
 class SearchSet(NamedTuple):
     queries: list[str]
-    grades: list[dict[int, int]]  # for each query, by the passage's place in the corpus
+    grades: list[dict[Any, int]]  # for each query, by the passage's id
     corpus: Iterable[str]
-    order_N: np.ndarray  # of the passages' ids: as in trec_eval, a tie goes to the later one
+    ids: Sequence[Any]  # of the passages: as in trec_eval, a tie goes to the later one
+    counts: dict[str, int]
+    own_ids: Sequence[str | None]  # for each query, the passage that it may not find
 
     @classmethod
     def of_table(cls, examples: Examples) -> "SearchSet":
-        """A label is the passage's grade, and one of 0 only joins the corpus."""
-        places: dict[str, int] = {}
-        grades: dict[str, dict[int, int]] = collections.defaultdict(dict)
-        given = numbers(examples.rows) if examples.label_column else [1] * len(examples.rows)
-        for row, grade in zip(examples.rows, given, strict=True):
-            if grade != int(grade):
-                raise InputError(f"{row.place}: {grade} is no whole grade. Use --config similarity.")
-            right, *_ = [places.setdefault(text, len(places)) for text in row.texts[1:]]
-            if grade > 0:
-                grades[row.texts[0]][right] = int(grade)
-        if not grades:
-            raise InputError(f"{examples.name}: no passage is relevant. Give one a grade above 0.")
-        return cls(list(grades), list(grades.values()), places, np.arange(len(places)))
+        """Negatives, and passages with a grade of 0, only join the corpus."""
+        corpus = dict.fromkeys(text for row in examples.rows for text in row.texts[1:])
+        ids, judged = {text: number for number, text in enumerate(corpus)}, judged_passages(examples.rows)
+        grades = [{ids[text]: grade for text, grade in own.items()} for own in judged.values()]
+        counts = {"queries": len(judged), "passages": len(ids)}
+        return cls(list(judged), grades, list(corpus), range(len(ids)), counts, [None] * len(judged))
 
     @classmethod
-    def of_folder(cls, collection: Collection) -> "SearchSet":
-        ids = collection.passage_ids()
-        judged = {own.passage for own in collection.judgments}
-        places = {key: number for number, key in enumerate(ids) if key in judged}
-        grades: dict[str, dict[int, int]] = collections.defaultdict(dict)
-        for own in collection.judgments:
-            grades[own.query][places[own.passage]] = own.grade
-        if not grades:
-            raise InputError(f"{collection.name} holds no judgments. Give a row for each.")
-        order_N = np.argsort(sorted(range(len(ids)), key=ids.__getitem__))
-        corpus = (text for _, text in collection.passages())
-        return cls([collection.queries[key] for key in grades], list(grades.values()), corpus, order_N)
+    def of_folder(cls, collection: Collection, queries: Sequence[str]) -> "SearchSet":
+        ids = [key for key, _ in collection.passages()]
+        return cls(
+            [collection.queries[key] for key in queries],
+            [collection.grades[key] for key in queries],
+            (text for _, text in collection.passages()),
+            ids,
+            collection.counts(ids) | {"queries": len(queries)},
+            [*map(collection.own_passage, queries)],
+        )
 
 
 def score_search(encoder: TextEncoder, embedder: Embedder, search: SearchSet) -> dict[str, Any]:
     """Exact: every query meets every passage, a block of the corpus at a time."""
-    by_dot = str(embedder.settings.get("similarity_fn_name")).startswith("dot")
-    for_queries, for_passages = (
-        {"prompt": own, "normalize": None if by_dot else True} for own in embedder.search_prompts
+    query_QD = np.concatenate(list(_blocks(encoder, embedder, search.queries, embedder.queries)))
+    blocks = _blocks(encoder, embedder, search.corpus, embedder.documents)
+    order_N = np.argsort(sorted(range(len(search.ids)), key=search.ids.__getitem__))
+    compare = _SIMILARITIES[embedder.similarity].each_with_each
+    place_QK = best_passages(query_QD, blocks, order_N, metrics.SEARCH_DEPTH + 1, compare)
+    hits = (
+        [search.ids[place] for place in place_K if search.ids[place] != own_id][: metrics.SEARCH_DEPTH]
+        for place_K, own_id in zip(place_QK.tolist(), search.own_ids, strict=True)
     )
-    query_QD = np.concatenate(list(encoder.embed_blocks(search.queries, **for_queries)))  # type: ignore[arg-type]
-    blocks = encoder.embed_blocks(search.corpus, **for_passages)  # type: ignore[arg-type]
-    ranked = best_passages(query_QD, blocks, search.order_N)
-    shares = metrics.search_metrics(relevant_ranks(search.grades, ranked))
-    counts = {"queries": len(query_QD), "passages": len(search.order_N)}
-    return {name: 100 * float(share) for name, share in shares.items()} | counts
+    ranks = ({key: rank for rank, key in enumerate(own, 1)} for own in hits)
+    return _percents(search.grades, ranks) | search.counts
 
 
-def relevant_ranks(
-    grades: Sequence[Mapping[int, int]], ranked: np.ndarray
-) -> Iterator[list[tuple[float, int]]]:
-    for own, passages in zip(grades, ranked.tolist(), strict=True):
-        ranks = {passage: rank for rank, passage in enumerate(passages, 1)}
-        yield [(ranks.get(passage, np.inf), grade) for passage, grade in own.items() if grade > 0]
+def score_run(name: str, collection: Collection) -> dict[str, Any]:
+    """As `trec_eval -c` does: a judged query with no hit scores 0, so leaving out hard ones cannot pay."""
+    run, ids = read_run(name, metrics.SEARCH_DEPTH), [key for key, _ in collection.passages()]
+    found = {query: run.get(query, {}) for query in collection.grades}
+    if set(ids).isdisjoint(passage for own in found.values() for passage in own):
+        raise InputError(
+            f"{name} finds no passage of the corpus for any query that {collection.name} judges. Give a run "
+            "with the folder's ids, or choose the set with --config.data.split."
+        )
+    if lacking := [query for query, own in found.items() if not own]:
+        message = "%s has no hit for the query %s. Each such query scores 0 (%s in all)."
+        logger.warning(message, name, lacking[0], f"{len(lacking):,}")
+    ranks = (_without(collection.own_passage(query), own) for query, own in found.items())
+    counts = collection.counts(ids) | {"queries_without_hits": len(lacking)}
+    return _percents(collection.grades.values(), ranks) | counts
 
 
-def best_passages(query_QD: np.ndarray, blocks: Iterable[np.ndarray], order_N: np.ndarray) -> np.ndarray:
+def _without(passage: str | None, ranks: Mapping[str, float]) -> dict[str, float]:
+    gone = ranks.get(passage or "", np.inf)
+    return {key: rank - (rank > gone) for key, rank in ranks.items() if key != passage}
+
+
+def _percents(grades: Iterable[Mapping[Any, int]], ranks: Iterable[Mapping[Any, float]]) -> dict[str, Any]:
+    shares = metrics.search_metrics(map(metrics.relevant_ranks, grades, ranks))
+    return {name: 100 * float(share) for name, share in shares.items()}
+
+
+def _blocks(
+    encoder: TextEncoder, embedder: Embedder, texts: Iterable[str], role: Role
+) -> Iterable[np.ndarray]:
+    return encoder.embed_blocks(texts, prompt=role, normalize=embedder.similarity == "cosine" or None)
+
+
+def best_passages(
+    query_QD: np.ndarray,
+    blocks: Iterable[np.ndarray],
+    order_N: np.ndarray,
+    depth: int = metrics.SEARCH_DEPTH,
+    compare: Compare = _DOT.each_with_each,
+) -> np.ndarray:
     """For each query, the places of the best passages, from the best down."""
     parts = np.array_split(query_QD, -(-len(query_QD) // _QUERIES_AT_A_TIME))
     best, done = [np.zeros((len(part), 0), np.int64) for part in parts], 0
     for passage_BD in blocks:
         order_B, done = order_N[done : done + len(passage_BD)], done + len(passage_BD)
         for number, part in enumerate(parts):
-            keys = np.concatenate([best[number], _sortable(part @ passage_BD.T) << 32 | order_B], axis=1)
-            first_kept = max(0, keys.shape[1] - metrics.SEARCH_DEPTH)
+            keys = np.concatenate(
+                [best[number], _sortable(compare(part, passage_BD)) << 32 | order_B], axis=1
+            )
+            first_kept = max(0, keys.shape[1] - depth)
             best[number] = np.partition(keys, first_kept, axis=1)[:, first_kept:].copy()
     return np.argsort(order_N)[np.sort(np.concatenate(best), axis=1)[:, ::-1] & 0xFFFFFFFF]
 
@@ -97,8 +148,14 @@ def _sortable(scores: np.ndarray) -> np.ndarray:
     return np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
 
 
-def score_similarity(encoder: TextEncoder, kind: Kind, examples: Examples) -> dict[str, Any]:
-    texts = itertools.chain.from_iterable(row.texts for row in examples.rows)
-    blocks = encoder.embed_blocks(texts, normalize=True)  # each holds an even number
-    cosines = np.concatenate([(own[::2] * own[1::2]).sum(axis=1) for own in blocks])
-    return kind.score(examples.rows, [{"prediction": float(own)} for own in cosines])
+def score_similarity(
+    encoder: TextEncoder, embedder: Embedder, kind: Kind, examples: Examples
+) -> dict[str, Any]:
+    texts = (text for row in examples.rows for text in row.texts)
+    compare, said, rest = _SIMILARITIES[embedder.similarity].row_by_row, [], []
+    for block_BD in _blocks(encoder, embedder, texts, embedder.plain):
+        vector_BD = np.concatenate([*rest, block_BD])  # a block may end between the texts of a pair
+        paired = len(vector_BD) // 2 * 2
+        said += compare(vector_BD[:paired:2], vector_BD[1:paired:2]).tolist()
+        rest = [vector_BD[paired:]]
+    return kind.score(examples.rows, [{"prediction": own} for own in said])

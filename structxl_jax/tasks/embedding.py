@@ -15,11 +15,12 @@ from structxl_jax.models.finetuning import StatesModel
 from structxl_jax.models.functional import MASKED
 from structxl_jax.runs.state import Params
 from structxl_jax.tasks.embedder import POOLING_WEIGHTS, Embedder
-from structxl_jax.tasks.finetuning import ByRow, FinetuningTask, cross_entropy
+from structxl_jax.tasks.finetuning import TOKENS_A_ROW, ByRow, FinetuningTask, cross_entropy
 from structxl_jax.training.task import Noise, Term
 
 DENSE = "dense"  # among the params while an embedder's dense layers learn
 _DENSE_TENSORS = {"kernel": "linear.weight", "bias": "linear.bias"}
+_USUAL_PERCENT = 90  # so many of the rows have all their negatives in each step
 _CANDIDATES_SEED = np.uint32(0x9E3779B9)  # so that the two sides have different dropout
 
 
@@ -29,6 +30,20 @@ class PairBatch(NamedTuple):
     anchors: LabelledBatch  # the target is the pair's score; the passage starts after a prompt
     candidates: LabelledBatch
     key_BC: np.ndarray  # of the anchor, then of each candidate: equal for equal texts, and 0 for none
+
+
+def in_turns(features: list[Feature], most_negatives: int) -> list[Feature]:
+    """Every row is padded to the widest, so one with unusually many negatives is divided into several."""
+    if not most_negatives:
+        return features
+    usual = np.percentile([len(own.rows) - 2 for own in features], _USUAL_PERCENT, method="higher")
+    width, divided = int(np.clip(usual, 1, most_negatives)), []
+    for own in features:
+        for start in range(2, max(len(own.rows), 3), width):
+            rows, target = own.rows[start : start + width], np.ravel(own.target)
+            target = np.concatenate([target[:3], target[1 + start : 1 + start + width]])
+            divided.append(own._replace(rows=own.rows[:2] + rows, target=target, is_alternative=start > 2))
+    return divided
 
 
 def collate_pairs(
@@ -86,6 +101,10 @@ class EmbeddingTask(FinetuningTask):
     def _model(self) -> StatesModel:
         return StatesModel(self.config.model, self.vocab_size, self.compute)
 
+    def init_params(self, key: Array) -> Params:
+        learns = self.embedder.dense and self.config.task.train_dense
+        return {**super().init_params(key), **({DENSE: _dense_params(self.embedder)} if learns else {})}
+
     def _row_weights(self, batch: Any) -> Array:
         return jnp.asarray(batch.anchors.weight_B)
 
@@ -124,7 +143,9 @@ class EmbeddingTask(FinetuningTask):
 
     def _vectors(self, params: Params, side: LabelledBatch, noise: Noise | None) -> Array:
         batch, options, length = side.token_BCL.shape
-        states: Any = self._model.apply({"params": params}, *self._rows_and_dropout(side, noise))
+        most_rows = batch * TOKENS_A_ROW // length if noise else batch * options
+        states = self._in_parts(params, *self._rows_and_dropout(side, noise), most_rows)
+        states = states.reshape(batch * options, length, -1)
         at_L, first_B1 = jnp.arange(length), jnp.repeat(side.passage_B2[:, :1], options, axis=0)
         stop_B1 = jnp.maximum(jnp.reshape(side.length_BC, (-1, 1)), first_B1 + 1)
         inside_BL1 = ((at_L >= first_B1) & (at_L < stop_B1))[:, :, None]
@@ -139,7 +160,7 @@ class EmbeddingTask(FinetuningTask):
         embedder = with_learned_dense(self.embedder, params[DENSE]) if DENSE in params else self.embedder
         for layer in embedder.dense:
             vector_BD = layer(vector_BD)
-        vector_BD = vector_BD[:, : self.embedder.settings.get("truncate_dim")]
+        vector_BD = vector_BD[:, : embedder.truncate_dim]
         vector_BD *= jax.lax.rsqrt(jnp.maximum(jnp.square(vector_BD).sum(axis=1, keepdims=True), 1e-24))
         return vector_BD.reshape(batch, options, -1)
 

@@ -3,7 +3,7 @@
 import collections
 import re
 import string
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -123,7 +123,7 @@ def ranking_metrics(grades: ArrayLike, top_grade: float) -> dict[str, float]:
 
 
 def search_metrics(queries: Iterable[Sequence[tuple[float, int]]]) -> dict[str, float]:
-    """trec_eval's, of runs of SEARCH_DEPTH passages. A query has the rank and grade of each relevant one."""
+    """trec_eval's. A query has the rank and grade of each relevant passage; one not found ranks infinite."""
 
     def scores(relevant: Sequence[tuple[float, int]]) -> tuple[float, float, float]:
         if not relevant:
@@ -133,9 +133,14 @@ def search_metrics(queries: Iterable[Sequence[tuple[float, int]]]) -> dict[str, 
         ndcg = (grade / np.log2(rank + 1))[rank <= 10].sum() / (
             best / np.log2(np.arange(len(best)) + 2)
         ).sum()
-        return ndcg, (rank <= SEARCH_DEPTH).mean(), (rank.min() <= SEARCH_DEPTH) / rank.min()
+        return ndcg, (rank <= SEARCH_DEPTH).mean(), 1 / rank.min()
 
     return dict(zip(("ndcg@10", "recall@100", "mrr"), np.mean([*map(scores, queries)], axis=0), strict=True))
+
+
+def relevant_ranks(grades: Mapping[Any, int], ranks: Mapping[Any, float]) -> list[tuple[float, int]]:
+    """Of one query, from the grades of the judged passages and the ranks of those that were found."""
+    return [(ranks.get(passage, np.inf), grade) for passage, grade in grades.items() if grade > 0]
 
 
 def answer_metrics(answers: Sequence[str], predicted: str | None, unanswerable: bool) -> tuple[float, float]:

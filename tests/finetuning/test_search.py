@@ -10,7 +10,8 @@ import structxl_jax
 from structxl_jax.config import flatten
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
-from structxl_jax.inference import search, text_encoder
+from structxl_jax.inference import search
+from structxl_jax.inference import texts as inference_texts
 from structxl_jax.inference.task_runner import TaskRunner
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.tensors import to_tensors
@@ -130,7 +131,8 @@ def test_scores_are_trec_evals():
     names = {"ndcg@10": "ndcg_cut_10", "recall@100": "recall_100", "mrr": "recip_rank"}
     each = pytrec_eval.RelevanceEvaluator(qrels, set(names.values())).evaluate(run).values()
     expected = {ours: np.mean([own[theirs] for own in each]) for ours, theirs in names.items()}
-    assert metrics.search_metrics(search.relevant_ranks(grades, ranked)) == pytest.approx(expected)
+    ranks = [{place: rank for rank, place in enumerate(own, 1)} for own in ranked.tolist()]
+    assert metrics.search_metrics(map(metrics.relevant_ranks, grades, ranks)) == pytest.approx(expected)
 
 
 def write_beir(folder, pairs):
@@ -146,21 +148,17 @@ def write_beir(folder, pairs):
     return folder
 
 
-def test_a_beir_folder_scores_as_its_table_does_and_trains(pretrained, tmp_path, capsys):
+def test_a_beir_folder_scores_as_its_table_does_and_trains(pretrained, tmp_path):
     model, folder = pretrained("absolute"), write_beir(tmp_path / "beir", records("pairs"))
     scores = structxl_jax.evaluate("retrieve", folder, model)
-    assert scores == structxl_jax.evaluate("retrieve", records("pairs"), model)
+    none_absent = {"absent_queries": 0, "absent_passages": 0}
+    assert scores == structxl_jax.evaluate("retrieve", records("pairs"), model) | none_absent
     assert (scores["queries"], scores["passages"]) == (13, 7) and 0 < scores["ndcg@10"] < 90
     keys = QUICK | {"train.steps": 0, "train.epochs": 0}
     untrained = structxl_jax.finetune(
         "embed", folder, model, tmp_path / "run", dev=records("pairs"), overrides=keys
     )
     assert untrained["ndcg@10"] == pytest.approx(scores["ndcg@10"])
-
-    with (folder / "qrels/test.tsv").open("a") as file:
-        file.write("3\td99\t1\n")
-    message = refusal(capsys, "evaluate", "--config", "retrieve", "--data", folder, "--model", model)
-    assert 'test.tsv, line 15: the passage "d99" is not in' in message
 
 
 @pytest.mark.full
@@ -179,7 +177,7 @@ def test_the_export_is_a_sentence_transformers_folder(backbone, overfitted, tmp_
 
 @pytest.mark.parametrize("suffix", [".npy", ".jsonl", ".parquet"])
 def test_embed_writes_every_vector_in_order(suffix, pretrained, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(text_encoder, "_TEXTS_AT_A_TIME", 4)
+    monkeypatch.setattr(inference_texts, "_TEXTS_AT_A_TIME", 4)
     texts, out = [own["text"] for own in records("number")], tmp_path / f"vectors{suffix}"
     data = write_lines(
         tmp_path / "texts.jsonl", [{"id": f"t{n}", "text": text} for n, text in enumerate(texts)]
@@ -206,7 +204,7 @@ def test_embed_names_its_own_flag(tmp_path, capsys):
 @pytest.mark.parametrize("header", ["query,passage,negative", "question,context,negative_1"])
 def test_negatives_are_read_beside_any_pair(header, tmp_path):
     (file := tmp_path / "a.csv").write_text(f"{header}\nq,right,wrong\n")
-    sets = read_training_sets(str(file), str(file), TaskConfig("embed"), LabelledDataConfig())
+    sets = read_training_sets(str(file), str(file), TaskConfig("embed"), LabelledDataConfig(keep_seen=True))
     assert sets.train.rows[0].texts == ("q", "right", "wrong")
 
 

@@ -1,17 +1,26 @@
 """A BEIR folder: corpus.jsonl, queries.jsonl, and judgments in qrels/SPLIT.tsv."""
 
+import logging
+import math
 import re
-from collections.abc import Container, Iterator
-from typing import NamedTuple
+from collections.abc import Container, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.records import Reading, Record, read_records, visible_entries
-from structxl_jax.data.labelled.schema import as_label, as_text, field, find_name
+from structxl_jax.data.labelled.schema import as_text, field
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name
 from structxl_jax.files.sources import TFDS_PREFIX, locate
 
+logger = logging.getLogger(__name__)
+
 JUDGMENTS = "qrels"
-_QUERY, _PASSAGE, _GRADE = "query-id", "corpus-id", "score"
+QUERY_IDS = ("query-id", "qid", "question_id", "topic_id", "topic", "query")
+PASSAGE_IDS = ("corpus-id", "doc_id", "document_id", "passage_id", "pid", "did", "docno", "doc", "document")
+_GRADES = ("score", "relevance", "rel", "grade", "label", "judgment")
+_GRADE = re.compile(r"[-+]?\d{1,9}(\.\d*|,\d\d?)?([eE][-+]?\d\d?)?")
+_UNNAMED = {3: ("qid", "pid", "score"), 4: ("qid", "iteration", "pid", "score")}
 
 
 class Judgment(NamedTuple):
@@ -27,33 +36,51 @@ def is_judgments(name: str) -> bool:
 
 
 class Collection:
-    """The folder that a file of judgments is in."""
+    """The folder that a file of judgments is in. A query that the folder lacks is left out."""
 
     def __init__(self, judgments: str, encoding: str = "") -> None:
         self.name = judgments
         self._folder, self._encoding = locate(judgments).parent.parent, encoding
-        known = Reading(lambda cells: 2 * bool(find_name([_QUERY], cells)), encoding, numbered=True)
-        self.judgments = [_judgment(record) for record in read_records(judgments, known)]
-        judged = {own.query for own in self.judgments}
+        given = list(_judgments(judgments, encoding))
+        if not given:
+            raise InputError(f"{judgments} holds no judgments. Give a row for each.")
+        judged = {own.query for own in given}
         self.queries = {key: text for key, text in self._texts("queries") if key in judged}
-        self._require("query", self.queries, "queries")
+        self.absent_queries = self._count_absent(given, "query", self.queries, "queries", "left out")
+        latest = {(own.query, own.passage): own.grade for own in given}  # as BEIR's own loader has it
+        self.judgments = [
+            own for own in given if own.query in self.queries and own.grade == latest[own.query, own.passage]
+        ]
+        self.grades: dict[str, dict[str, int]] = {}  # by the ids of query and passage
+        for own in self.judgments:
+            self.grades.setdefault(own.query, {})[own.passage] = own.grade
 
     def passages(self) -> Iterator[tuple[str, str]]:
         return self._texts("corpus")
 
-    def passage_ids(self) -> list[str]:
-        ids = [key for key, _ in self.passages()]
-        self._require("passage", set(ids), "corpus")
-        return ids
+    def counts(self, ids: Sequence[str]) -> dict[str, int]:
+        """What is reported beside the scores, given all the passages' ids."""
+        return {
+            "queries": len(self.grades),
+            "passages": len(ids),
+            "absent_queries": self.absent_queries,
+            "absent_passages": self._count_absent(self.judgments, "passage", set(ids), "corpus", "a miss"),
+        }
 
-    def pairs(self) -> Iterator[Record]:
-        """Each query with each passage that answers it."""
+    def own_passage(self, query: str) -> str | None:
+        """As in BEIR, a hit with the query's id is dropped. But a judgment may show that it is an answer."""
+        return None if self.grades[query].get(query, 0) > 0 else query
+
+    def matches(self) -> Iterator[tuple[Judgment, str]]:
+        """Each judgment that a passage answers a query, with that passage's text."""
         judged = {own.passage for own in self.judgments}
         passages = {key: text for key, text in self.passages() if key in judged}
-        self._require("passage", passages, "corpus")
-        for own in self.judgments:
-            if own.grade > 0:
-                yield Record(own.place, {"query": self.queries[own.query], "passage": passages[own.passage]})
+        self._count_absent(self.judgments, "passage", passages, "corpus", "left out")
+        return (
+            (own, passages[own.passage])
+            for own in self.judgments
+            if own.grade > 0 and own.passage in passages
+        )
 
     def _texts(self, stem: str) -> Iterator[tuple[str, str]]:
         files = [own for own in visible_entries(self._folder) if own.name.lower().startswith(f"{stem}.")]
@@ -62,27 +89,65 @@ class Collection:
         seen = set()
         reading = Reading(lambda cells: 2 * bool(find_name(["text"], cells)), self._encoding)
         for record in read_records(str(files[0]), reading):
-            if (key := as_label(field(record, "_id"), record)) in seen:
-                raise InputError(f'{record.place}: a second text with the id "{key:.40}". Keep one.')
+            if (key := as_id(field(record, "_id"), record)) in seen or not key:
+                raise InputError(f'{record.place}: the id "{key:.40}" is empty or taken. Give each its own.')
             seen.add(key)
-            parts = record.fields.get("title") if stem == "corpus" else "", field(record, "text")
+            parts = field(record, "title", optional=True) if stem == "corpus" else "", field(record, "text")
             yield key, " ".join(as_text(part, record) for part in parts).strip()
 
-    def _require(self, what: str, known: Container[str], stem: str) -> None:
-        for own in self.judgments:
-            if (key := getattr(own, what)) not in known:
-                raise InputError(
-                    f'{own.place}: the {what} "{key:.40}" is not in {self._folder / stem}.jsonl. '
-                    "Add it there, or remove the judgment."
-                )
+    def _count_absent(
+        self, judgments: Sequence[Judgment], what: str, known: Container[str], stem: str, outcome: str
+    ) -> int:
+        absent = [own for own in judgments if getattr(own, what) not in known]
+        if not absent:
+            return 0
+        count, first = len({getattr(own, what) for own in absent}), absent[0]
+        fault = (
+            f'{first.place}: the {what} "{getattr(first, what):.40}" is not in {self._folder / stem}.jsonl'
+        )
+        if len(absent) == len(judgments):
+            raise InputError(f"{fault}, nor is any other that is judged. Give both files the same ids.")
+        logger.warning("%s. Each such %s is %s (%s in all).", fault, what, outcome, f"{count:,}")
+        return count
+
+
+def _judgments(name: str, encoding: str) -> Iterator[Judgment]:
+    """Under a header, or with none in the order of BEIR or of TREC. Spaces may part the cells."""
+    header: list[str] = []
+    for record in read_records(name, Reading(lambda cells: 2 * _is_header(cells), encoding, numbered=True)):
+        if _is_header(list(record.fields)):
+            yield _judgment(record)
+            continue
+        cells = [as_text(cell, record) for cell in record.fields.values()]
+        if len(cells) != 3:
+            cells = " ".join(cells).split()
+        if _is_header(cells):
+            header = cells
+            continue
+        names = header or _UNNAMED.get(len(cells), ())
+        if len(names) != len(cells):
+            raise _no_judgment(record)
+        yield _judgment(Record(record.place, dict(zip(names, cells, strict=True))))
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    return bool(find_name(QUERY_IDS, cells) and find_name(PASSAGE_IDS, cells))
 
 
 def _judgment(record: Record) -> Judgment:
-    cells = list(record.fields.values())
-    if find_name([_QUERY], list(record.fields)):
-        cells = [field(record, name) for name in (_QUERY, _PASSAGE, _GRADE)]
-    elif len(words := " ".join(map(str, cells)).split()) == 4:  # TREC's own form
-        cells = [words[0], *words[2:]]
-    if len(cells) != 3 or not re.fullmatch(r"-?\d{1,9}(\.0*)?", grade := str(cells[2]).strip()):
-        raise InputError(f"{record.place}: no judgment. Write {_QUERY}, {_PASSAGE} and a whole {_GRADE}.")
-    return Judgment(record.place, as_label(cells[0], record), as_label(cells[1], record), int(float(grade)))
+    names = [find_name(wanted, list(record.fields)) for wanted in (QUERY_IDS, PASSAGE_IDS, _GRADES)]
+    query, passage, grade = (as_id(record.fields.get(name), record) for name in names)
+    number = float(grade.replace(",", ".")) if _GRADE.fullmatch(grade) else math.nan
+    if not (query and passage and number.is_integer()):
+        raise _no_judgment(record)
+    return Judgment(record.place, query, passage, int(number))
+
+
+def as_id(value: Any, record: Record) -> str:
+    """7, "7" and the 7.0 that pandas may write are one id."""
+    text = as_text(value, record).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
+
+
+def _no_judgment(record: Record) -> InputError:
+    return InputError(f"{record.place}: no judgment. Write query-id, corpus-id and a whole score.")

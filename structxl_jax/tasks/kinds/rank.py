@@ -10,11 +10,15 @@ from jax import Array
 
 from structxl_jax.data.labelled.examples import Example, Examples, Head, Prediction
 from structxl_jax.data.labelled.features import FeatureSet
+from structxl_jax.data.labelled.grades import GRADES, LABELS, Graded
 from structxl_jax.data.labelled.numbers import numbers
-from structxl_jax.data.labelled.prediction_files import TREC
-from structxl_jax.data.labelled.schema import QUERY_PAIRS
+from structxl_jax.data.labelled.passage_cells import has_negatives, titled
+from structxl_jax.data.labelled.prediction_files import TREC, as_word
+from structxl_jax.data.labelled.records import Record
+from structxl_jax.data.labelled.schema import QUERY_PAIRS, as_text
 from structxl_jax.data.labelled.writers import trec_run
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.finetuning import SequenceTask
@@ -23,18 +27,44 @@ from structxl_jax.tasks.kinds.number import Number, OneNumber
 
 
 class RankTask(SequenceTask):
+    pools_by_max = True  # a candidate is as relevant as its best window
+
     def _loss(self, logits_BC: Array, target_BT: Array) -> Array:
         return optax.sigmoid_binary_cross_entropy(logits_BC[:, 0], jnp.clip(target_BT[:, 0], 0, 1))
 
 
-class Rank(OneNumber):
+def _trec_run(rows: Sequence[Example], predictions: Sequence[Prediction]) -> str:
+    seen: dict[tuple[str, str], Example] = {}
+    for row in rows:
+        if (first := seen.setdefault((as_word(row.group), as_word(row.id)), row)) is not row:
+            raise InputError(
+                f"{row.place}: this query has a candidate with the id {row.id} already ({first.place}), "
+                "and a run file tells candidates apart by id. Name their ids with "
+                "--config.data.id_column=NAME, or give an --out that ends in .jsonl."
+            )
+    return trec_run(rows, predictions)
+
+
+class Rank(Graded, OneNumber):
     name, task, pair = "ranking", RankTask, "query,candidate"
     usual_texts = QUERY_PAIRS
-    usual_labels = ("relevance", "label", "rel", "grade")
+    usual_labels = ("relevance", *LABELS, *GRADES)
     usual_ids = ("candidate_id", "SentenceID", "passage_id", "doc_id", "pid", "document_id", "id")
     usual_query_ids = ("query_id", "qid", "QuestionID")
-    writers = dict.fromkeys(TREC, trec_run)
+    writers = dict.fromkeys(TREC, _trec_run)
     needs_whole_set = True
+
+    def with_texts(self, plain: Example, cells: Sequence[Any], record: Record) -> Example:
+        query, candidate = (as_text(cell, record) for cell in cells)
+        return plain._replace(
+            texts=(query, candidate if self.data.text_columns else titled(candidate, cells, record))
+        )
+
+    def key_for_unread(self, name: str, cells: Sequence[Any]) -> str:
+        """A score beside the label is that of the search which found the candidates."""
+        if has_negatives(name, cells):
+            return "text_columns"
+        return "label_column" if find_name(self.usual_labels, [name]) else ""
 
     def head_for(self, examples: Examples, target: str, training: bool = True) -> Head:
         if (top_grade := max(numbers(examples.rows))) <= 0:

@@ -1,0 +1,116 @@
+"""The label of a pair: a number that is higher the closer its texts are, and 0 or less for no match."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from structxl_jax.data.labelled.examples import Example, Examples
+from structxl_jax.data.labelled.numbers import numbers
+from structxl_jax.data.labelled.records import Record
+from structxl_jax.data.labelled.schema import TITLES, Schema, leave_out
+from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name, plain_name
+
+_MATCHES = ("duplicate", "match", "relevant", "paraphrase", "similar", "equivalent", "selected", "correct")
+SCORES = ("score", "similarity", "similarity_score", "relatedness_score")
+GRADES = ("relevance", "rel", "grade", *(f"is_{word}" for word in _MATCHES))
+LABELS = ("label", "labels", "gold_label")  # these may as well hold classes
+_CLASSES = ("class", "category", "target", "sentiment")
+_OTHER_LABELS = (*_MATCHES, "class", "target", "quality", "rating", "judgment", "judgement", "relatedness")
+
+_YES = ("true", "yes", "y", "same", "related", "positive", "pos", *_MATCHES)
+_NO = ("false", "no", "n", "different", "unrelated", "negative", "neg", "irrelevant", "dissimilar")
+_NO += ("mismatch", "incorrect", *(prefix + word for prefix in ("not", "non", "no", "nota") for word in _YES))
+_WORDS = dict.fromkeys(_YES, "1") | dict.fromkeys(_NO, "0")
+_INFERENCES = {"entailment", "notentailment", "neutral", "contradiction"}
+_MANY_CELLS = 100
+_SMALL_NUMBER = re.compile(r"[-+]?(\d|10)([.,]\d*)?")
+_COUNTS = re.compile(
+    r"(ids?|idx|index|no|nr|num|number|rank|position|page|start|end|count|length|version|fold|turn|row)\d*$"
+    r"|^(\d+|unnamed\d*)$"
+)
+
+
+class Graded(Schema):
+    """What the tasks on pairs share. `data.label_names` makes words the grades 0, 1, 2, ..."""
+
+    def example(self, plain: Example, record: Record, label_column: str) -> Example:
+        if isinstance(record.fields.get(label_column), list):
+            raise InputError(
+                f'{record.place}: "{label_column}" is a list, where a pair has one number. Give a row for '
+                f"each pair, or pass --config.data.ignore_columns={label_column}."
+            )
+        example = super().example(plain, record, label_column)
+        if not (example.label and any(map(str.isalpha, example.label))):
+            return example
+        named = enumerate(filter(None, self.data.label_names.split(",")))
+        words = {plain_name(name): str(grade) for grade, name in named} or _WORDS
+        return example._replace(label=words.get(plain_name(example.label), example.label))
+
+    def checked(self, examples: Examples) -> Examples:
+        if empty := [row for row in examples.rows if not any(row.texts)]:  # a spreadsheet's total, say
+            leave_out(f"{empty[0].place}: both texts are empty. Remove the row.", len(empty), self.data)
+            examples = examples._replace(rows=[row for row in examples.rows if any(row.texts)])
+            if not examples.rows:
+                raise InputError(f"{examples.name} holds no pairs. Give a file with a row for each.")
+        worded = [row for row in examples.rows if row.label and not re.search(r"\d", row.label)]
+        if len(worded) > len(examples.rows) / 2:
+            raise InputError(
+                f'{worded[0].place}: "{worded[0].label:.40}" in "{examples.label_column}" is a class, and '
+                "not how close two texts are. List the classes from the farthest to the closest with "
+                f"--config.data.label_names=A,B,C, or if every pair is a match, {_ignoring(examples)}."
+            )
+        return examples
+
+
+def looks_like_label(name: str, cells: Sequence[Any]) -> bool:
+    """By its name, or by holding words for yes and no, or small numbers that count nothing."""
+    if find_name([*SCORES, *GRADES, *LABELS, *_OTHER_LABELS], [name]):
+        return True
+    values = {str(cell).strip() for cell in cells}
+    words = {_WORDS.get(word, word) for word in map(plain_name, values)}
+    if _COUNTS.search(plain_name(name)):
+        return False
+    if words <= {"0", "1", *_INFERENCES}:  # a long file may have all its matches first
+        return len(values) > 1 or len(cells) >= _MANY_CELLS
+    return len(values) > 1 and all(map(_SMALL_NUMBER.fullmatch, values))
+
+
+def refuse_classes(examples: Examples, cure: str) -> None:
+    """Numbered classes look like grades. In NLI's, the closest pairs have the lowest number."""
+    column, first = examples.label_column, examples.text_columns[:1]
+    values = set(numbers(examples.rows))
+    are_whole = all(value.is_integer() for value in values)
+    is_yes_or_no = (values <= {0, 1} or values <= {-1, 1}) and not find_name(["premise"], first)
+    may_be_classes = are_whole and not is_yes_or_no and find_name([*LABELS, *_CLASSES], [column])
+    is_about_a_document = find_name(TITLES, first) and find_name([*LABELS, *_CLASSES, "score"], [column])
+    if may_be_classes or is_about_a_document:
+        shown = ", ".join(f"{value:g}" for value in sorted(values)[:6]) + ", ..." * (len(values) > 6)
+        raise InputError(
+            f'{examples.name}: "{column}" holds {shown}, which may be classes, and not how close two texts '
+            f"are. If a higher number means closer, {cure}. If every pair is a match, {_ignoring(examples)}."
+        )
+
+
+def judged_passages(rows: Sequence[Example]) -> dict[str, dict[str, int]]:
+    """The grades of the passages that match each query. Of two grades for one pair, the lower counts."""
+    given = [1.0] * len(rows) if rows[0].label is None else numbers(rows)
+    lowest: dict[tuple[str, ...], int] = {}
+    for row, grade in zip(rows, given, strict=True):
+        if not grade.is_integer():
+            raise InputError(
+                f"{row.place}: {grade} is no whole grade, as search needs. Give whole ones, or score these "
+                "pairs with `evaluate --config similarity`."
+            )
+        lowest[row.texts[:2]] = min(int(grade), lowest.get(row.texts[:2], int(grade)))
+    queries: dict[str, dict[str, int]] = {}
+    for (query, passage), grade in lowest.items():
+        if grade > 0:
+            queries.setdefault(query, {})[passage] = grade
+    if not queries:
+        raise InputError(f"{rows[0].place}: no pair of this set is a match. Give one a grade above 0.")
+    return queries
+
+
+def _ignoring(examples: Examples) -> str:
+    return f"pass --config.data.ignore_columns={examples.label_column}"
