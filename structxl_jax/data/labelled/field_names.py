@@ -25,7 +25,7 @@ class Survey(NamedTuple):
 @contextlib.contextmanager
 def surveyed(records: Iterable[Record], reads_ahead: bool, is_in_memory: bool) -> Iterator[Survey]:
     """Unless it `reads_ahead`, a table's first rows speak for the rest. Other records wait in a file."""
-    rest, sample, size = iter(records), [], 0
+    rest, sample, size = iter(records), list[Record](), 0
     while len(sample) < _SAMPLE_ROWS and size < _SAMPLE_CHARACTERS and (record := next(rest, None)):
         sample.append(record)
         size += len(str(record.fields))
