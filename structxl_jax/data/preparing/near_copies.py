@@ -11,6 +11,7 @@ from structxl_jax.data.preparing.sketches import Sketches
 MOST_COPIES = 100
 _FEWEST_FOR_BOILERPLATE = 8  # in a small corpus, a third of the documents are enough
 _LEAST_SHARED = 0.25  # of a document's keys that are not boilerplate
+_FEWEST_SHARED = 3  # one or two may lie on the edge of boilerplate
 _ROUNDS = 5  # of copies of copies
 
 
@@ -75,14 +76,15 @@ def _copies_of(sketches: Sketches, documents: np.ndarray) -> tuple[np.ndarray, n
     is_rare = occurrences[places] <= np.clip(sketches.count // 3, _FEWEST_FOR_BOILERPLATE, MOST_COPIES)
     order = np.argsort(keys[is_rare])
     owners, keys = owners[is_rare][order], keys[is_rare][order]
-    rare_D = np.bincount(owners, minlength=len(documents))
+    rare_D, all_D = np.bincount(owners, minlength=len(documents)), np.count_nonzero(keys_DK, axis=1)
+    needed_D = np.maximum(_LEAST_SHARED * rare_D, np.minimum(_FEWEST_SHARED, all_D))
 
     pairs = []
     for first, rows, matched in _matches(sketches, keys):
         codes, shared = np.unique(rows * len(documents) + owners[matched], return_counts=True)
         rows, own = np.divmod(codes, len(documents))
-        pairs.append(np.stack([documents[own], first + rows])[:, shared >= _LEAST_SHARED * rare_D[own]])
-    return np.concatenate(pairs, axis=1), 2 * rare_D < np.count_nonzero(keys_DK, axis=1)
+        pairs.append(np.stack([documents[own], first + rows])[:, shared >= needed_D[own]])
+    return np.concatenate(pairs, axis=1), 2 * rare_D < all_D
 
 
 def _matches(sketches: Sketches, ascending: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
