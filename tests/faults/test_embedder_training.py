@@ -95,6 +95,24 @@ def test_the_export_says_that_it_was_trained_by_cosine_and_keeps_the_rest(tuned)
     assert settings.items() >= (SETTINGS | {"similarity_fn_name": "cosine"}).items()
 
 
+@pytest.mark.full
+def test_sentence_transformers_gives_the_runs_vectors_from_the_export(tuned):
+    from sentence_transformers import SentenceTransformer
+
+    texts = ["w7 w8", "w9 " * 40 + "w10 " * 20]
+    theirs = SentenceTransformer(str(tuned / "model"), device="cpu")
+    expected = theirs.encode(texts, prompt_name="document", normalize_embeddings=True)
+    np.testing.assert_allclose(structxl_jax.load(tuned / "run").embed(texts), expected, atol=1e-5)
+
+
+def test_a_model_of_labelled_pairs_embeds_every_text_as_it_was_trained_to():
+    initial = Embedder(length=256, query_length=32, settings=SETTINGS)
+    trained = dataclasses.replace(read(records("scored"))[1], embedder=initial).trained_embedder(
+        FinetuneConfig()
+    )
+    assert trained.queries == trained.documents == ("", 256)
+
+
 def test_predict_gives_the_exports_cosines_and_scores(tuned, capsys):
     rows, encoder, out = long_pairs(), structxl_jax.load(tuned / "model"), tuned / "said.jsonl"
     (data := tuned / "pairs.json").write_text(json.dumps(rows))

@@ -122,6 +122,14 @@ def test_a_dev_sets_labels_and_negatives_count_whatever_the_training_set_has():
         training_sets(triplets, labelled("score", [0.1, 4.5]))
 
 
+@pytest.mark.parametrize("column", ["positive", "negative"])
+def test_marks_under_the_name_of_a_text_are_not_read_as_texts(column):
+    rows = labelled(column, [True, False], "query,passage")
+    with pytest.raises(InputError, match="only marks"):
+        read(rows)
+    assert read(rows, text_columns="query,passage", label_column=column)[1].name == "similarity"
+
+
 def test_a_row_of_totals_is_no_pair():
     rows = [*labelled("score", [1, 2]), {"question1": "", "question2": "", "score": 3}]
     with pytest.raises(InputError, match="row 2: both texts are empty"):

@@ -177,7 +177,7 @@ def test_the_export_is_a_sentence_transformers_folder(backbone, overfitted, tmp_
 
 @pytest.mark.parametrize("suffix", [".npy", ".jsonl", ".parquet"])
 def test_embed_writes_every_vector_in_order(suffix, pretrained, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(inference_texts, "_TEXTS_AT_A_TIME", 4)
+    monkeypatch.setattr(inference_texts, "_BLOCK_TEXTS", 4)
     texts, out = [own["text"] for own in records("number")], tmp_path / f"vectors{suffix}"
     data = write_lines(
         tmp_path / "texts.jsonl", [{"id": f"t{n}", "text": text} for n, text in enumerate(texts)]
@@ -198,7 +198,7 @@ def test_embed_writes_every_vector_in_order(suffix, pretrained, tmp_path, capsys
 def test_embed_names_its_own_flag(tmp_path, capsys):
     (tmp_path / "texts.jsonl").write_text(json.dumps({"abstract": "w7"}))
     words = ["embed", "--model", "none", "--data", tmp_path / "texts.jsonl", "--out", tmp_path / "out.npy"]
-    assert "--text-columns=NAME" in refusal(capsys, *words)
+    assert "--text-columns NAME" in refusal(capsys, *words)
 
 
 @pytest.mark.parametrize("header", ["query,passage,negative", "question,context,negative_1"])

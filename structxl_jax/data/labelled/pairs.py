@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from structxl_jax.data.labelled.beir import Collection, is_judgments
+from structxl_jax.data.labelled.cells import are_flags
 from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.grades import GRADES, LABELS, SCORES, Graded, looks_like_label
 from structxl_jax.data.labelled.passage_cells import (
@@ -102,6 +103,14 @@ class TextPairs(Graded):
         return "label_column" if looks_like_label(name, cells) else ""
 
     def checked(self, examples: Examples) -> Examples:
+        for what, part in [("passages", slice(1, 2)), ("negatives", slice(2, None))]:
+            texts = [text for row in examples.rows for text in row.texts[part]]
+            if texts and are_flags(texts):
+                raise InputError(
+                    f'{examples.name}: the {what} are only marks such as "{texts[0]}". Name the texts with '
+                    "--config.data.text_columns=A,B, and a column that is 1 for a match with "
+                    "--config.data.label_column=NAME."
+                )
         if negatives := [len(row.texts) - 2 for row in examples.rows if len(row.texts) > 2]:
             logger.info("%s of them have negatives, %s in all.", f"{len(negatives):,}", f"{sum(negatives):,}")
         return super().checked(examples)
