@@ -19,8 +19,8 @@ from structxl_jax.data.labelled.row_hashes import Unseen
 from structxl_jax.devices.placement import put_whole
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig
-from structxl_jax.inference import unseen
 from structxl_jax.inference.task_runner import TaskRunner
+from structxl_jax.inference.unseen import unseen_part
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
 from structxl_jax.tasks.embedding import DENSE
@@ -48,7 +48,7 @@ class TunedModel:
             sets = {variant: with_label_names(own, self.head.labels) for variant, own in sets.items()}
         return self.score(
             {
-                variant: unseen.unseen_part(own, kind, self._model, config.data.keep_seen, asks_for_dev)
+                variant: unseen_part(own, kind, self._model, config.data.keep_seen, asks_for_dev)
                 for variant, own in sets.items()
             }
         )
@@ -97,10 +97,6 @@ class TunedModel:
             if placed
             else []
         )
-
-
-def unseen_part(examples: Examples, model: LoadedModel, asks_for_dev: bool) -> Examples:
-    return examples
 
 
 def _head_for_task(head: Head, task: str, model_name: str) -> Head:

@@ -96,9 +96,20 @@ def test_a_test_set_with_no_real_labels_is_not_scored(base, label, tmp_path):
 
 @pytest.mark.parametrize("kind", ["span", "rank", "tags", "pairs", "scored"])
 def test_every_task_leaves_its_trained_rows_out(kind, base, tmp_path):
-    result = finetune(data := records(kind), base, tmp_path / "run", CONFIGS[kind], train__steps=0)
+    result = finetune(
+        data := records(kind), base, tmp_path / "run", CONFIGS[kind], train__steps=0, train__epochs=0
+    )
     scores = structxl_jax.evaluate(CONFIGS[kind], data[::-1], tmp_path / "run")
     assert scores["left_out_examples"] == result["train_examples"] < len(data)
+
+
+def test_a_sweep_scores_its_best_model_on_the_test_set(tuned, base, tmp_path, capsys):
+    flags = [f"--config.{key}={value}" for key, value in KEYS.items()]
+    flags += ["--config.sweep.epochs=1", "--config.sweep.seeds=1", "--config=classify"]
+    data = tuned[0].parent
+    _, result, _ = command(capsys, "sweep", *flags, "--data", data, "--init", base, "--workdir", tmp_path)
+    scores = structxl_jax.evaluate("classify", rows(12, seed=1), result["model"])
+    assert (result["test_examples"], result["test_accuracy"]) == (12, scores["accuracy"])
 
 
 def test_a_chain_of_runs_knows_the_rows_of_all(tuned, tmp_path):

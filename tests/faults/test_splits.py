@@ -1,5 +1,6 @@
 """No dev example is in training, and no training file is passed over. Nothing here runs a model."""
 
+import hashlib
 import json
 import random
 import unicodedata
@@ -8,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from structxl_jax.data.labelled.examples import Example, Examples, Head
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
-from structxl_jax.tasks.sets import read_training_sets
+from structxl_jax.tasks.sets import StoredSets, read_training_sets
 
 SPELLINGS = [
     lambda text: text,
@@ -170,6 +172,27 @@ def test_a_benchmarks_dev_set_stays_whole_unless_training_has_much_of_it(first, 
     train, dev = ([{"sentence": text(n), "label": n % 2} for n in range(at, at + 100)] for at in (0, first))
     sets = read(train, "glue:sst2", dev)
     assert (len(sets.dev[""].rows), sets.dev_counts) == (scored, {f"{key}_examples": 100 - first})
+
+
+def test_a_begun_run_keeps_the_columns_and_the_kind_that_it_began_with():
+    records = [
+        {"subject": f"s{n}", "body": text(n), "label": ["tax|law", "tax", "law"][n % 3]} for n in range(30)
+    ]
+    head = Head("classification", ("law", "tax", "tax|law"), text_columns=("body",), label_column="label")
+    rows = [Example("", n, (own["body"],), own["label"]) for n, own in enumerate(records)]
+    stored = StoredSets("classify", head, Examples("", rows, ("body",), "label").fingerprint, ["data"], True)
+    sets = read_training_sets(InMemory("data", records), None, TaskConfig(), LabelledDataConfig(), stored)
+    assert (sets.head, sets.read.train.fingerprint) == (head, stored.fingerprint)
+    assert read(records).head != head
+
+
+def test_the_stored_hashes_are_those_of_the_formats_description():
+    def digest(content):
+        return hashlib.sha256(content).digest()[:8]
+
+    sets = read([{"text": "Ｔhe  CAFÉ, 1.5!", "label": n} for n in (0, 1)], dev=[{"text": ":)", "label": 0}])
+    trained, dev = (digest(digest(own.encode())) for own in ("thecafé1_5", ":)"))
+    assert sets.seen_rows.to_bytes() == b"".join(sorted([trained, bytes(255 - own for own in dev)]))
 
 
 def saved(folder, name, numbers):
