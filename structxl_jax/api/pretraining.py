@@ -1,5 +1,6 @@
 """`structxl_jax.pretrain`"""
 
+import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -62,20 +63,22 @@ def pretrain(
     if init is not None:
         initial = InitialModel.open(as_name("init", init), sources, workdir)
         chosen = settings.continuing(initial).resuming(begun).announced()
-        if not begun and _replays(initial, sources, chosen):
-            logger.warning(
-                "%s was trained on this data with this seed, so --init repeats its batches in their order. "
-                "To train it for longer, give --from in the place of --init.",
-                initial.name,
+        if not begun and "seed" not in settings.given and (seed := _unused_seed(initial, sources, chosen)):
+            logger.info(
+                "%s was trained on this data, so the run takes seed=%d and does not repeat its batches. "
+                "To keep its optimizer too, give --from in the place of --init.",
+                *(initial.name, seed),
             )
+            chosen = dataclasses.replace(chosen, seed=seed)
     if not begun:  # a run resumes by the command that began it
         refuse_unused_in_pretraining(settings.asked, chosen)
     with training_progress() as observer:
         return pretraining.pretrain(chosen, sources, workdir, observer, initial, settings.origin, parent)
 
 
-def _replays(initial: "InitialModel", sources: Sequence[WeightedStore], config: PretrainConfig) -> bool:
+def _unused_seed(initial: "InitialModel", sources: Sequence[WeightedStore], config: PretrainConfig) -> int:
+    """0 where the config's will do. Seeds rise along a chain of such runs, so that none comes twice."""
     if not (history := initial.loaded.history if initial.loaded else None):
-        return False
+        return 0
     same_data = [own["fingerprint"] for own in history.data] == [own.store.fingerprint for own in sources]
-    return same_data and history.config["seed"] == config.seed
+    return history.config["seed"] + 1 if same_data and history.config["seed"] >= config.seed else 0

@@ -154,7 +154,7 @@ class TextEncoder:
 
     def predict(self, examples: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """A fine-tuned model's record for each example, which has the columns that it was trained on."""
-        return self._tuned.predict_records(checked_examples(examples))
+        return self._tuned.predict_records(checked_examples(examples, self._tuned.head.text_columns))
 
     @functools.cached_property
     def _tuned(self) -> TunedModel:

@@ -1,7 +1,8 @@
 """From a caller's texts to token ids, a bounded amount at a time. No JAX."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def checked_text(text: Any, place: str) -> str:
     return str(text)
 
 
-def checked_examples(examples: Any) -> list[Any]:
+def checked_examples(examples: Any, text_columns: Sequence[str]) -> list[Any]:
     """The rows of a list of dicts, a DataFrame or a Dataset."""
     # A dict of lists may be columns, or one example's words.
     if isinstance(examples, Mapping | str):
@@ -53,11 +54,20 @@ def checked_examples(examples: Any) -> list[Any]:
         raise InputError(f"examples is {examples!r:.40}. Give a list of dicts, a DataFrame or a Dataset.")
     rows = list(InMemory("examples", examples).rows(lambda *_: True))
     for index, row in enumerate(rows):
-        for column, cell in row.items() if isinstance(row, Mapping) else ():
-            for value in cell if isinstance(cell, list) else [cell]:
-                if isinstance(value, str):
-                    checked_text(value, f"examples[{index}][{column!r}]")
+        if isinstance(row, Mapping):
+            _check_cells(row, text_columns, f"examples[{index}]")
     return rows
+
+
+def _check_cells(row: Mapping[str, Any], text_columns: Sequence[str], place: str) -> None:
+    """One of several texts may be missing, as a title often is."""
+    texts = [row[column] for column in text_columns if column in row] or list(row.values())
+    if texts and all(own is None or (isinstance(own, float) and math.isnan(own)) for own in texts):
+        raise InputError(f"{place} has {texts[0]} for its text. Give a string, or leave the example out.")
+    for column, cell in row.items():
+        for value in cell if isinstance(cell, list) else [cell]:
+            if isinstance(value, str):
+                checked_text(value, f"{place}[{column!r}]")
 
 
 def whole_ids(texts: Iterable[str], tokenizer: Tokenizer) -> Iterator[np.ndarray]:

@@ -27,7 +27,7 @@ from structxl_jax.interop.staging import require_empty, staged
 from structxl_jax.interop.task_heads import activation_of, head_config, read_length
 from structxl_jax.interop.tensors import class_for, to_tensors
 from structxl_jax.interop.weight_files import Tensors
-from structxl_jax.interop.write_tokenizer import tokenizer_files
+from structxl_jax.interop.write_tokenizer import tokenizer_files, trained_tokenizer
 
 _CONFIG_FILE = "config.json"
 # Keys of a source's config that would be wrong in the export, or would call for custom code.
@@ -72,7 +72,7 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
 
 
 def _tokenizer_files(model: LoadedModel) -> dict[str, bytes]:
-    files = tokenizer_files(model.tokenizer, model.config, read_length(model))
+    files = tokenizer_files(trained_tokenizer(model), model.config, read_length(model))
     if (model.embedder or model).truncation_side == "left":
         settings = json.loads(files["tokenizer_config.json"]) | {"truncation_side": "left"}
         files["tokenizer_config.json"] = (json.dumps(settings, indent=2) + "\n").encode()

@@ -65,7 +65,8 @@ def test_a_data_frame_is_not_read_as_its_column_names(encoder):
 def test_predict_takes_rows_and_refuses_what_is_no_text(tmp_path):
     tuned, rows = structxl_jax.load(write_cross_encoder(tmp_path)), [{"text": own} for own in TEXTS]
     assert tuned.predict(pytest.importorskip("pandas").DataFrame(rows)) == tuned.predict(rows)
-    cells = (None, float("nan"), b"w7", "\ud800")
+    assert tuned.predict([{"text": b"w7 w8"}]) == tuned.predict(rows[:1])
+    cells = (None, float("nan"), b"\xff", "\ud800")
     for wrong in (None, 3, b"w7", "w7", ["w7"], {"text": "w7"}, *([{"text": cell}] for cell in cells)):
         with pytest.raises(InputError):
             tuned.predict(wrong)
