@@ -11,6 +11,7 @@ from structxl_jax.config_files import with_origin
 from structxl_jax.errors import InputError, suggest
 from structxl_jax.finetune_config import FinetuneConfig
 
+SIZED = "sized_config:"  # how the origin of a config begins that builds on no recipe
 _SIZES: dict[str, dict[str, Any]] = {
     "tiny": {
         "model": {"layers": 2, "width": 128, "heads": 4, "dropout": 0.0, "init_deviation": 0.05},
@@ -57,7 +58,7 @@ def sized_config(size: str) -> ConfigDict:
     config = ConfigDict(dataclasses.asdict(PretrainConfig()))
     config.update(_SIZES[size])
     config.execution.update(fit=True, data_workers=-1)
-    return with_origin(config, f"sized_config:{size}")
+    return with_origin(config, SIZED + size)
 
 
 def task_config(name: str) -> ConfigDict:

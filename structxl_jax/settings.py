@@ -73,7 +73,12 @@ class Settings(Generic[Config]):
 
     @property
     def asked(self) -> Values:
-        """What is meant to have an effect. A file may list defaults, and tune what an override turns off."""
+        """What is meant to have an effect.
+
+        A file may list defaults, tune what an override turns off, or be a recipe for others to build on.
+        """
+        if self.origin.startswith(presets.SIZED):
+            return self.overrides
         usual, overridden = dotted(self.kind()), {key.partition(".")[0] for key in self.overrides}
         return {
             key: value

@@ -30,6 +30,12 @@ _KEYS_OF_KINDS: list[tuple[str, Any, str]] = [
     ("data.tag_scheme data.span_* data.split_words", Tags, "--config tag"),
     ("data.label_names", Classes | Labels | Tags | Embedding | Rank, "numbered labels and tags"),
 ]
+_AXES = {
+    "sweep.batch_sizes": "train.batch_size",
+    "sweep.learning_rates": "optimizer.learning_rate",
+    "sweep.epochs": "train.epochs",
+    "sweep.dropouts": "model.dropout",
+}
 _MODEL_KEYS = (
     "train.* execution.* task.threshold task.no_answer_threshold task.max_answer_tokens task.beam "
     "data.length data.long_text data.stride data.question_length data.split_words"
@@ -49,7 +55,9 @@ def refuse_unused_in_training(settings: Settings[Any], kind: Kind, makes_dev_set
         ("task.fit_threshold task.threshold_slack", has_threshold, "task.target=labels and squad:v2.0"),
         ("task.threshold task.no_answer_threshold", not is_asked_to_fit, "task.fit_threshold=false"),
         ("task.beam", task.span_head != "independent", "task.span_head=conditional"),
-        ("train.epochs", not setup.train.steps, "runs with no train.steps"),
+        ("task.threshold_slack", task.fit_threshold, "task.fit_threshold=true"),
+        ("train.epochs sweep.epochs", not setup.train.steps, "runs with no train.steps"),
+        *((axis, key not in settings.overrides, f"sweeps with no {key}") for axis, key in _AXES.items()),
         ("data.dev_share", makes_dev_set, "data that comes with no dev set"),
         ("data.split", False, "evaluate and predict; --dev names the dev set"),
         ("execution.fit", False, "pretraining"),

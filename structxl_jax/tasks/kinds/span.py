@@ -111,7 +111,7 @@ class Span(Kind):
         return FeatureSet(examples.rows, *span_features(examples.rows, tokenizer, config))
 
     def cure_for_cuts(self, config: FinetuneConfig) -> str:
-        return "Only questions are: raise data.question_length."
+        return "Only questions are: raise data.question_length, and data.length to over twice that."
 
     def predictions(self, encoded: FeatureSet, found: Found, config: FinetuneConfig) -> list[Prediction]:
         windows = itertools.groupby(zip(encoded.features, found, strict=True), lambda own: own[0].example)
