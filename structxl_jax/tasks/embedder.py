@@ -105,13 +105,6 @@ class Embedder:
             )
         return Role(self._prompts.get(prompt, prompt), self.length)
 
-    def prompt(self, given: str | None) -> str:
-        return self.plain.prompt if given is None else self.role(given).prompt
-
-    @property
-    def search_prompts(self) -> tuple[str, str]:
-        return self.queries.prompt, self.documents.prompt
-
     def prepared(self, prompt: str, text: str) -> str:
         return (prompt + text).lower() if self.lowercase else prompt + text
 
