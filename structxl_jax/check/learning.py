@@ -59,9 +59,8 @@ class ShortRun:
     """A miniature with the config's backbone, dtype and execution."""
 
     def __init__(self, config: PretrainConfig, scratch: Path, workdir: str | None) -> None:
-        keys = _KEYS | {"train.dtype": config.train.dtype}
-        if config.execution.kernel == "stock":
-            keys |= FOR_STOCK_KERNEL
+        for_kernel = FOR_STOCK_KERNEL if config.execution.kernel == "stock" else {}
+        keys = {**_KEYS, **for_kernel, "train.dtype": config.train.dtype}
         self._config = miniature_config(config.model.backbone, config.execution, 16, keys)
         self._placement, self._scratch, self._workdir = Placement(self._config.execution), scratch, workdir
 

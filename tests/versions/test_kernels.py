@@ -9,9 +9,13 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.config import ModelConfig
+from structxl_jax.check.miniature import FOR_STOCK_KERNEL, VOCAB_SIZE, miniature_config
+from structxl_jax.config import ExecutionConfig, ModelConfig
+from structxl_jax.devices.placement import Placement
+from structxl_jax.experiment.pretraining import build_task, build_trainer
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.streams import Rows
+from structxl_jax.objectives.batches import blank_batch
 
 
 def test_every_module_imports():
@@ -32,3 +36,12 @@ def test_a_kernel_and_its_gradient_lower_for_a_tpu(kernel, backbone):
     gradient = jax.jit(jax.grad(lambda params: encoder.apply(params, rows).content_BRD.sum()))
     traced = gradient.trace(jax.eval_shape(encoder.init, jax.random.key(0), rows))
     assert "tpu_custom_call" in traced.lower(lowering_platforms=("tpu",)).as_text()
+
+
+def test_the_step_with_which_check_tries_splash_lowers_for_a_tpu():
+    keys = {**FOR_STOCK_KERNEL, "data.length": 160, "execution.kernel": "stock"}
+    config = miniature_config("rotary", ExecutionConfig(devices=1), 2, keys)
+    task = build_task(config, np.zeros(VOCAB_SIZE, np.float32), "tpu")
+    trainer = build_trainer(task, Placement(ExecutionConfig(devices=2)))
+    program = trainer.trace(blank_batch(config, 2)).lower(lowering_platforms=("tpu",))
+    assert "tpu_custom_call" in program.as_text()

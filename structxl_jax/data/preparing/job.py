@@ -71,8 +71,10 @@ class Job(NamedTuple):
         ]
 
         def sync_logs() -> None:
-            for log in [*logs, seen] if seen else logs:
+            for log in logs:
                 log.sync()
+            if seen:
+                seen.sync()
 
         batches = encode_batches(
             self.encoder, read_batches(self.reader, self.sources, state.cursor), self.workers
