@@ -184,6 +184,8 @@ FORMS = {
     "documents.csv": word_rows(
         ["doc_id", "sentence_id", "word", "tag"], lambda s, n, word, tag: [s, 0, word, tag]
     ),
+    "gaps.csv": table(["Word", "Tag"], lambda own, _: [*zip(own[0], tags(own), strict=True), ("", "")], ";"),
+    "bare_gaps.csv": table([], lambda own, _: [*zip(own[0], tags(own), strict=True), ()]),
     "lists.csv": table(["tokens", "ner_tags"], lambda own, _: [[own[0], tags(own)]]),
     "strings.tsv": table(["text", "labels"], lambda own, _: [[" ".join(own[0]), " ".join(tags(own))]], "\t"),
     "spans.csv": table(["text", "label"], lambda own, _: [[" ".join(own[0]), json.dumps(spans(own))]]),

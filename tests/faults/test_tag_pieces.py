@@ -7,19 +7,26 @@ import pytest
 import tokenizers
 from tokenizers import normalizers
 
+import structxl_jax
+from structxl_jax.cli.main import main
 from structxl_jax.config import ModelConfig
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.labelled.reader import to_examples
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
+from structxl_jax.interop.export import export
 from structxl_jax.interop.folder import ModelFolder
+from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.read_tokenizer import read_tokenizer
 from structxl_jax.interop.write_tokenizer import tokenizer_files
+from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.settings import Settings
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.text.tokenizer_file import Companions, tokenizer_from_file
 from structxl_jax.text.train_tokenizer import train_tokenizer
 from structxl_jax.text.word_by_word import word_by_word
+from tests.finetuning import small
+from tests.models.oracles import random_params
 from tests.text import tokenizer_files as files
 from tests.text.corpora import make_documents, texts_of
 
@@ -95,3 +102,28 @@ def test_the_exports_tokenizer_gives_those_pieces_at_their_characters(tokenizer,
     assert encoded.ids == ids
     assert [start for (start, _), tag in zip(encoded.offsets, targets, strict=True) if tag == 2] == [10, 27]
     assert read_by_model(record, read_tokenizer(ModelFolder(str(tmp_path), tmp_path))) == (ids, targets)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["roberta", "unigram"])
+def test_a_tagger_trained_on_words_finds_its_entities_in_raw_text(name, transformers, tmp_path):
+    tokenizer = tokenizer_from_file(json.loads(BACKENDS[name]().to_str()), Companions())
+    config = ModelConfig("rotary", 2, 32, 2, 48)
+    params = random_params(PretrainingModel(config, tokenizer.size, 0), deviation=0.1)
+    start = LoadedModel("random", config, tokenizer, {own: params[own] for own in ("encoder", "token_head")})
+    export(start, tmp_path / "start")
+    tags = ["O", "O", "O", "B-LOC", "O", "O", "O"]
+    data = [{"tokens": f"They saw ( {city} ) today .".split(), "tags": tags} for city in ("Rome", "Oslo")]
+    file = small.write_lines(tmp_path / "words.jsonl", data * 4)
+    arguments = ["--data", file, "--dev", file, "--init", tmp_path / "start", "--workdir", tmp_path / "run"]
+    flags = small.flags(data__length=40, train__steps=60, train__eval_every=60)
+    assert main(["finetune", "--config", "tag", *map(str, arguments), *flags]) == 0
+    structxl_jax.export(tmp_path / "run", tmp_path / "model")
+    text = "They saw (Rome) today."
+    for model in ("run", "model"):
+        (found,) = structxl_jax.load(tmp_path / model).predict([{"text": text}])
+        assert [own["text"] for own in found["entities"]] == ["Rome"]
+    pipeline = transformers.pipeline(
+        "token-classification", str(tmp_path / "model"), aggregation_strategy="simple"
+    )
+    assert [text[own["start"] : own["end"]] for own in pipeline(text)] == ["Rome"]

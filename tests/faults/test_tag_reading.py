@@ -42,6 +42,7 @@ def test_part_of_a_bmes_entity_scores_nothing(mill):
         "B-ORG I-ORG I-ORG O 0 B-LOC",
         "ORG-B ORG-I ORG-I O O LOC-B",
         "B-ORG I-Org I-ORG O o B-LOC",
+        "B-ORG I-ORG. I-ＯＲＧ O O B-LOC",
         "B-ORG i-ORG I_ORG O O B\u2013LOC",
     ],
 )

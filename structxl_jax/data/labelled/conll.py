@@ -34,6 +34,7 @@ def _sentences(
         if len(rows) > MAX_SENTENCE_WORDS or size + len(line) > MAX_SENTENCE_CHARACTERS:
             raise faults.error(first if rows else number, TOO_LONG, "Put a blank line after each sentence")
         cells = cells_of(line, layout.separator, layout.is_quoted) if line.strip() else []
+        cells = cells if any(cells) else []
         if cells and (cells == layout.header or _is_comment(line, cells, layout, is_first=not rows)):
             continue
         is_break = not cells or DOCUMENT_START in (cells[0], *cells[layout.words or 0 :][:1])

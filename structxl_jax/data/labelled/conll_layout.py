@@ -1,6 +1,7 @@
 """Tells from a file's first lines whether it is CoNLL columns, and which hold the words and the tags."""
 
 import collections
+import csv
 import itertools
 import re
 from collections.abc import Collection, Sequence
@@ -27,6 +28,7 @@ _NUMBERING = re.compile(r"\d+([-.:_]\d+)*")
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+(e-\d+)?")
 _NO_ROW = re.compile(rf"#[ \t]|{DOCUMENT_START}")
 _QUOTED_END = re.compile(r'\s"[^"\s]+"\s*$')
+_DELIMITERS = (",", ";", "|")
 _LONGEST_LINE = 10_000
 
 Column = Sequence[str]
@@ -50,6 +52,10 @@ class Layout(NamedTuple):
 
 def cells_of(line: str, separator: str | None, is_quoted: bool = False) -> list[str]:
     """A word may be a no-break space."""
+    if separator in _DELIMITERS:
+        return [
+            cell.strip(" ") for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        ]
     line = line.rstrip(" \t")
     cells = [cell.strip(" ") for cell in line.split(separator)] if separator else re.findall("[^ \t]+", line)
     return [re.sub(r'^"(.*)"$', r"\1", cell).replace('""', '"') for cell in cells] if is_quoted else cells
@@ -60,8 +66,12 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     declared = next((own[1].lower().split() for _, line in head if (own := _GLOBAL_COLUMNS.match(line))), [])
     lines = [own for own in head if not _NO_ROW.match(own[1])] or head
     lines = [(number, line[:_LONGEST_LINE]) for number, line in lines]
-    separator = "\t" if 2 * sum("\t" in line.rstrip() for _, line in lines) > len(lines) else None
-    is_quoted = 2 * sum(bool(_QUOTED_END.search(line)) for _, line in lines) > len(lines)
+    separator = _separator([line for _, line in lines])
+    if separator in _DELIMITERS:  # A spreadsheet saves a blank line as a row of empty cells.
+        head, lines = ([own for own in part if own[1].strip(f"{separator} ")] for part in (head, lines))
+    is_quoted = separator not in _DELIMITERS and 2 * sum(
+        bool(_QUOTED_END.search(line)) for _, line in lines
+    ) > len(lines)
     rows = {number: cells_of(line, separator, is_quoted) for number, line in lines}
     first = rows[lines[0][0]]
     header = rows.pop(lines[0][0]) if _is_header(first) and len(rows) > 1 else []
@@ -72,7 +82,8 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     has_gaps = head[-1][0] - head[0][0] >= len(head)
     layout = _layout(columns, neighbours, declared or header, has_gaps)
     layout = layout._replace(separator=separator, header=header, is_quoted=is_quoted)
-    if separator and find_name((*SENTENCE_HEADERS, *DOCUMENT_HEADERS), header):
+    has_ids = separator and find_name((*SENTENCE_HEADERS, *DOCUMENT_HEADERS), header)
+    if has_ids or (separator in _DELIMITERS and header and not has_gaps):
         return None  # a table, whose ids tell its sentences
     if declared or _NAMED.search(source):
         return layout
@@ -83,6 +94,17 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     filled = {number for number, _ in head}
     last_words = [row[0] for number, row in even.items() if has_gaps and number + 1 not in filled]
     return layout if _is_columns(layout, columns, last_words, known_tags) else None
+
+
+def _separator(lines: Sequence[str]) -> str | None:
+    """None for spaces. A table's delimiter counts only under a header, or before a scheme's tags."""
+    if 2 * sum("\t" in line.rstrip() for line in lines) > len(lines):
+        return "\t"
+    for delimiter in _DELIMITERS:
+        lasts = [line.rpartition(delimiter)[2].strip(' "') * (delimiter in line[1:]) for line in lines]
+        if _is_header(cells_of(lines[0], delimiter)) or (marks_entities(lasts) and " " not in "".join(lasts)):
+            return delimiter
+    return None
 
 
 def _is_header(cells: Sequence[str]) -> bool:

@@ -1,6 +1,8 @@
 """Words, their tags in any scheme, and the entities that those mark."""
 
+import functools
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -78,12 +80,20 @@ def entities_in(row: Example) -> Sequence[Entity]:
     return row.label
 
 
+@functools.lru_cache(maxsize=4096)
+def type_key(label: str) -> str:
+    """`PER`, `Per.` and `ＰＥＲ` are one type."""
+    return unicodedata.normalize("NFKC", label).lower().rstrip(".") or label
+
+
 def respelled(entities: Iterable[Entity], labels: Collection[str]) -> list[Entity]:
-    """With the case that their types have among these labels."""
+    """With the spelling that their types have among these labels."""
     return [
         own
         if own.label in labels
-        else own._replace(label=next((new for new in labels if new.lower() == own.label.lower()), own.label))
+        else own._replace(
+            label=next((new for new in labels if type_key(new) == type_key(own.label)), own.label)
+        )
         for own in entities
     ]
 

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -199,7 +200,13 @@ def _cuts(text: str, entity: Entity) -> Iterator[bool]:
     """Whether its start, and then its end, lies between two letters of a word."""
     for offset in entity[:2]:
         pair = text[max(offset - 1, 0) : offset + 1]
-        yield len(pair) == 2 and pair.isalnum() and not any(map(is_unspaced, pair))
+        yield len(pair) == 2 and all(map(_is_letter, pair))
+
+
+def _is_letter(character: str) -> bool:
+    """Of a script with spaces. Vowel signs are marks, and so is what colours an emoji."""
+    is_mark = unicodedata.category(character)[0] == "M" and character != "\ufe0f"
+    return (character.isalnum() or is_mark) and not is_unspaced(character)
 
 
 def _is_shifted(text: str, entity: Entity) -> bool:

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from structxl_jax.data.labelled.entities import OUTSIDE, UNTYPED, PlainTags, is_plain, split_tag
+from structxl_jax.data.labelled.entities import OUTSIDE, UNTYPED, PlainTags, is_plain, split_tag, type_key
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import LabelledDataConfig
@@ -18,7 +18,7 @@ _PREFIXED, _SUFFIXED, _BARE = _FORMS = [
 _OUTSIDES = (OUTSIDE, "o", "0")
 _NUMBER = re.compile(r"-?\d+(\.0*)?")
 _NO_TAG = re.compile(r"""[-_*?]+|\W+o\W+|n/?a|nan|nil|no|none|null|others?|out|outside""", re.IGNORECASE)
-_TAG_INSIDE = re.compile(r"""[|,;#+'"\[(][BI]-[^\W\d]""")
+_TAG_INSIDE = re.compile(r"""[|,;#+'"\[(][BI]-[^\W\d]|[\t\n]""")
 _SPELLED_PLACES = (("B", "I"), ("BEGIN", "INSIDE"), ("begin", "inside"), ("B-", "I"), ("B", "I-"))
 _OR_PLAIN = "If each word's tag counts by itself, pass --config.data.tag_scheme=plain."
 
@@ -54,11 +54,11 @@ def label_names(data: LabelledDataConfig) -> dict[str, str]:
 
 
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """Types that differ only in case are one, spelled as it most often is."""
+    """Types that differ only in their spelling are one, spelled as it most often is."""
     usual: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        usual.setdefault(label.lower(), label)
-    return {label: usual[label.lower()] for label in counts}
+        usual.setdefault(type_key(label), label)
+    return {label: usual[type_key(label)] for label in counts}
 
 
 def with_known_scheme(

@@ -84,6 +84,10 @@ def _id(cell: Any) -> str:
     return "" if cell is None or cell != cell else re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())
 
 
+def _trimmed(cell: Any) -> Any:
+    return cell.strip(" ") if isinstance(cell, str) else cell
+
+
 def _sentences(records: Iterable[Record], word: str, ids: Sequence[str]) -> Iterator[Record]:
     key, seen = ("",) * len(ids), set()
 
@@ -106,7 +110,7 @@ def _sentences(records: Iterable[Record], word: str, ids: Sequence[str]) -> Iter
         names = [
             name for name in dict.fromkeys(name for row in rows for name in row.fields) if name not in ids
         ]
-        columns = {name: [row.fields.get(name) for row in rows] for name in names}
+        columns = {name: [_trimmed(row.fields.get(name)) for row in rows] for name in names}
         usual = {WORDS: columns.get(word, [None]), SENTENCE_ID: "/".join(own_id)}
         if tag := find_name(TAG_HEADERS, names):
             usual[TAGS] = columns[tag]
