@@ -108,7 +108,7 @@ def _frozen_search(model: LoadedModel, sets: TrainingSets) -> dict[str, Any]:
 
 def _frozen_similarity(model: LoadedModel, sets: TrainingSets) -> dict[str, Any]:
     dev, *_ = sets.dev.values()
-    return search.score_similarity(_encoder(model), sets.kind, dev)
+    return search.score_similarity(_encoder(model), Embedder(), sets.kind, dev)
 
 
 # By kind. The others are always fine-tuned.

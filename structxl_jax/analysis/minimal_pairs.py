@@ -6,8 +6,9 @@ import numpy as np
 
 from structxl_jax.analysis.statistics import percent_interval, wins
 from structxl_jax.data.labelled.records import Reading, read_records
-from structxl_jax.data.labelled.schema import as_text, field, find_name
+from structxl_jax.data.labelled.schema import as_text, field
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name
 from structxl_jax.inference.text_encoder import TextEncoder
 
 _SIDES, _GROUPS = ("sentence_good", "sentence_bad"), ("linguistics_term", "phenomenon", "UID")

@@ -71,8 +71,13 @@ class InitialModel:
                 raise _another_run(workdir, recorded, f"{name} (fingerprint {model.fingerprint[:12]})")
             for store, _ in sources[:1]:
                 model.require_tokenizer_of(store.path, store.tokenizer)
-            record = {"name": place, "revision": model.revision, "fingerprint": model.fingerprint}
-            record |= {"stamp": stamp, "step": model.history.step if model.history else None}
+            record = {
+                "name": place,
+                "revision": model.revision,
+                "fingerprint": model.fingerprint,
+                "stamp": stamp,
+                "step": model.history.step if model.history else None,
+            }
             facts = {own: getattr(model, own) for own in ("vocab_size", "trained_length", "score_activation")}
             initial = cls(name, record | facts | {"model": dataclasses.asdict(model.config)}, model)
         if len(set(hosts.gather(initial.record["fingerprint"]))) > 1:

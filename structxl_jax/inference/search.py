@@ -152,7 +152,7 @@ def score_similarity(
     encoder: TextEncoder, embedder: Embedder, kind: Kind, examples: Examples
 ) -> dict[str, Any]:
     texts = (text for row in examples.rows for text in row.texts)
-    compare, said, rest = _SIMILARITIES[embedder.similarity].row_by_row, [], []
+    compare, said, rest = _SIMILARITIES[embedder.similarity].row_by_row, [], list[np.ndarray]()
     for block_BD in _blocks(encoder, embedder, texts, embedder.plain):
         vector_BD = np.concatenate([*rest, block_BD])  # a block may end between the texts of a pair
         paired = len(vector_BD) // 2 * 2

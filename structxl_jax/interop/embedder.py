@@ -12,6 +12,7 @@ from structxl_jax.interop.folder import ModelFolder, read_json
 from structxl_jax.interop.text_settings import (
     ENCODER_FILES,
     SETTINGS_FILE,
+    Known,
     Unsupported,
     read_text_settings,
     require_only,
@@ -126,7 +127,7 @@ def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     if kept.get("similarity_fn_name") == "dot_product":
         kept["similarity_fn_name"] = "dot"
     prompts = kept.get("prompts") or {}
-    known = {
+    known: Known = {
         "model_type": ["SentenceTransformer"],
         "similarity_fn_name": [None, *SIMILARITIES],
         "default_prompt_name": [None, "query", "document", *prompts],

@@ -176,7 +176,7 @@ def read_json(file: epath.Path, kind: type = dict) -> Any:
 
 def _require_shallow(values: Any) -> None:
     """What the parser just manages would fail later, when it is copied or written."""
-    level = [[values]]
+    level: list[Any] = [[values]]
     for _ in range(_DEEPEST_JSON):
         inside = (own.values() if isinstance(own, dict) else own for own in level)
         level = [own for items in inside for own in items if isinstance(own, (dict, list))]

@@ -47,7 +47,7 @@ _SAVE_AGAIN = "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) in t
 
 def read_tokenizer(folder: ModelFolder) -> Tokenizer:
     config, settings, special, added, file = (
-        read_json(path) if (path := folder.path / f"{name}.json").exists() else {}
+        read_json(path) if (path := folder.path / f"{name}.json").exists() else dict[str, Any]()
         for name in ("config", "tokenizer_config", "special_tokens_map", "added_tokens", "tokenizer")
     )
     if "added_tokens_decoder" not in settings:  # it has taken the place of the two older files

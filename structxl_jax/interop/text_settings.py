@@ -60,7 +60,7 @@ def read_text_settings(folder: ModelFolder, task: str) -> TextSettings:
     file = next(filter(folder.optional_json, ENCODER_FILES), ENCODER_FILES[0])
     saved = {_OLDER_NAMES.get(key, key): own for key, own in folder.optional_json(file).items()}
     method_output, module_output = _OUTPUTS[task]
-    of_task = {
+    of_task: Known = {
         "transformer_task": [task],
         "modality_config": [{"text": {"method": "forward", "method_output_name": method_output}}],
         "module_output_name": [module_output],

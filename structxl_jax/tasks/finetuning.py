@@ -150,7 +150,7 @@ class SequenceTask(FinetuningTask):
         token_BCL, segment_BCL = (
             x.reshape(examples, -1, window) for x in (batch.token_BCL, batch.segment_BCL)
         )
-        apart = batch._replace(token_BCL=token_BCL, segment_BCL=segment_BCL, length_BC=length_BCW)
+        apart = batch._replace(token_BCL=token_BCL, segment_BCL=segment_BCL, length_BC=length_BCW)  # type: ignore[arg-type]
         rows, dropout = self._rows_and_dropout(apart, noise)
         logits = self._in_parts(params, rows, dropout, examples * options * TOKENS_A_ROW // window)
         present_NW1 = length_BCW.reshape(-1, windows, 1) > 0

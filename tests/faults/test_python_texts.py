@@ -31,7 +31,7 @@ def encoder(tmp_path_factory):
         (None, "texts is None"),
         (float("nan"), "texts is nan"),
         (np.array("abc"), "texts is array"),
-        (set(TEXTS), "a set"),
+        ({"w7"}, "a set"),
         (["w7", None], r"texts\[1\] is None"),
         (["w7", float("nan")], r"texts\[1\] is nan"),
         ([b"w7"], "a bytes"),

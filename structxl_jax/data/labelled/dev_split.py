@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import itertools
 import logging
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -148,7 +149,7 @@ def _binding_texts(rows: Sequence[Example]) -> list[list[bytes]]:
 
 
 def _shares_with(keys: Sequence[Sequence[bytes]], is_other_N: np.ndarray) -> np.ndarray:
-    theirs = {key for index in np.flatnonzero(is_other_N) for key in keys[index] if key}
+    theirs = {key for own in itertools.compress(keys, is_other_N) for key in own if key}
     return np.array([not theirs.isdisjoint(own) for own in keys])
 
 

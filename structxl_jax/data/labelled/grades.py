@@ -19,8 +19,10 @@ _CLASSES = ("class", "category", "target", "sentiment")
 _OTHER_LABELS = (*_MATCHES, "class", "target", "quality", "rating", "judgment", "judgement", "relatedness")
 
 _YES = ("true", "yes", "y", "same", "related", "positive", "pos", *_MATCHES)
-_NO = ("false", "no", "n", "different", "unrelated", "negative", "neg", "irrelevant", "dissimilar")
-_NO += ("mismatch", "incorrect", *(prefix + word for prefix in ("not", "non", "no", "nota") for word in _YES))
+_NO = (
+    *("false", "no", "n", "different", "unrelated", "negative", "neg", "irrelevant", "dissimilar"),
+    *("mismatch", "incorrect", *(prefix + word for prefix in ("not", "non", "no", "nota") for word in _YES)),
+)
 _WORDS = dict.fromkeys(_YES, "1") | dict.fromkeys(_NO, "0")
 _INFERENCES = {"entailment", "notentailment", "neutral", "contradiction"}
 _MANY_CELLS = 100

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
-from structxl_jax.data.labelled.cells import are_flags, flagged, list_in  # noqa: F401
+from structxl_jax.data.labelled.cells import are_flags, flagged
 from structxl_jax.data.labelled.class_names import ClassNumbers
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.data.labelled.numbers import are_numbers

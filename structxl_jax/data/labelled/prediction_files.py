@@ -9,9 +9,10 @@ from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.class_names import with_label_names
 from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.records import Reading, Record, read_records
-from structxl_jax.data.labelled.schema import as_label, find_name
+from structxl_jax.data.labelled.schema import as_label
 from structxl_jax.data.spreadsheets import unguarded
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name
 from structxl_jax.files.sources import locate
 
 logger = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import logging
 import re
 import unicodedata
@@ -125,4 +126,4 @@ def without_seen(
 
 
 def where(examples: Examples, is_kept_N: np.ndarray) -> Examples:
-    return examples._replace(rows=[examples.rows[index] for index in np.flatnonzero(is_kept_N)])
+    return examples._replace(rows=list(itertools.compress(examples.rows, is_kept_N)))

@@ -107,8 +107,9 @@ def _require_no_rival(record: Record, column: str) -> None:
     def is_rival(name: str, cell: Any) -> bool:
         is_other = not name.isdecimal() and not find_name([name], (*_USUAL, *TAG_HEADERS, "chunk_tags"))
         tags = list_in(cell) if is_other else None
-        is_tags = isinstance(tags, list) and all(isinstance(tag, str) for tag in tags)
-        return is_tags and marks_entities(tags) and tags != list_in(record.fields[column])
+        if not (isinstance(tags, list) and all(isinstance(tag, str) for tag in tags)):
+            return False
+        return marks_entities(tags) and tags != list_in(record.fields[column])
 
     if not column:
         raise InputError(

@@ -186,7 +186,7 @@ def _require_no_half_scheme(tags: Sequence[str], has_outside: bool) -> None:
 
 def _require_no_stray_type(rows: Sequence[Example]) -> None:
     """As in `B-PER I-PERSON`: where entities begin with B-, a type that only ever continues another."""
-    begun, strays = set(), {}
+    begun, strays = set[str](), dict[str, tuple[str, str]]()
     for row in rows:
         parts = [("", OUTSIDE), *map(split_tag, _tags(row))]
         for (before, other), (place, label) in itertools.pairwise(parts):

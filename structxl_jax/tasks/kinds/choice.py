@@ -12,8 +12,9 @@ from jax import Array
 from structxl_jax.data.labelled.batches import LabelledBatch
 from structxl_jax.data.labelled.examples import Example, Head
 from structxl_jax.data.labelled.records import Record
-from structxl_jax.data.labelled.schema import ABOUT_A_PASSAGE, as_text, field, find_name
+from structxl_jax.data.labelled.schema import ABOUT_A_PASSAGE, as_text, field
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name
 from structxl_jax.models.functional import MASKED
 from structxl_jax.tasks.finetuning import ByRow, SequenceTask
 from structxl_jax.tasks.kinds.classes import OneOfSeveral

@@ -152,8 +152,8 @@ class Embedding(TextPairs, Kind):
     def predictions(self, encoded: FeatureSet, found: Found, config: FinetuneConfig) -> list[Prediction]:
         """The rank is that of the example's passage among all of the set's. A tie goes to the later one."""
         vectors: list[list[np.ndarray]] = [[] for _ in encoded.rows]
-        for feature, own in zip(encoded.features, found, strict=True):
-            vectors[feature.example].extend(own["vectors"][2 * feature.is_alternative : len(feature.rows)])
+        for feature, output in zip(encoded.features, found, strict=True):
+            vectors[feature.example].extend(output["vectors"][2 * feature.is_alternative : len(feature.rows)])
         rows = list(zip(encoded.rows, vectors, strict=True))
         passages: dict[str | int, np.ndarray] = {}
         if has_corpus := bool(encoded.rows[0].group):

@@ -19,9 +19,10 @@ from structxl_jax.data.labelled.features import Feature, FeatureSet
 from structxl_jax.data.labelled.passages import span_features
 from structxl_jax.data.labelled.prediction_files import read_predictions
 from structxl_jax.data.labelled.records import Record
-from structxl_jax.data.labelled.schema import ABOUT_A_PASSAGE, as_text, field, find_name
+from structxl_jax.data.labelled.schema import ABOUT_A_PASSAGE, as_text, field
 from structxl_jax.data.labelled.writers import json_text
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import find_name
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.finetuning import SpanModel, SpanScores
 from structxl_jax.models.functional import take_positions
