@@ -52,9 +52,13 @@ class Sweep:
             begun = begun._replace(values=dotted(SweepConfig()) | dict(begun.values))
         settings = settings.resuming(begun)
         grid, seed = settings.part(GridConfig, "sweep."), settings.part(TaskSetup).seed
-        # A key that is overridden by itself is no longer an axis.
+        # A key that is overridden by itself is no longer an axis, nor are epochs where steps replace them.
+        fixed = {
+            *overrides,
+            *(["train.epochs"] if settings.part(TaskSetup).train.steps and not begun else []),
+        }
         axes = {
-            label: [settings.values[key]] if key in overrides else _numbers(grid, axis)
+            label: [settings.values[key]] if key in fixed else _numbers(grid, axis)
             for axis, key, label in _AXES
         }
         points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]

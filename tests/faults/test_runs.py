@@ -105,7 +105,7 @@ def test_every_task_leaves_its_trained_rows_out(kind, base, tmp_path):
 
 def test_a_sweep_scores_its_best_model_on_the_test_set(tuned, base, tmp_path, capsys):
     flags = [f"--config.{key}={value}" for key, value in KEYS.items()]
-    flags += ["--config.sweep.epochs=1", "--config.sweep.seeds=1", "--config=classify"]
+    flags += ["--config.sweep.seeds=1", "--config=classify"]
     data = tuned[0].parent
     _, result, _ = command(capsys, "sweep", *flags, "--data", data, "--init", base, "--workdir", tmp_path)
     scores = structxl_jax.evaluate("classify", rows(12, seed=1), result["model"])

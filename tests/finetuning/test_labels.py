@@ -121,8 +121,9 @@ def test_scores_are_scikit_learns(tmp_path):
 def test_the_dev_set_can_be_read_and_scored_again(pretrained, tmp_path, capsys):
     data, run = write_lines(tmp_path / "all.jsonl", records("classes")), tmp_path / "run"
     start = ["--config", "classify", "--data", data]
+    keys = flags(train__steps=8, data__keep_seen=False)
     _, trained, said = command(
-        capsys, "finetune", *start, "--init", pretrained("absolute"), "--workdir", run, *flags(train__steps=8)
+        capsys, "finetune", *start, "--init", pretrained("absolute"), "--workdir", run, *keys
     )
     assert "3 classes: =bad (5), good (4), très bien (4)." in said and "Confusion" in said
     _, again, _ = command(capsys, "evaluate", *start, "--model", run, "--config.data.split=dev")
@@ -142,8 +143,8 @@ def test_predictions_stream_with_the_top_few_and_the_inputs_columns(
     monkeypatch.setattr(task_runner, "_BLOCK_ROWS", 4)
     monkeypatch.setattr(task_runner, "_FEWEST_BLOCK_ROWS", 4)
     run, data = overfitted("classes", "absolute")
-    words = ["--model", run, "--data", data, "--config.task.top=2"]
-    command(capsys, "predict", *words, "--out", tmp_path / "out.csv", "--keep-columns")
+    words = ["--model", run, "--data", data]
+    command(capsys, "predict", *words, "--config.task.top=2", "--out", tmp_path / "out.csv", "--keep-columns")
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["id"] for row in rows] == list(map(str, range(13)))

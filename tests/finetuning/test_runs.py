@@ -134,7 +134,7 @@ def test_a_sweep_picks_the_best_settings_takes_medians_and_resumes(start, tmp_pa
 
 
 def test_a_sweep_goes_on_after_a_trial_that_diverges(start, tmp_path, capsys):
-    grid = ["--config.sweep.learning_rates=1e30,1e-3", "--config.sweep.epochs=1", "--config.sweep.seeds=1"]
+    grid = ["--config.sweep.learning_rates=1e30,1e-3", "--config.sweep.seeds=1"]
     fixed = [f for f in flags(train__steps=6, train__max_skipped_streak=2) if "learning_rate" not in f]
     _, result, _ = command(capsys, "sweep", *start, *grid, *fixed, "--workdir", tmp_path / "sweep")
     assert [trial["accuracy"] is None for trial in result["trials"]] == [True, False]

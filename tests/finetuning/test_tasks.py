@@ -11,7 +11,6 @@ from structxl_jax.errors import InputError
 from tests.finetuning.small import (
     BACKBONES,
     CONFIGS,
-    OWN_FLAGS,
     flags,
     read_lines,
     records,
@@ -39,7 +38,7 @@ def test_each_kind_overfits_and_its_predictions_score_alike_from_a_file(
     kind, backbone, overfitted, tmp_path, capsys
 ):
     run, data = overfitted(kind, backbone)
-    scored = ["evaluate", "--config", CONFIGS[kind], "--data", data, *OWN_FLAGS.get(kind, [])]
+    scored = ["evaluate", "--config", CONFIGS[kind], "--data", data]
     _, scores, _ = command(capsys, *scored, "--model", run, "--config.execution.devices=1")
     assert scores["queries" if kind == "pairs" else "examples"] == len(records(kind))
     assert {name: scores[name] for name in PERFECT[kind]} == pytest.approx(PERFECT[kind])
@@ -47,10 +46,9 @@ def test_each_kind_overfits_and_its_predictions_score_alike_from_a_file(
 
     out = tmp_path / {"span": "out.json", "rank": "out.trec", "tags": "out.conll"}.get(kind, "out.csv")
     command(capsys, "predict", "--model", run, "--data", data, "--out", out, "--config.execution.devices=1")
-    if kind == "pairs":
-        assert "Give --model" in refusal(capsys, *scored, "--predictions", out)
-        return
     _, from_file, _ = command(capsys, *scored, "--predictions", out)
+    if kind == "pairs":  # a model's search counts queries only
+        assert from_file.pop("examples") == from_file["queries"]
     assert PERFECT[kind].keys() < from_file.keys()
     assert flatten(from_file) == pytest.approx(flatten({name: scores[name] for name in from_file}), abs=1e-3)
 
@@ -187,7 +185,7 @@ def test_more_than_two_columns_need_the_relative_backbone(pretrained, tmp_path, 
     assert command(capsys, *start, "--init", pretrained("relative"))[1]["accuracy"] == 100
 
 
-@pytest.mark.parametrize(("said", "accuracy"), [("good", 100), ("Good", 50)])
+@pytest.mark.parametrize(("said", "accuracy"), [("good", 100), ("Good", 100), ("fine", 50)])
 def test_a_predicted_class_that_the_data_lacks_is_wrong_and_named(tmp_path, capsys, said, accuracy):
     data, predictions = tmp_path / "dev.csv", tmp_path / "said.csv"
     data.write_text("text,label\nDull,bad\nFine,good\n")
@@ -195,7 +193,7 @@ def test_a_predicted_class_that_the_data_lacks_is_wrong_and_named(tmp_path, caps
     words = ["evaluate", "--config", "classify", "--data", data, "--predictions", predictions]
     _, scores, printed = command(capsys, *words)
     assert scores["accuracy"] == accuracy
-    assert ('said.csv, line 3: no example has the label "Good"' in printed) == (accuracy < 100)
+    assert ('said.csv, line 3: no example has the label "fine"' in printed) == (accuracy < 100)
 
 
 def test_a_run_file_needs_the_ranking_task(overfitted, tmp_path, capsys):
