@@ -9,7 +9,7 @@ import tempfile
 from tests.processes import CHECKOUT
 
 README = CHECKOUT / "README.md"
-PAGES = [README, *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [README, CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 OUR_PROGRAMS = ("structxl", "make", "pip", "pytest", "python")
 OTHERS_PROGRAMS = ("gcloud", "xpk", "scancel", "tensorboard")  # parsed by their own help, where installed
 PROGRAMS = "|".join(OUR_PROGRAMS + OTHERS_PROGRAMS)
