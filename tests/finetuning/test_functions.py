@@ -38,7 +38,7 @@ def test_all_five_run_in_one_process_and_leave_it_as_it_was(tmp_path, capsys, mo
 def test_a_data_frame_gives_plain_records():
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"text": ["a", None], "label": pandas.array([1, None], "Int64"), 3: [(1,), []]})
-    assert list(InMemory("data", frame).rows()) == [
+    assert list(InMemory("data", frame).rows(lambda *_: True)) == [
         {"text": "a", "label": 1, "3": [1]},
         {"text": None, "label": None, "3": []},
     ]

@@ -101,13 +101,13 @@ def test_wikiqa_has_its_published_questions(public_data, tmp_path, capsys):
 def test_glue_through_tfds_equals_the_official_files(offline_tfds, public_data, tmp_path, monkeypatch):  # noqa: F811
     raw = tmp_path / "raw/RTE"
     raw.mkdir(parents=True)
-    for split, source in [("train", "dev"), ("dev", "dev"), ("test", "dev")]:
-        (raw / f"{split}.tsv").write_bytes((public_data / f"glue/RTE/{source}.tsv").read_bytes())
+    for split in ("train", "dev", "test"):
+        (raw / f"{split}.tsv").write_bytes((public_data / "glue/RTE/dev.tsv").read_bytes())
     monkeypatch.setattr(offline_tfds.download.DownloadManager, "download_and_extract", lambda *_: raw.parent)
     official = sorted(
         (row.texts, row.label) for row in read(public_data / "glue", "glue:rte", "dev")[""].rows
     )
     for task in ("glue:rte", "classify"):
-        sets = read_training_sets("tfds:glue/rte", None, TaskConfig(task), LabelledDataConfig())
+        sets = read_training_sets("tfds:glue/rte", None, TaskConfig(task), LabelledDataConfig(keep_seen=True))
         assert sets.dev[""].name == "tfds:glue/rte@validation"
         assert sorted((row.texts, row.label) for row in sets.dev[""].rows) == official
