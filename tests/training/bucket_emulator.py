@@ -65,10 +65,10 @@ def emulated_bucket() -> Iterator[Emulator]:
 
 
 def _add_what_is_missing(server: Any) -> None:
-    objects = server.objects
+    objects, plain_download = server.objects, server.objects.download
 
     def download(request: Any, response: Any, storage: Any) -> None:
-        objects.download(request, response, storage)
+        plain_download(request, response, storage)
         if response.status < 300:  # tensorstore needs this header
             stored = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
             response["x-goog-generation"] = stored["generation"]
@@ -80,8 +80,9 @@ def _add_what_is_missing(server: Any) -> None:
             storage.delete_file(request.params["bucket_name"], request.params["object_id"])
 
     for _, handlers in server.HANDLERS:
-        if handlers.get("GET") is objects.download:
+        if handlers.get("GET") is plain_download:
             handlers["GET"] = download
+    objects.download = download  # for ?alt=media, which is how tensorstore reads
     route = r"/storage/v1/b/(?P<bucket_name>[^/]+)/o/(?P<object_id>.+)/moveTo/o/(?P<dest_object_id>.+)"
     server.HANDLERS = ((route, {"POST": move}), *server.HANDLERS)
 
