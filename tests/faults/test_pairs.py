@@ -135,6 +135,13 @@ def test_a_row_of_totals_is_no_pair():
     with pytest.raises(InputError, match="row 2: both texts are empty"):
         read(rows)
     assert len(texts_of(rows, skip_bad_records=True)) == 2
+    with pytest.raises(InputError, match="row 2: this looks like a row of totals"):
+        read([*rows[:2], rows[2] | {"question1": "Total"}])
+
+
+def test_a_column_of_empty_texts_gives_no_pairs():
+    with pytest.raises(InputError, match='every cell of "question2" is empty'):
+        read([row | {"question2": ""} for row in labelled("score", [1, 2])])
 
 
 def test_of_two_labels_for_one_pair_the_lower_counts():

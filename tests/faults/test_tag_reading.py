@@ -169,6 +169,17 @@ def test_a_comment_with_as_many_columns_is_no_word(tmp_path):
     assert [text for text, _ in found(saved(tmp_path, "a.conll", content))] == ["# Oslo", "#1"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Our entities\n\nsentence_id,word,tag\n7,Oslo,B-LOC\n7,is far,O\n8,It,O\n8,is,O\n",
+        'text,label\nOslo is far,"[[0, 4, ""LOC""]]"\n,\n \nIt is,[]\n',
+    ],
+)
+def test_a_table_with_a_title_or_blank_rows_is_not_taken_for_conll(content, tmp_path):
+    assert found(saved(tmp_path, "a.csv", content)) == [("Oslo is far", [("Oslo", "LOC")]), ("It is", [])]
+
+
 def test_words_in_rows_need_something_that_tells_their_sentences(tmp_path):
     file = saved(tmp_path, "a.csv", "line,word,tag\n7,Oslo,B-LOC\n7,is,O\n8,Far,O\n")
     with pytest.raises(InputError, match=r"each example is one word.*data\.id_column"):

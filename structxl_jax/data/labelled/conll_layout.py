@@ -12,6 +12,7 @@ from structxl_jax.data.labelled.tag_columns import (
     DOCUMENT_HEADERS,
     PARTS_OF_SPEECH,
     SENTENCE_HEADERS,
+    SPAN_COLUMNS,
     TAG_HEADERS,
     WORD_HEADERS,
 )
@@ -30,6 +31,7 @@ _NO_ROW = re.compile(rf"#[ \t]|{DOCUMENT_START}")
 _QUOTED_END = re.compile(r'\s"[^"\s]+"\s*$')
 _DELIMITERS = (",", ";", "|")
 _LONGEST_LINE = 10_000
+_HEADER_LINES = 10  # a title may stand above a table
 
 Column = Sequence[str]
 Neighbours = Sequence[tuple[Sequence[str], Sequence[str]]]  # the cells of two words in a row
@@ -66,6 +68,8 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     declared = next((own[1].lower().split() for _, line in head if (own := _GLOBAL_COLUMNS.match(line))), [])
     lines = [own for own in head if not _NO_ROW.match(own[1])] or head
     lines = [(number, line[:_LONGEST_LINE]) for number, line in lines]
+    if any(_heads_table(line) for _, line in lines[:_HEADER_LINES]):
+        return None
     separator = _separator([line for _, line in lines])
     if separator in _DELIMITERS:  # A spreadsheet saves a blank line as a row of empty cells.
         head, lines = ([own for own in part if own[1].strip(f"{separator} ")] for part in (head, lines))
@@ -82,9 +86,8 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     has_gaps = head[-1][0] - head[0][0] >= len(head)
     layout = _layout(columns, neighbours, declared or header, has_gaps)
     layout = layout._replace(separator=separator, header=header, is_quoted=is_quoted)
-    has_ids = separator and find_name((*SENTENCE_HEADERS, *DOCUMENT_HEADERS), header)
-    if has_ids or (separator in _DELIMITERS and header and not has_gaps):
-        return None  # a table, whose ids tell its sentences
+    if separator in _DELIMITERS and header and not has_gaps:
+        return None
     if declared or _NAMED.search(source):
         return layout
     is_table = separator and not header and find_name(("text", "sentence", "id"), first)
@@ -94,6 +97,16 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     filled = {number for number, _ in head}
     last_words = [row[0] for number, row in even.items() if has_gaps and number + 1 not in filled]
     return layout if _is_columns(layout, columns, last_words, known_tags) else None
+
+
+def _heads_table(line: str) -> bool:
+    """A table has a column of whole texts, or of ids that tell its sentences."""
+    for delimiter in ("\t", *_DELIMITERS):
+        cells = cells_of(line, delimiter, is_quoted=True)
+        is_marked = find_name((*WORD_HEADERS, *TAG_HEADERS, *SPAN_COLUMNS), cells)
+        if is_marked and find_name(("text", *SENTENCE_HEADERS, *DOCUMENT_HEADERS), cells):
+            return not any(map(is_scheme_tag, cells))
+    return False
 
 
 def _separator(lines: Sequence[str]) -> str | None:

@@ -8,6 +8,7 @@ from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.numbers import numbers
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.schema import TITLES, Schema, leave_out
+from structxl_jax.data.labelled.totals import require_no_totals
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name, plain_name
 
@@ -50,11 +51,19 @@ class Graded(Schema):
         return example._replace(label=words.get(plain_name(example.label), example.label))
 
     def checked(self, examples: Examples) -> Examples:
-        if empty := [row for row in examples.rows if not any(row.texts)]:  # a spreadsheet's total, say
+        if empty := [row for row in examples.rows if not any(row.texts)]:
             leave_out(f"{empty[0].place}: both texts are empty. Remove the row.", len(empty), self.data)
             examples = examples._replace(rows=[row for row in examples.rows if any(row.texts)])
             if not examples.rows:
                 raise InputError(f"{examples.name} holds no pairs. Give a file with a row for each.")
+        for side, column in enumerate(examples.text_columns[:2]):
+            if not any(row.texts[side] for row in examples.rows):
+                raise InputError(
+                    f'{examples.name}: every cell of "{column}" is empty. Name the two texts with '
+                    "--config.data.text_columns=A,B."
+                )
+        if not all(examples.rows[-1].texts[:2]):
+            require_no_totals(examples.rows)
         worded = [row for row in examples.rows if row.label and not re.search(r"\d", row.label)]
         if len(worded) > len(examples.rows) / 2:
             raise InputError(

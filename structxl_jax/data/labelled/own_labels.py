@@ -4,7 +4,6 @@ A cell is read with its record, and gets its meaning when the whole column is kn
 """
 
 import logging
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from structxl_jax.data.labelled.label_sets import holds_several, label_sets
 from structxl_jax.data.labelled.numbers import hold_fractions, numbers
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.schema import Schema, leave_out
+from structxl_jax.data.labelled.totals import require_no_totals
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
 from structxl_jax.finetune_config import LabelledDataConfig
@@ -26,7 +26,6 @@ _NO_VALUE = re.compile(
     r"nan|null|n/?a|n\.a\.|<na>|nat|\\n|\(blank\)|#(n/a|null!|div/0!|value!|ref!|name\?|num!)", re.IGNORECASE
 )
 _NO_VALUE_AMONG_WORDS = {"-", "--", "–", "—", "?", "."}
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|count)?:?", re.IGNORECASE)
 _NO_MAJORITY = "-"  # as the makers of NLI sets mark an example that is not to be used
 
 
@@ -153,15 +152,3 @@ def without_missing(
     if unlabelled := len(examples.rows) - len(rows) - len(bad):
         logger.info('%s: %d rows have "-" for no label, and are left out.', examples.name, unlabelled)
     return examples._replace(rows=rows)
-
-
-def require_no_totals(rows: Sequence[Example], values: Sequence[float] = ()) -> None:
-    """A spreadsheet's last row may sum the others up. `values` are the labels, if those are numbers."""
-    *others, last = rows
-    text = " ".join(last.texts).strip()
-    is_sum = len(values) > 3 and len(text.split()) < 3 and math.isclose(values[-1], sum(values[:-1]))
-    is_unlike = bool(values) or all(row.label != last.label for row in others)
-    if others and ((is_unlike and _TOTAL.fullmatch(text)) or (is_sum and values[-1] not in values[:-1])):
-        raise InputError(
-            f"{last.place}: this looks like a row of totals. Remove it, or if it is an example, move it up."
-        )

@@ -13,8 +13,9 @@ from structxl_jax.data.labelled.benchmarks import REGRESSION_SCORES
 from structxl_jax.data.labelled.examples import Example, Examples, Head, Prediction
 from structxl_jax.data.labelled.features import FeatureSet
 from structxl_jax.data.labelled.numbers import numbers
-from structxl_jax.data.labelled.own_labels import require_no_totals, without_missing
+from structxl_jax.data.labelled.own_labels import without_missing
 from structxl_jax.data.labelled.prediction_files import read_predicted_labels
+from structxl_jax.data.labelled.totals import require_no_totals
 from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.finetuning import SequenceTask
