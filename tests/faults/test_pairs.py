@@ -307,6 +307,7 @@ def test_pairs_are_the_same_examples_with_the_same_scores_in_every_form(tmp_path
     ("name", "task", "kind", "count"),
     [
         ("glue/QQP/train.tsv", "embed", "similarity", 2000),
+        ("glue/MRPC/train.tsv", "embed", "similarity", 3668),
         ("glue/STS-B/dev.tsv", "embed", "similarity", 1500),
         ("clue/afqmc/dev.json", "embed", "similarity", 4316),
         ("stsb/stsb-en-test.csv", "similarity", "similarity", 1379),

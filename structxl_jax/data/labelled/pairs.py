@@ -70,6 +70,11 @@ class TextPairs(Graded):
         elif not _is_unanswerable(record):
             yield record
 
+    def find_label(self, wanted: Sequence[str], names: Sequence[str]) -> str:
+        """In MRPC's layout `Quality` says whether two texts match. Elsewhere it may judge a text alone."""
+        is_mrpc = not self.data.label_column and find_name(["#1 ID"], names)
+        return find_name([*wanted, "quality"] if is_mrpc else wanted, names)
+
     def _positive_columns(self, names: Names) -> Names:
         if not self.data.text_columns:
             return positive_columns(names)
