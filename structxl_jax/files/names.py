@@ -13,6 +13,11 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name
 
 
+def words_in(name: str) -> list[str]:
+    """`email_subject`, `Email subject 2` and `emailSubject` have the same two."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def find_name(wanted: Iterable[str], names: Sequence[str]) -> str:
     """The first of the wanted names that is there, or an empty string."""
     spelled = _by_plain_name(tuple(names))

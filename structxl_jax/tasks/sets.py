@@ -192,7 +192,12 @@ def _refuse_more_training_data(path: str, train: Examples, kind: Kind, data: Lab
             with _unlogged():
                 rows = _read(name, finder).rows
         except InputError as error:
-            logger.warning("%s is not trained on, and cannot be read as %s is. %s", name, train.name, error)
+            if PurePath(name).suffix == PurePath(train.name).suffix:
+                raise InputError(
+                    f"{name} may hold more training examples, but cannot be read as {train.name} is. Mend "
+                    f"it, move it away, or give one file as --data. {error}"
+                ) from error
+            logger.info("%s is not trained on, and cannot be read as %s is.", name, train.name)
             continue
         if new := len(set(row_hashes(row.texts for row in rows).tolist()) - known):
             raise InputError(

@@ -56,6 +56,9 @@ def test_a_title_is_read_with_its_text(tmp_path, title, body):
             ["包裹又晚到了整整一个星期", "我打电话的时候没有人接听", "这个东西用起来一切都正常"],
             "text_columns",
         ),
+        ("emailSubject", ["Late again", "No answer", "Thanks"], "text_columns=text,emailSubject"),
+        ("reply_text", PROSE, "text_columns=text,reply_text"),
+        ("corrected_label", "xyy", "label_column=corrected_label"),
         ("category", "xyy", "label_column=category"),
         ("label2", "xyy", "label_column=label2"),
     ],
@@ -90,6 +93,12 @@ def test_a_field_that_the_first_records_lack_is_read(tmp_path, late):
     rows = [{"text": "plain"}] * late + [{"Title": "Late", "text": "one", "id": "x7"}]
     found = documents(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)))
     assert (len(found), found[0], found[-1]) == (late + 1, ("", "plain"), ("x7", "Late one"))
+
+
+def test_a_tables_column_that_is_filled_late_is_not_passed_over(tmp_path):
+    rows = [row | {"summary": "Late." * (n == 299)} for n, row in enumerate(labelled("ab" * 150))]
+    with pytest.raises(InputError, match='"summary" looks like a text'):
+        read(saved(tmp_path / "a.csv", rows))
 
 
 def test_numbered_columns_do_not_make_a_header_an_example(tmp_path):

@@ -16,7 +16,7 @@ from tests.faults.reading import labelled, read, saved
 
 SETS = [("fees", "visa"), ("fees",), ("visa",), ("fees", "rent", "visa"), ("rent",)]
 FORMS = {
-    **{repr(mark): mark.join for mark in ["|", " | ", "#", ";", ",", ", ", "\n", "\r\n", "，", "、"]},
+    **{repr(mark): mark.join for mark in ["|", " | ", "#", ";", ",", ", ", "\n", "\r\n", "，", "、", "،"]},
     "json": json.dumps,
     "list": list,
     "tuple": str,
@@ -26,6 +26,9 @@ FORMS = {
     "postgres, quoted": lambda own: (
         "{" + ",".join(f'"{name}"' if name == "visa" else name for name in own) + "}"
     ),
+    "numpy's strings": lambda own: str(list(np.array(own))),
+    "label studio": lambda own: {"choices": list(own)},
+    "stack overflow": lambda own: "".join(f"<{name}>" for name in own),
     "unquoted": lambda own: f"[{', '.join(own)}]",
     "spacy": lambda own: {name: float(name in own) for name in ("fees", "rent", "visa")},
 }
@@ -51,6 +54,10 @@ def test_several_labels_are_read_in_each_form_by_default(tmp_path, form, target,
         lambda own: str(np.array(own, float)),
         lambda own: str(np.array(own, bool)),
         lambda own: str(tuple(own)),
+        lambda own: str(list(np.array(own))),
+        lambda own: str([2 * flag - 1 for flag in own]),
+        lambda own: ",".join(["no", "yes"][flag] for flag in own),
+        lambda own: "{" + ",".join("ft"[flag] for flag in own) + "}",
         lambda own: ",".join(map(str, own)),
         lambda own: " ".join(map(str, own)),
         lambda own: "|".join(map(str, own)),
@@ -102,6 +109,9 @@ def test_classes_with_marks_in_their_names_stay_as_they_are(tmp_path, names):
         (["a|x", "a|y", "b|z"], "target=classes", {"target": "classes"}, "a|x"),
         (["fees/visa", "fees", "visa"], "label_separator", {"label_separator": "/"}, ("fees", "visa")),
         (["fees visa", "fees", "visa"], "label_separator", {"label_separator": " "}, ("fees", "visa")),
+        (["fees::visa", "fees", "visa"], "label_separator", {"label_separator": "::"}, ("fees", "visa")),
+        (["[fees visa]", "[fees]", "[visa]"], "label_separator", {"label_separator": " "}, ("fees", "visa")),
+        (['c("a", "b")', "a", "b"], "label_separator", {"label_separator": ","}, ("a", "b")),
         (["a;b", "a|c", "a", "b", "c"], "label_separator", {"label_separator": ";"}, ("a", "b")),
         (["4,17", "17", "4", "9,17"], "target=labels", {"target": "labels"}, ("17", "4")),
         (["7,30", "2", "5"], "target=number", {"target": "number"}, "7,30"),
@@ -125,7 +135,15 @@ def test_an_unclear_column_is_refused_and_the_key_that_is_named_reads_it(tmp_pat
 
 
 @pytest.mark.parametrize(
-    "cells", [['c("a", "b")', "a"], ["[a, b", "a"], ["[0.2, 0.8]", "[1]"], ["1,0,1", "0,1,1,0"]]
+    "cells",
+    [
+        ['c("a", "b")', "a"],
+        ["[a, b", "a"],
+        ["[0.2, 0.8]", "[1]"],
+        ["1,0,1", "0,1,1,0"],
+        ["[-100, 1, 1]", "[1, 0, 0]"],
+        ["on,off,on", "off,on,on"],
+    ],
 )
 def test_what_is_left_of_a_list_never_becomes_a_label(tmp_path, cells):
     with pytest.raises(InputError, match="line 2"):
@@ -153,6 +171,24 @@ def test_a_missing_value_is_no_label(tmp_path, cells, missing):
     with pytest.raises(InputError, match=r"line 2: .* missing value.*--skip-bad-records"):
         labels_of(tmp_path, [missing, *cells])
     assert labels_of(tmp_path, [missing, *cells], skip_bad_records=True) == labels_of(tmp_path, cells)
+
+
+def test_none_among_numbers_is_missing_and_true_is_1(tmp_path):
+    assert labels_of(tmp_path, ["1", "0", "None", "True"], skip_bad_records=True)[1] == ["1", "0", "1"]
+
+
+def test_half_stars_with_a_decimal_comma_are_numbers(tmp_path):
+    assert labels_of(tmp_path, ["1", "1,5", "2,5", "4,5", "5"])[0] == "regression"
+
+
+def test_a_label_that_prodigy_rejects_is_not_learned(tmp_path):
+    rows = [
+        row | {"answer": own}
+        for row, own in zip(labelled("abc"), ["accept", "reject", "accept"], strict=True)
+    ]
+    with pytest.raises(InputError, match="line 2: its label was not accepted"):
+        read(saved(tmp_path / "a.jsonl", rows))
+    assert [row.label for row in read(tmp_path / "a.jsonl", skip_bad_records=True)[1].rows] == ["a", "c"]
 
 
 def test_a_row_with_no_majority_label_is_left_out(tmp_path):

@@ -41,6 +41,10 @@ def test_pairs_marked_as_no_match_are_neither_trained_nor_scored_as_matches(colu
         ("human", [0, 3, 2]),
         ("verdict", ["entailment", "neutral", "contradiction"]),
         ("target", ["a", "b", "c"]),
+        ("is_valid", [1, 0, 1]),
+        ("esci_label", ["E", "S", "I"]),
+        ("kind", ["easy", "hard_negative", "easy"]),
+        ("match_score", [95, 12, 40]),
         ("y", [1] * 300 + [0]),
     ],
 )
@@ -127,7 +131,8 @@ def test_marks_under_the_name_of_a_text_are_not_read_as_texts(column):
     rows = labelled(column, [True, False], "query,passage")
     with pytest.raises(InputError, match="only marks"):
         read(rows)
-    assert read(rows, text_columns="query,passage", label_column=column)[1].name == "similarity"
+    keys = {"text_columns": "query,passage", "label_column": column}
+    assert read(rows, target="number", **keys)[1].name == "similarity"
 
 
 def test_a_row_of_totals_is_no_pair():
@@ -137,6 +142,13 @@ def test_a_row_of_totals_is_no_pair():
     assert len(texts_of(rows, skip_bad_records=True)) == 2
     with pytest.raises(InputError, match="row 2: this looks like a row of totals"):
         read([*rows[:2], rows[2] | {"question1": "Total"}])
+
+
+def test_a_distance_is_no_similarity_and_ids_are_no_negatives():
+    with pytest.raises(InputError, match="higher the further apart"):
+        read(labelled("distance", [0.1, 0.9]), label_column="distance")
+    with pytest.raises(InputError, match="the negatives are only marks or ids"):
+        read([{"query": "asked", "pos": "said", "neg": [12, 57]}])
 
 
 def test_a_column_of_empty_texts_gives_no_pairs():
@@ -197,6 +209,9 @@ def test_negatives_under_an_unknown_name_are_refused_until_they_are_named():
         ("['n1', 'n2']", ("n1", "n2")),
         (' ["n1", "n2"]', ("n1", "n2")),
         ("['n1' \"it's\"\n 'n3']", ("n1", "it's", "n3")),
+        ("('n1', 'n2')", ("n1", "n2")),
+        ("[np.str_('n1'), nan, None]", ("n1",)),
+        ("nan", ()),
         ("[]", ()),
         ("", ()),
         ("[deleted]", ("[deleted]",)),

@@ -120,6 +120,18 @@ def test_a_run_is_scored_on_the_set_that_a_model_is(name, tmp_path):
     assert structxl_jax.evaluate("retrieve", folder, predictions=folder / name, overrides=keys)["mrr"] == 100
 
 
+def test_tied_ranks_give_way_to_the_scores_or_are_refused(tmp_path):
+    folder = write_beir(tmp_path, {"q": "1"}, {"a": "1", "b": "2"}, [("q", "a", 1)])
+    (run := tmp_path / "run.csv").write_text("id,query_id,doc_id,rank,score\n0,q,a,1,5\n1,q,b,1,5\n")
+    assert structxl_jax.evaluate("retrieve", folder, predictions=run)["mrr"] == 50
+    run.write_text("query_id,doc_id,rank\nq,a,1\nq,b,1\n")
+    with pytest.raises(InputError, match="line 3: a second passage of this query has rank 1"):
+        structxl_jax.evaluate("retrieve", folder, predictions=run)
+    run.write_text("id,rank\n0,1\n1,1\n")
+    with pytest.raises(InputError, match="line 3: a second passage of this query has rank 1"):
+        structxl_jax.evaluate("retrieve", table("query,passage", ("q", "a"), ("q", "b")), predictions=run)
+
+
 @pytest.mark.parametrize(
     ("hits", "cause"),
     [

@@ -5,6 +5,7 @@ import json
 import random
 import unicodedata
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -223,7 +224,9 @@ def test_every_part_of_a_training_set_is_read_in_order(names, tmp_path):
     assert len(sets.dev[""].rows) == 10
 
 
-@pytest.mark.parametrize("other", ["train2.csv", "train_5.csv", "extra_train.csv", "train (1).csv"])
+@pytest.mark.parametrize(
+    "other", ["train2.csv", "train_5.csv", "extra_train.csv", "train (1).csv", "trainExtra.csv", "part2.csv"]
+)
 def test_a_file_with_more_training_examples_is_refused_and_a_sample_is_not(other, tmp_path):
     saved(tmp_path, "train.jsonl", range(50))
     saved(tmp_path, "train.csv", range(50))
@@ -232,6 +235,25 @@ def test_a_file_with_more_training_examples_is_refused_and_a_sample_is_not(other
     saved(tmp_path, other, range(45, 60))
     with pytest.raises(InputError, match=r"has 10 examples that \S+train.jsonl lacks"):
         read(tmp_path)
+
+
+def test_an_unreadable_training_file_is_refused(tmp_path):
+    saved(tmp_path, "train.csv", range(20))
+    (tmp_path / "train_2.csv").write_text("one more review,good\nand another,bad\n")
+    with pytest.raises(InputError, match=r"train_2.csv may hold more training examples"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["{} Sent from my phone", "RT @ada: {}", "{}<br />"])
+def test_near_copies_stay_on_one_side(form):
+    random = np.random.default_rng(0)
+    texts = [" ".join(map("".join, random.choice(list("abcdefghij"), (30, 6)))) for _ in range(100)]
+    sets = read(
+        [{"text": own, "label": n % 2} for n, one in enumerate(texts) for own in (one, form.format(one))]
+    )
+    train, dev = ({row.id // 2 for row in part.rows} for part in (sets.train, sets.dev[""]))
+    assert len(dev) == 10
+    assert not train & dev
 
 
 def test_a_missing_shard_is_refused(tmp_path):

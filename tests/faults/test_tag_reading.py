@@ -78,6 +78,10 @@ def test_finding_nothing_scores_nothing_among_plain_tags(outside, mill):
         "B-ORG|B-LOC I-ORG I-ORG O O B-LOC",
         "ORG Other Other Other Other LOC",
         "3 4 4 0 0 5",
+        "LABEL_3 LABEL_4 LABEL_4 LABEL_0 LABEL_0 LABEL_5",
+        "B-ORG I-ORG I-ORG B-O I-O B-LOC",
+        "Begin-ORG Inside-ORG Inside-ORG O O Begin-LOC",
+        "(ORG* * *) * * (LOC)",
     ],
 )
 def test_tags_that_half_follow_a_scheme_are_refused_unless_they_are_plain(tags, mill):
@@ -88,6 +92,36 @@ def test_tags_that_half_follow_a_scheme_are_refused_unless_they_are_plain(tags, 
     ((_, entities),) = found(mill(tags), tag_scheme="plain")
     assert [label for _, label in entities] == [tag for tag in tags.split() if tag != "O"]
     assert scored(mill(tags), mill(tags), tag_scheme="plain")["f1"] == 100
+
+
+def test_a_plain_tag_that_most_words_have_is_not_scored_unasked(tmp_path):
+    file = saved(tmp_path, "a.conll", slashed(*[MILL.format(*["ORG", "X", "X", "X", "X", "LOC"])] * 4))
+    with pytest.raises(InputError, match='the tag "X" seems to mark the words that have no tag'):
+        read(file)
+
+
+def test_entities_are_not_passed_over_for_parts_of_speech(tmp_path):
+    file = saved(tmp_path, "a.csv", "sentence_id,word,pos,bio_tag\n1,Oslo,NNP,B-LOC\n1,is,VBZ,O\n")
+    with pytest.raises(InputError, match="label_column=bio_tag"):
+        read(file)
+    assert found(file, label_column="bio_tag") == [("Oslo is", [("Oslo", "LOC")])]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "text\tlabel\nOslo\tB-LOC\nis\tO\n\nIt\tO\n",
+        "token\tgold\nOslo\tB-LOC\nis\tO\n\nIt\tO\n",
+        "doc_id\tsid\tword\tiob\tent_type\n1\t1\tOslo\tB\tLOC\n1\t1\tis\tO\t\n1\t2\tIt\tO\t\n",
+    ],
+)
+def test_other_headers_give_the_same_sentences(content, tmp_path):
+    assert found(saved(tmp_path, "a.tsv", content)) == [("Oslo is", [("Oslo", "LOC")]), ("It", [])]
+
+
+def test_numbered_texts_are_not_taken_for_words_and_their_tags(tmp_path):
+    with pytest.raises(InputError, match="text_columns"):
+        texts_to_predict(saved(tmp_path, "a.txt", "1\tWe left Oslo\n2\tRome is far\n\n3\tSo it is\n"))
 
 
 def test_a_type_that_only_continues_another_is_refused_in_gold_and_wrong_in_a_prediction(mill):

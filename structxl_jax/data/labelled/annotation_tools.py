@@ -35,7 +35,11 @@ def _label_studio_task(task: Fields, is_predicted: bool) -> Fields:
     done = [own for own in done if own.get("ground_truth")] or done
     values = [part.get("value") or {} for own in done[-1:] for part in own["result"]]
     # What was chosen or written about a region has its offsets too, and no labels.
-    regions = [value for value in values if "start" in value and "labels" in value]
+    regions = [value for value in values if "start" in value and "labels" in value] or [
+        value | {"labels": [path[-1] for path in value["taxonomy"]]}
+        for value in values
+        if "start" in value and "taxonomy" in value
+    ]
     imported = {name: cell for name, cell in task["data"].items() if not _is_marks(name, cell)}
     own_id = {"id": task["id"]} if "id" in task else {}
     return imported | own_id | {ENTITIES: regions if done else _UNANNOTATED}

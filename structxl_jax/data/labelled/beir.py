@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 JUDGMENTS = "qrels"
 QUERY_IDS = ("query-id", "qid", "question_id", "topic_id", "topic", "query")
 PASSAGE_IDS = ("corpus-id", "doc_id", "document_id", "passage_id", "pid", "did", "docno", "doc", "document")
-_GRADES = ("score", "relevance", "rel", "grade", "label", "judgment")
+_GRADES = ("score", "relevance", "relevance_score", "rel", "grade", "label", "judgment")
 _GRADE = re.compile(r"[-+]?\d{1,9}(\.\d*|,\d\d?)?([eE][-+]?\d\d?)?")
 _UNNAMED = {3: ("qid", "pid", "score"), 4: ("qid", "iteration", "pid", "score")}
 

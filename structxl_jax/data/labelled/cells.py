@@ -15,18 +15,35 @@ from structxl_jax.errors import InputError
 _ITEM = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\d.]++|True|False)"""
 _NUMPY_LIST = re.compile(rf"\[\s*({_ITEM}\s+)+{_ITEM}\s*\]", re.DOTALL)  # it has no commas
 _QUOTED_GROUP = re.compile(r"""[({]\s*(['"].*)?[)}]""", re.DOTALL)  # a printed tuple, set or dict
-_MARKS = dict.fromkeys(["1", "1.", "1.0", "true"], True) | dict.fromkeys(["0", "0.", "0.0", "false"], False)
-_TYPED_MARKS = _MARKS | dict.fromkeys(["yes", "y", "x"], True) | dict.fromkeys(["", "no", "n"], False)
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\((-?{_ITEM})\)|np\.(True|False)_", re.DOTALL)
+_NAN_ITEM = re.compile(rf"({_ITEM})|\bnan\b", re.DOTALL)
+_WRAPPED = re.compile(r"\w*[([{]+([^][(){}]*)[])}]+")  # as R's c(...), or tensor([...])
+_MARKS = dict.fromkeys(["1", "1.", "1.0", "1.00", "true", "t", "yes", "y"], True)
+_MARKS |= dict.fromkeys(["0", "0.", "0.0", "0.00", "-1", "false", "f", "no", "n"], False)
+_TYPED_MARKS = _MARKS | {"x": True, "": False}
 
 
 def list_in(cell: Any) -> Any:
     """The list that a table's cell spells, as JSON, Python or NumPy print one. Otherwise the cell."""
     if not (isinstance(cell, str) and (text := cell.strip())[:1] == "[" and text[-1] == "]"):
         return cell
+    text = _NUMPY_SCALAR.sub(r"\1\2", text)
     if _NUMPY_LIST.fullmatch(text):
         items = re.findall(_ITEM, text[1:-1], re.DOTALL)
         return [_parsed(item) if item[0] in "'\"" else item for item in items]
-    return value if isinstance(value := _parsed(text), list) else cell
+    value = _parsed(text)
+    value = value if isinstance(value, list) else _parsed(_NAN_ITEM.sub(lambda item: item[1] or "None", text))
+    return value if isinstance(value, list) else cell
+
+
+def group_in(cell: Any) -> Any:
+    """As `list_in`, also for a printed tuple or set of strings, and for a printed dict."""
+    if not (isinstance(cell, str) and _QUOTED_GROUP.fullmatch(text := cell.strip().replace("set()", "()"))):
+        return list_in(cell)
+    value = _parsed(text)
+    return (
+        sorted(value, key=str) if isinstance(value, set) else list(value) if type(value) is tuple else value
+    )
 
 
 def _parsed(text: str) -> Any:
@@ -41,10 +58,9 @@ def labels_in(record: Record, columns: Sequence[str], separator: str = "") -> tu
     """Without a separator a cell of text stays whole, since only its column can tell what parts labels."""
     if len(columns) > 1:
         return tuple(column for column in columns if _is_marked(field(record, column), column, record))
-    value = list_in(field(record, columns[0]))
-    if isinstance(value, str) and _QUOTED_GROUP.fullmatch(value.strip()):
-        value = _parsed(value.strip())
-        value = sorted(value, key=str) if isinstance(value, set | tuple) else value
+    value = group_in(field(record, columns[0]))
+    if isinstance(value, Mapping) and isinstance(value.get("choices"), list):  # Label Studio's
+        value = value["choices"]
     if isinstance(value, Mapping):  # spaCy's
         return tuple(as_label(name, record) for name, mark in value.items() if _is_marked(mark, name, record))
     if isinstance(value, list):
@@ -52,7 +68,12 @@ def labels_in(record: Record, columns: Sequence[str], separator: str = "") -> tu
     if not (text := as_text(value, record).strip()):
         return ""
     if separator:
-        parts = text.split({r"\n": "\n", r"\t": "\t"}.get(separator, separator))
+        text = wrapped[1] if (wrapped := _WRAPPED.fullmatch(text)) else text
+        mark = {r"\n": "\n", r"\t": "\t"}.get(separator, separator)
+        parts = (
+            re.sub(r"""^(['"])(.*)\1$""", r"\2", own.strip())
+            for own in text.replace(separator, mark).split(mark)
+        )
         return tuple(as_label(part, record) for part in parts if part.strip())
     return as_label(value, record)
 

@@ -31,8 +31,9 @@ def canonical(label: str) -> str:
 
 
 def _folded(label: str) -> str:
-    """Also one for `Very good`, `very_good` and `very good.`"""
+    """Also one for `Very good`, `very_good` and `very good.`, and for `True` and `1`."""
     plain = unicodedata.normalize("NFKC", canonical(label)).casefold()
+    plain = {"true": "1", "false": "0"}.get(plain, plain)
     return re.sub(r"(?<=[^\W\d])\.$", "", re.sub(r"(?<=[^\W_])[\s_]+(?=[^\W_])", " ", plain))
 
 

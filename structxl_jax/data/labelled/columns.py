@@ -113,20 +113,24 @@ class ColumnFinder:
             cells = [cell for cell in cells_of(name) if cell is not None and str(cell).strip()]
             if not cells or find_name([name], read):
                 continue
-            key = self.schema.key_for_unread(name, cells)
+            is_rival = self.schema.outranks(cells, cells_of(columns.label))
+            key = "label_column" if is_rival else self.schema.key_for_unread(name, cells)
             is_text = key == "text_columns"
             if not is_open.get(key) or (is_text and is_derived(name, columns.texts)):
                 continue
             alike = (*(columns.texts if is_text else ()), columns.label)
-            if any(own and says_the_same(cells_of(name), cells_of(own)) for own in alike):
+            if not is_rival and any(own and says_the_same(cells_of(name), cells_of(own)) for own in alike):
                 continue
             what, chosen, wanted = "label", columns.label, name
             if is_text:
                 what, chosen, wanted = "text", '", "'.join(columns.texts), ",".join([*columns.texts, name])
             beside = f' beside "{chosen}"' * bool(chosen)
+            cure = f"pass {self.flag(key)}{shlex.quote(wanted)}"
+            if is_text and self.schema.pair:
+                cure = "give each of its texts a row with a label"
             raise InputError(
                 f'{sample[0].place}: the column "{name:.40}" looks like a {what}, and would be left unread'
-                f"{beside}. To read it, pass {self.flag(key)}{shlex.quote(wanted)}; to leave it out, "
+                f"{beside}. To read it, {cure}; to leave it out, "
                 f"{self.flag('ignore_columns')}{shlex.quote(name)}."
             )
 

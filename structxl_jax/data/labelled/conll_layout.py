@@ -31,6 +31,7 @@ _NO_ROW = re.compile(rf"#[ \t]|{DOCUMENT_START}")
 _QUOTED_END = re.compile(r'\s"[^"\s]+"\s*$')
 _DELIMITERS = (",", ";", "|")
 _LONGEST_LINE = 10_000
+_WORDS = (*WORD_HEADERS, "text")
 _HEADER_LINES = 10  # a title may stand above a table
 
 Column = Sequence[str]
@@ -68,9 +69,10 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     declared = next((own[1].lower().split() for _, line in head if (own := _GLOBAL_COLUMNS.match(line))), [])
     lines = [own for own in head if not _NO_ROW.match(own[1])] or head
     lines = [(number, line[:_LONGEST_LINE]) for number, line in lines]
-    if any(_heads_table(line) for _, line in lines[:_HEADER_LINES]):
-        return None
     separator = _separator([line for _, line in lines])
+    ends_in_tags = marks_entities([cell for _, line in lines for cell in cells_of(line, separator)[-1:]])
+    if any(_heads_table(line, ends_in_tags) for _, line in lines[:_HEADER_LINES]):
+        return None
     if separator in _DELIMITERS:  # A spreadsheet saves a blank line as a row of empty cells.
         head, lines = ([own for own in part if own[1].strip(f"{separator} ")] for part in (head, lines))
     is_quoted = separator not in _DELIMITERS and 2 * sum(
@@ -78,7 +80,8 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     ) > len(lines)
     rows = {number: cells_of(line, separator, is_quoted) for number, line in lines}
     first = rows[lines[0][0]]
-    header = rows.pop(lines[0][0]) if _is_header(first) and len(rows) > 1 else []
+    heads_tags = ends_in_tags and find_name(_WORDS, first) and not any(map(is_scheme_tag, first))
+    header = rows.pop(lines[0][0]) if (heads_tags or _is_header(first)) and len(rows) > 1 else []
     width = collections.Counter(map(len, rows.values())).most_common(1)[0][0]
     even = {number: row for number, row in rows.items() if len(row) == width or min(len(row), width) > WIDE}
     columns = list(zip(*even.values(), strict=False))
@@ -91,7 +94,9 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     if declared or _NAMED.search(source):
         return layout
     is_table = separator and not header and find_name(("text", "sentence", "id"), first)
-    has_phrases = 2 * sum(" " in cell for cell in columns[layout.words or 0]) >= len(even)
+    has_phrases = any(
+        2 * sum(" " in cell for cell in columns[n]) >= len(even) for n in (layout.words or 0, -1)
+    )
     if len(even) <= 0.8 * len(rows) or has_phrases or (is_table and not is_scheme_tag(first[-1])):
         return None
     filled = {number for number, _ in head}
@@ -99,12 +104,13 @@ def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] |
     return layout if _is_columns(layout, columns, last_words, known_tags) else None
 
 
-def _heads_table(line: str) -> bool:
+def _heads_table(line: str, ends_in_tags: bool) -> bool:
     """A table has a column of whole texts, or of ids that tell its sentences."""
+    names = (*SENTENCE_HEADERS, *DOCUMENT_HEADERS, *([] if ends_in_tags else ["text"]))
     for delimiter in ("\t", *_DELIMITERS):
         cells = cells_of(line, delimiter, is_quoted=True)
         is_marked = find_name((*WORD_HEADERS, *TAG_HEADERS, *SPAN_COLUMNS), cells)
-        if is_marked and find_name(("text", *SENTENCE_HEADERS, *DOCUMENT_HEADERS), cells):
+        if is_marked and find_name(names, cells):
             return not any(map(is_scheme_tag, cells))
     return False
 
@@ -196,7 +202,7 @@ def _entity_columns(columns: Sequence[Column]) -> list[int]:
 
 
 def _named_columns(names: Sequence[str], columns: Sequence[Column]) -> tuple[int | None, int | None]:
-    word, tag = (find_name(usual, names) for usual in (WORD_HEADERS, TAG_HEADERS))
+    word, tag = (find_name(usual, names) for usual in (_WORDS, TAG_HEADERS))
     words, tags = (names.index(name) if name else None for name in (word, tag))
     schemed = [index for index in _entity_columns(columns) if index != words]
     is_universal = tuple(names) == _UNIVERSAL

@@ -14,6 +14,7 @@ from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.pairs import TextPairs
 from structxl_jax.data.labelled.row_hashes import KEEP_SEEN, row_hashes, text_hash, where
 from structxl_jax.data.labelled.schema import Schema
+from structxl_jax.data.preparing.sketches import sketch
 from structxl_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 # To hold it out would leave the model without an example of it.
 _FEWEST_REPEATS, _SHORT_TEXT = 8, 24
 _COMMON_SHARE_OF_SHORT, _COMMON_SHARE_OF_LONG = 0.01, 0.15
+_BANDS, _SKETCHED_AT_ONCE, _SKETCHED_CHARACTERS = 8, 256, 4096
 _MOST_OVERSHOOT = 1.5  # of the size that the share asks for
 
 
@@ -31,15 +33,19 @@ def make_dev_split(
     """The training and the dev part. Rows that the initial model has seen stay in training.
 
     Rows that share a text are a group, and whole groups are held out. Where that chains most rows into one
-    group, fewer of the texts bind: first no negatives or options, and at last only passages and queries.
+    group, less binds: first no near copies, then no negatives or options, at last only passages and queries.
     """
     rows = examples.rows
     splitter = _Splitter(rows, schema, share, is_seen_N)
     keys = [[text_hash(text) for text in schema.split_keys(row)] for row in rows]
     texts = _binding_texts(rows)
     fewest_groups = 2 if any(len(own) > 1 for own in keys) else 0  # a lone passage is always ranked first
-    for count in dict.fromkeys([max(map(len, texts)), 2, 1]):
-        bound = [[*own, *more[:count]] for own, more in zip(keys, texts, strict=True)]
+    widest, likenesses = max(map(len, texts)), _likenesses(rows)
+    for count, binds_likes in dict.fromkeys([(widest, True), (widest, False), (2, False), (1, False)]):
+        bound = [
+            [*own, *more[:count], *likes * binds_likes]
+            for own, more, likes in zip(keys, texts, likenesses, strict=True)
+        ]
         is_dev_N = splitter.held_out(bound, fewest_groups)
         if splitter.is_enough(is_dev_N):
             is_train_N = ~is_dev_N
@@ -145,6 +151,24 @@ def _binding_texts(rows: Sequence[Example]) -> list[list[bytes]]:
     return [
         [key if binds(key, text) else b"" for key, text in zip(own, row.texts, strict=False)]
         for own, row in zip(hashes, rows, strict=True)
+    ]
+
+
+def _likenesses(rows: Sequence[Example]) -> list[list[bytes]]:
+    """Keys of each row's longest text that its near copies have too: bands of a MinHash sketch."""
+    band_parts = []
+    for start in range(0, len(rows), _SKETCHED_AT_ONCE):
+        texts = [
+            max(row.texts, key=len)[:_SKETCHED_CHARACTERS] for row in rows[start : start + _SKETCHED_AT_ONCE]
+        ]
+        key_NK = sketch(texts, np.zeros(len(texts), "S16"))["keys"][:, : _BANDS + 2].astype(np.uint64)
+        band_parts.append(
+            (key_NK[:, :-2] << 32 ^ key_NK[:, 1:-1] << 16 ^ key_NK[:, 2:]) * (key_NK[:, 2:] > 0)
+        )
+    bands, which, repeats = np.unique(np.concatenate(band_parts), return_inverse=True, return_counts=True)
+    binds = (bands > 0) & (repeats > 1) & (repeats <= _FEWEST_REPEATS)  # What many rows have is boilerplate.
+    return [
+        [bands[own].tobytes() for own in row if binds[own]] for row in which.reshape(len(rows), -1).tolist()
     ]
 
 

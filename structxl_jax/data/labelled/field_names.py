@@ -18,13 +18,17 @@ _HELD_BYTES = 1 << 22
 
 class Survey(NamedTuple):
     names: list[str]
-    sample: list[Record]  # the first records, and the first with each later field
+    sample: list[Record]  # the first records, and the first that has or fills each later field
     records: Iterator[Record]  # all of them
+
+
+def _filled(record: Record) -> Iterator[str]:
+    return (name for name, cell in record.fields.items() if cell is not None and cell != "")
 
 
 @contextlib.contextmanager
 def surveyed(records: Iterable[Record], reads_ahead: bool, is_in_memory: bool) -> Iterator[Survey]:
-    """Unless it `reads_ahead`, a table's first rows speak for the rest. Other records wait in a file."""
+    """Records wait in a file, unless a table's first rows fill every column and it need not read ahead."""
     rest, sample, size = iter(records), list[Record](), 0
     while len(sample) < _SAMPLE_ROWS and size < _SAMPLE_CHARACTERS and (record := next(rest, None)):
         sample.append(record)
@@ -32,16 +36,23 @@ def surveyed(records: Iterable[Record], reads_ahead: bool, is_in_memory: bool) -
     first = list(sample)
     names = dict.fromkeys(name for record in sample for name in record.fields)
 
+    filled = {name for record in sample for name in _filled(record)}
+
     def noted(record: Record) -> Record:
-        if not record.fields.keys() <= names.keys():
+        if not (record.fields.keys() <= names.keys() and filled.issuperset(_filled(record))):
             names.update(dict.fromkeys(record.fields))
+            filled.update(_filled(record))
             sample.extend([record] * (len(sample) < 2 * _SAMPLE_ROWS))
         return record
 
     with contextlib.ExitStack() as stack:
         if is_in_memory:
             rest = iter(list(map(noted, rest)))
-        elif reads_ahead or not all(isinstance(record.fields, TableRow) for record in first):
+        elif (
+            reads_ahead
+            or len(filled) < len(names)
+            or not all(isinstance(record.fields, TableRow) for record in first)
+        ):
             spool = stack.enter_context(tempfile.SpooledTemporaryFile(_HELD_BYTES))
             with writing(f"a copy of the data to {tempfile.gettempdir()}"):
                 count = sum(bool(spool.write(pickle.dumps(tuple(noted(record))))) for record in rest)

@@ -1,7 +1,7 @@
 """The label of a pair: a number that is higher the closer its texts are, and 0 or less for no match."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from structxl_jax.data.labelled.examples import Example, Examples
@@ -10,7 +10,7 @@ from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.schema import TITLES, Schema, leave_out
 from structxl_jax.data.labelled.totals import require_no_totals
 from structxl_jax.errors import InputError
-from structxl_jax.files.names import find_name, plain_name
+from structxl_jax.files.names import find_name, plain_name, words_in
 
 _MATCHES = ("duplicate", "match", "relevant", "paraphrase", "similar", "equivalent", "selected", "correct")
 SCORES = ("score", "similarity", "similarity_score", "relatedness_score")
@@ -19,17 +19,19 @@ LABELS = ("label", "labels", "gold_label")  # these may as well hold classes
 _CLASSES = ("class", "category", "target", "sentiment")
 _OTHER_LABELS = (*_MATCHES, "class", "target", "quality", "rating", "judgment", "judgement", "relatedness")
 
-_YES = ("true", "yes", "y", "same", "related", "positive", "pos", *_MATCHES)
+_YES = ("true", "t", "yes", "y", "same", "related", "positive", "pos", *_MATCHES)
 _NO = (
-    *("false", "no", "n", "different", "unrelated", "negative", "neg", "irrelevant", "dissimilar"),
+    *("false", "f", "no", "n", "different", "unrelated", "negative", "neg", "irrelevant", "dissimilar"),
     *("mismatch", "incorrect", *(prefix + word for prefix in ("not", "non", "no", "nota") for word in _YES)),
 )
 _WORDS = dict.fromkeys(_YES, "1") | dict.fromkeys(_NO, "0")
 _INFERENCES = {"entailment", "notentailment", "neutral", "contradiction"}
-_MANY_CELLS = 100
+_LABEL_WORDS = {"label", "verdict", "relevance", "judgment", "judgement", "match", "sim", "similarity"}
+_REVERSED_WORDS = {"distance", "dist", "negative", "dissimilar", "dissimilarity", "different", "mismatch"}
+_MANY_CELLS, _MOST_KINDS = 100, 5
 _SMALL_NUMBER = re.compile(r"[-+]?(\d|10)([.,]\d*)?")
 _COUNTS = re.compile(
-    r"(ids?|idx|index|no|nr|num|number|rank|position|page|start|end|count|length|version|fold|turn|row)\d*$"
+    r"((?<!val)ids?|idx|index|no|nr|num|number|rank|position|page|start|end|count|length|version|fold|turn|row)\d*$"
     r"|^(\d+|unnamed\d*)$"
 )
 
@@ -82,14 +84,26 @@ def looks_like_label(name: str, cells: Sequence[Any]) -> bool:
     words = {_WORDS.get(word, word) for word in map(plain_name, values)}
     if _COUNTS.search(plain_name(name)):
         return False
+    if len(values) > 1 and ({*words_in(name)} & _LABEL_WORDS or _says_no(words)):
+        return True
     if words <= {"0", "1", *_INFERENCES}:  # a long file may have all its matches first
         return len(values) > 1 or len(cells) >= _MANY_CELLS
     return len(values) > 1 and all(map(_SMALL_NUMBER.fullmatch, values))
 
 
+def _says_no(words: Collection[str]) -> bool:
+    """A few kinds of pair, one of which is no match: `Irrelevant`, `hard_negative`, or 0 beside `n/a`."""
+    return len(words) <= _MOST_KINDS and any(word == "0" or "negative" in word for word in words)
+
+
 def refuse_classes(examples: Examples, cure: str) -> None:
     """Numbered classes look like grades. In NLI's, the closest pairs have the lowest number."""
     column, first = examples.label_column, examples.text_columns[:1]
+    if _REVERSED_WORDS & {*words_in(column)}:
+        raise InputError(
+            f'{examples.name}: "{column}" sounds as if it were higher the further apart two texts are. '
+            f"Give a column that is higher for closer texts, or if this one is, {cure}."
+        )
     values = set(numbers(examples.rows))
     are_whole = all(value.is_integer() for value in values)
     is_yes_or_no = (values <= {0, 1} or values <= {-1, 1}) and not find_name(["premise"], first)

@@ -1,5 +1,6 @@
 """Tells from a whole column whether its cells hold several labels, and which."""
 
+import collections
 import csv
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -14,10 +15,13 @@ from structxl_jax.errors import InputError
 Cell = str | tuple[str, ...]
 
 # The first that a column has is its separator, so that a label may hold a later one.
-SEPARATORS = ("|", "\n", "\t", ";", "；", ",", "，", "、")
+SEPARATORS = ("|", "\n", "\t", ";", "；", ",", "，", "、", "｜", "،")
 _DOCCANO = "#"  # also a part of names such as C#, so it separates only where the column shows that
 _IN_NAMES = ("/", "+", "&", " and ", " ")  # these separate only where the user says so
-_BRACKETED = re.compile(r"\[([^][]*)\]|\{([^{}]*)\}", re.DOTALL)
+_ANY_MARK = re.compile(r"<br ?/?>|\\n|[\W_]+")
+_PRINTED_CALL = re.compile(r"""\w+\(\W?['"].+['"], ?['"].+\)""")  # as R's c("tax", "law")
+_MOST_MARKS = 20
+_BRACKETED = re.compile(r"(\[[^][]*\])+|\{[^{}]*\}|(<[^<>]+>)+", re.DOTALL)
 _CURE = "Name the mark between labels with --config.data.label_separator=MARK"
 
 
@@ -33,9 +37,11 @@ def holds_several(rows: Sequence[Example]) -> bool:
         return True
     if are_numbers(rows):
         return False
-    for mark in (*SEPARATORS, _DOCCANO, *_IN_NAMES):
+    if any(_PRINTED_CALL.fullmatch(cell) for cell in texts):  # which `label_sets` refuses, with the cure
+        return True
+    for mark in _marks_in(texts):
         evidence, cell = _evidence(texts, mark)
-        if evidence == "strong" and mark not in _IN_NAMES:
+        if evidence == "strong" and mark in (*SEPARATORS, _DOCCANO):
             return True
         if evidence:
             raise InputError(
@@ -60,10 +66,13 @@ def label_sets(rows: Sequence[Example], known: Sequence[str] = ()) -> list[tuple
     if not (flags := _as_flags(spaced, known)):
         _require_plain(found, texts, number_of)
     sets = flags or parts | found
+    is_even = len(sets) > 1 and len({len(own) for own in sets.values()}) == 1
     for cell, own in sets.items():
-        if len(own) > max(2, len(set(own))) and are_flags(own):
+        repeated = [label for label, count in collections.Counter(own).items() if count > 1]
+        if len(own) > 2 and repeated and (is_even or are_flags(repeated)):
             raise InputError(
-                f"{cells[cell].place}: {len(own)} flags, unlike other rows. Give each one a label."
+                f'{cells[cell].place}: {len(own)} flags, with "{repeated[0]:.20}" more than once. Give each '
+                "row a 1 or a 0 for every label, or the names of the labels that it has."
             )
     return [sets[row.label] for row in rows]
 
@@ -75,12 +84,20 @@ def _first_rows(rows: Sequence[Example]) -> dict[Cell, Example]:
     return first
 
 
+def _marks_in(names: Collection[str]) -> list[str]:
+    """Anything may part labels, so the marks that the names have are tried after the usual ones."""
+    found = collections.Counter(mark for name in names for mark in _ANY_MARK.findall(name))
+    return [*SEPARATORS, _DOCCANO, *_IN_NAMES, *(mark for mark, _ in found.most_common(_MOST_MARKS))]
+
+
 def _split(cell: str, separator: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, cell.split(separator))))
 
 
 def _unbracketed(cell: str) -> tuple[str, ...]:
-    """As `[tax, law]`, or as PostgreSQL prints an array."""
+    """As `[tax, law]`, `<tax><law>`, or as PostgreSQL prints an array."""
+    if len(each := re.split(r"\]\[|><", cell[1:-1])) > 1 or cell[0] == "<":
+        return tuple(filter(None, map(str.strip, each)))
     if '"' in (inside := cell[1:-1]):
         items = next(csv.reader([" ".join(inside.split())], skipinitialspace=True))
         return tuple(filter(None, map(str.strip, items)))
@@ -102,7 +119,8 @@ def _as_flags(items: Mapping[Cell, tuple[str, ...]], known: Collection[str]) -> 
     """Each cell's labels, if the column has a flag for each label. Two flags can look like two labels."""
     filled = [own for own in items.values() if own]
     widths = {len(own) for own in filled}
-    if len(widths) != 1 or widths == {1} or not all(map(are_flags, filled)) or {"true", "false"} <= {*known}:
+    are_known = sum(are_flags([name]) and not name.isdecimal() for name in known) > 1
+    if len(widths) != 1 or widths == {1} or not all(map(are_flags, filled)) or are_known:
         return {}
     if widths == {2} and (len(filled) < len(items) or set(filled) == {("0", "1")} or len(known) > 2):
         return {}
@@ -115,10 +133,10 @@ def _evidence(names: Collection[str], mark: str) -> tuple[Literal["strong", "wea
     A label stands alone or first in other cells too. The levels of a tree, as in `sport|golf`, recur as well,
     but each keeps its place.
     """
-    split = {name: _split(name, mark) for name in names}
+    split = {name: _split(name.strip("[]{}"), mark) for name in names}
     joined = {name: own for name, own in split.items() if len(own) > 1}
     alone = {own[0] for own in split.values() if len(own) == 1}
-    if mark in _IN_NAMES:
+    if mark not in (*SEPARATORS, _DOCCANO):
         shown = [name for name, own in joined.items() if alone.issuperset(own)]
         return ("strong", shown[0]) if 2 * len(shown) > len(joined) else ("", "")
     firsts = alone | {own[0] for own in joined.values()}
@@ -145,7 +163,7 @@ def _require_plain(
                 f'{rows[cells[label]].place}: "{cells[label]:.60}" would give the label "{label:.40}". '
                 f'{_CURE}, or write the labels as ["a", "b"].'
             )
-    for mark in (*SEPARATORS, _DOCCANO, *_IN_NAMES):
+    for mark in _marks_in(cells):
         evidence, label = _evidence(cells, mark)
         if evidence == "strong" and label in new:
             raise InputError(

@@ -97,6 +97,8 @@ def _label_numbers(cells: Collection[str]) -> str | None:
     has_whole, seconds = len(pairs) < len(split), {second for _, second in pairs.values()}
     if any(a == b or (b[0] == "0" and (len(b) > 1 or not has_whole)) for a, b in pairs.values()):
         return None  # No list repeats a label or pads its number, and 4,0 stands where 4 does not.
+    if len(pairs) > 2 and seconds == {"5"}:  # half stars
+        return None
     recur = 2 * len(seconds & {own[0] for own in split.values()}) >= len(seconds)
     return next((cell for cell in pairs if recur or (has_whole and cell.endswith("0"))), None)
 

@@ -26,6 +26,7 @@ _NO_VALUE = re.compile(
     r"nan|null|n/?a|n\.a\.|<na>|nat|\\n|\(blank\)|#(n/a|null!|div/0!|value!|ref!|name\?|num!)", re.IGNORECASE
 )
 _NO_VALUE_AMONG_WORDS = {"-", "--", "–", "—", "?", "."}
+_VERDICTS = ("accept", "reject", "ignore")  # Prodigy's, in "answer"
 _NO_MAJORITY = "-"  # as the makers of NLI sets mark an example that is not to be used
 
 
@@ -43,8 +44,14 @@ class SeveralLabels(Schema):
         return ""
 
     def example(self, plain: Example, record: Record, label_column: str) -> Example:
+        is_rejected = record.fields.get("answer") in _VERDICTS[1:] and label_column not in ("", "answer")
+        if is_rejected and record.fields["answer"] not in plain.texts:
+            raise InputError(f"{record.place}: its label was not accepted. Annotate it, or remove it.")
         label = self._label(record, label_column) if label_column else None
         return super().example(plain, record, "")._replace(label=label)
+
+    def key_for_unread(self, name: str, cells: Sequence[Any]) -> str:
+        return "" if all(cell in _VERDICTS for cell in cells) else super().key_for_unread(name, cells)
 
     def checked(self, examples: Examples) -> Examples:
         rows = without_missing(examples, self._known, self.data).rows
@@ -139,6 +146,8 @@ def without_missing(
     cells = {row.label for row in examples.rows if isinstance(row.label, str)} - {"", *known}
     has_symbols = any(not re.search(r"\w", cell) for cell in cells - _NO_VALUE_AMONG_WORDS)
     missing = {cell for cell in cells if _NO_VALUE.fullmatch(cell)}
+    if not any(re.search(r"[^\W\d]", cell) for cell in cells - missing - {"None", "True", "False"}):
+        missing |= cells & {"None"}  # Among words it may be a class.
     missing |= set() if has_symbols else cells & _NO_VALUE_AMONG_WORDS
     if bad := [row for row in examples.rows if row.label in missing and row.label != no_majority]:
         leave_out(

@@ -110,10 +110,10 @@ class TextPairs(Graded):
     def checked(self, examples: Examples) -> Examples:
         for what, part in [("passages", slice(1, 2)), ("negatives", slice(2, None))]:
             texts = [text for row in examples.rows for text in row.texts[part]]
-            if texts and are_flags(texts):
+            if texts and (are_flags(texts) or all(map(str.isdecimal, texts))):
                 raise InputError(
-                    f'{examples.name}: the {what} are only marks such as "{texts[0]}". Name the texts with '
-                    "--config.data.text_columns=A,B, and a column that is 1 for a match with "
+                    f'{examples.name}: the {what} are only marks or ids such as "{texts[0]}". Name the '
+                    "texts with --config.data.text_columns=A,B, and a column that is 1 for a match with "
                     "--config.data.label_column=NAME."
                 )
         if negatives := [len(row.texts) - 2 for row in examples.rows if len(row.texts) > 2]:

@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from structxl_jax.data.labelled.cells import list_in
+from structxl_jax.data.labelled.cells import group_in
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.schema import Names, as_text, field
 from structxl_jax.errors import InputError
-from structxl_jax.files.names import find_name, plain_name
+from structxl_jax.files.names import find_name, plain_name, words_in
 
 _BODIES = ("text", "passage", "content", "contents", "body", "document", "doc", "passage_text")
 _NOUN = "(?:(?:passage|ctx|context|doc|document|text|sentence|answer|example|sample)s?)"
@@ -18,9 +18,13 @@ _NEGATIVE = re.compile(
     rf"(?:{_NOUN}?(?:hard|easy|random|mined|bm25)?neg(?:s|atives?)?{_NOUN}?"
     rf"|(?:wrong|incorrect|irrelevant){_NOUN})(\d{{0,9}})"
 )
-_SOUNDS_NEGATIVE = re.compile(r"neg(s|atives?)?(?![a-z])|wrong|incorrect|irrelevant|distractor|rejected")
+_SOUNDS_NEGATIVE = re.compile(
+    r"neg(s|atives?)?\b|wrong|incorrect|(ir|non ?|not )relevant|distractor|rejected|\bbad\b|contradiction"
+)
 _ABOUT_PASSAGES = re.compile(r"(ids?|idx|index|indices|scores?|ranks?|sources?|types?)\d*$")
-_PRINTED_LIST = re.compile(r"""\s*\[\s*(['"{].*['"}]\s*,?\s*)?\]\s*""", re.DOTALL)
+_PRINTED_LIST = re.compile(r"""\s*\[\s*((['"{]|np\.).*(['"})]|None|null|nan)\s*,?\s*)?\]\s*""", re.DOTALL)
+_PRINTED_GROUP = re.compile(r"""\s*[({]\s*['"].*['"]\s*,?\s*[)}]\s*""", re.DOTALL)
+_NO_PASSAGE = ("", "nan", "NaN", "NULL", "null", "None", "N/A")  # as programs write an empty cell
 
 
 @functools.lru_cache(256)
@@ -42,19 +46,23 @@ def _columns(pattern: re.Pattern[str], names: Names) -> Names:
 
 def has_negatives(name: str, cells: Sequence[Any]) -> bool:
     """Whether a column seems to, by a word of its name and by holding words."""
-    is_named = _SOUNDS_NEGATIVE.search(name.casefold()) and not _ABOUT_PASSAGES.search(plain_name(name))
+    is_named = _SOUNDS_NEGATIVE.search(" ".join(words_in(name))) and not _ABOUT_PASSAGES.search(
+        plain_name(name)
+    )
     return bool(is_named) and any(re.search(r"[^\W\d]", str(cell)) for cell in cells)
 
 
 def passages_in(cell: Any, record: Record) -> list[str]:
     """A text, an object with a text and perhaps a title, or a list of these, which a table may spell out."""
-    if isinstance(cell, str) and _PRINTED_LIST.fullmatch(cell) and isinstance(cell := list_in(cell), str):
+    if isinstance(cell, str) and _PRINTED_LIST.fullmatch(cell) and isinstance(cell := group_in(cell), str):
         raise InputError(f"{record.place}: {cell!r:.40} is a list that cannot be read. Write it as JSON.")
+    if isinstance(cell, str) and _PRINTED_GROUP.fullmatch(cell) and isinstance(group_in(cell), list):
+        cell = group_in(cell)
     if isinstance(cell, list):
         texts = [own for item in cell for own in _passages_of_item(item, record)]
     else:
         texts = _passages_of_item(cell, record)
-    return [text for text in texts if text.strip()]
+    return [text for text in texts if text.strip() not in _NO_PASSAGE]
 
 
 def _passages_of_item(item: Any, record: Record) -> list[str]:

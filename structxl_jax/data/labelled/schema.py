@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from structxl_jax.data.labelled.records import Reading, Record, read_records
 from structxl_jax.data.labelled.unread import is_among, is_prose
 from structxl_jax.errors import InputError
 from structxl_jax.files.lines import as_unicode
-from structxl_jax.files.names import find_name, plain_name
+from structxl_jax.files.names import find_name, plain_name, words_in
 from structxl_jax.finetune_config import LabelledDataConfig
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ _NUMBERED = [
 _PAIRS = [
     ("premise", "hypothesis"),
     ("text_a", "text_b"),
+    ("sent0", "sent1"),
     ("sentence_a", "sentence_b"),
     ("text", "text_pair"),
     ("#1 String", "#2 String"),
@@ -43,6 +45,7 @@ _TEXTS = (
     *TITLES,
     *_BODIES,
     *["summary", "query", "question", "answer", "passage", "context", "premise", "hypothesis"],
+    "aspect",
 )
 _CLASSES = ("label", "gold_label", "labels", "class", "category", "target", "sentiment", "is_duplicate")
 QUERY_PAIRS = tuple(
@@ -94,9 +97,15 @@ class Schema:
         """The key that would read this unread column, if its name or first cells show that one should."""
         if self.pair:  # An article's title or a question's category is no part of such a task.
             return ""
-        if is_among(name, self.usual_labels):
+        words = words_in(name)
+        if is_among(name, self.usual_labels) or words[-1:] in (["label"], ["labels"]):
             return "label_column"
-        return "text_columns" if is_among(name, _TEXTS) or is_prose(cells) else ""
+        is_title = {*words} & {*TITLES} and any(re.search(r"[^\W\d] ", str(cell)) for cell in cells)
+        return "text_columns" if is_title or is_among(name, _TEXTS) or is_prose(cells) else ""
+
+    def outranks(self, cells: Sequence[Any], label_cells: Sequence[Any]) -> bool:
+        """Whether an unread column is a likelier label than the one that was found by its name."""
+        return False
 
     def lacks_text(self, example: Example) -> bool:
         return not all(example.texts)

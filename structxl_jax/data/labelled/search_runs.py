@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from structxl_jax.data.labelled.beir import PASSAGE_IDS, QUERY_IDS, as_id
@@ -18,19 +18,19 @@ from structxl_jax.files.sources import locate
 
 _NAMES = {
     "query_id": QUERY_IDS[:-1],
-    "id": ("id", *PASSAGE_IDS),
     "rank": ("rank",),
     "score": ("prediction", "score"),
 }
+_RUN_IDS = (*PASSAGE_IDS[:-2], "id", *PASSAGE_IDS[-2:])  # beside a doc_id, an id numbers the rows
 
 
-def hit_records(name: str) -> Iterator[Record]:
+def hit_records(name: str, ids: Sequence[str] = ("id", *PASSAGE_IDS)) -> Iterator[Record]:
     """Each has those of the fields query_id, id, rank and score that the file gives."""
     if not (path := locate(name)).exists() or path.is_dir():
         raise InputError(f"--predictions {name}: no such file. Give a TREC run, or one that `predict` wrote.")
     reading = Reading(lambda cells: 2 * bool(find_name(["rank", *_NAMES["score"]], cells)), own_format=_trec)
     for record in read_records(name, reading):
-        found = {key: find_name(wanted, list(record.fields)) for key, wanted in _NAMES.items()}
+        found = {key: find_name(wanted, list(record.fields)) for key, wanted in {**_NAMES, "id": ids}.items()}
         yield Record(record.place, {key: unguarded(record.fields[own]) for key, own in found.items() if own})
 
 
@@ -43,10 +43,20 @@ def rank_in(record: Record) -> int:
     return int(rank)
 
 
+def require_untied(hits: Iterable[tuple[Any, Any, Record]]) -> None:
+    """Of each hit its query, its passage and its record. Two passages in first place would both score."""
+    found: dict[tuple[Any, int], Any] = {}
+    for query, passage, record in hits:
+        if found.setdefault((query, rank := rank_in(record)), passage) != passage:
+            raise InputError(
+                f"{record.place}: a second passage of this query has rank {rank}. Give each its own rank."
+            )
+
+
 def read_run(name: str, depth: int) -> dict[str, dict[str, float]]:
     """For each query, the ranks of the passages found. As in trec_eval, a tie goes to the later id."""
     hits: dict[str, dict[str, Record]] = {}
-    for record in hit_records(name):
+    for record in hit_records(name, _RUN_IDS):
         query, passage = (as_id(record.fields.get(key), record) for key in ("query_id", "id"))
         if not (query and passage):
             raise InputError(
@@ -61,7 +71,10 @@ def read_run(name: str, depth: int) -> dict[str, dict[str, float]]:
 
 def _ranks(hits: dict[str, Record], depth: int) -> dict[str, float]:
     """`predict` also ranks passages that a search of this depth would not find."""
-    if all("rank" in record.fields for record in hits.values()):
+    given = {as_id(record.fields.get("rank"), record) for record in hits.values()}
+    has_order = len(given) == len(hits) and given.isdisjoint(["", "0"])
+    if has_order or not all("score" in record.fields for record in hits.values()):
+        require_untied((None, passage, record) for passage, record in hits.items())
         ranks = {passage: rank_in(record) for passage, record in hits.items()}
         return {passage: rank if rank <= depth else math.inf for passage, rank in ranks.items()}
     ordered = sorted(hits, key=lambda passage: (_score(hits[passage]), passage), reverse=True)

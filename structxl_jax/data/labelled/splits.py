@@ -8,11 +8,19 @@ from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.records import Several, visible_entries
 from structxl_jax.errors import InputError
 from structxl_jax.files.faults import Faults
+from structxl_jax.files.names import words_in
 from structxl_jax.files.sources import TFDS_PREFIX, locate
 from structxl_jax.files.tfds import tfds_builder
 
 TEST_PREFIX = "test_"  # of a score on the test set, among those on the dev set
-_SYNONYMS = {"training": "train", "valid": "dev", "validation": "dev", "val": "dev", "testing": "test"}
+_SYNONYMS = {
+    "training": "train",
+    "trainset": "train",
+    "valid": "dev",
+    "validation": "dev",
+    "val": "dev",
+    "testing": "test",
+}
 _SPLITS = {"train", "dev", "test"}
 # Official downloads hold a split in several forms. The first of these is taken.
 _SUFFIXES = [".jsonl", ".json", ".tsv", ".csv", ".parquet", ".txt", ".conll", ".conllu"]
@@ -21,6 +29,8 @@ _FORM = re.compile(rf"({'|'.join(map(re.escape, [*_SUFFIXES, '.gz', '.bz2', '.xz
 _SHARD = re.compile(
     r"[-_. ]\d+[-_]of[-_](?P<count>\d+)(-[0-9a-f]{8,})?|[-_. ]?(part|shard|chunk|batch)[-_. ]?\d+"
 )
+_ANY_CASE_SHARD = re.compile(_SHARD.pattern, re.IGNORECASE)
+_MORE = re.compile(r"(part\d*|extra|more|additional)([-_ ]?data)?[-_ ]?\d*\.\w+(\.\w+)?", re.IGNORECASE)
 
 
 def find_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]:
@@ -59,9 +69,10 @@ def passed_over(data: str, split: str, benchmark: Benchmark) -> list[str]:
         return []
     parts = _parts(data, benchmark)
     read = [file for name in find_split(data, split, benchmark).values() for file in files_of(name)]
+    more = [name for name in parts if split == "train" and _MORE.fullmatch(name)]
     return [
         parts[name]
-        for name in _named(parts, split)
+        for name in [*_named(parts, split), *more]
         if parts[name] not in read and not (benchmark.version and _is_another_version(name, benchmark))
     ]
 
@@ -72,7 +83,7 @@ def joins_splits(part: str) -> bool:
 
 
 def _words(name: str) -> set[str]:
-    return {_SYNONYMS.get(word, word) for word in re.findall("[a-z]+", _SHARD.sub("", name.lower()))}
+    return {_SYNONYMS.get(word, word) for word in words_in(_ANY_CASE_SHARD.sub("", name))}
 
 
 def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
@@ -97,6 +108,7 @@ def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
     entries = [entry for entry in visible if _words(entry.name) & _SPLITS]
     # A class may be called "train", as in car, plane, train. Its folder holds texts and no folders.
     is_class = benchmark.class_folders
+    entries += [entry for entry in visible if entries and _MORE.fullmatch(entry.name)]
     parts = {
         entry.name: str(entry)
         for entry in entries

@@ -12,9 +12,6 @@ TAG_HEADERS = (
     *("tag", TAGS, "ner_tag", "ner_tags", "ner", "ne", "label", "labels", "entity", "bio", "iob"),
     *("upos", "pos", "pos_tag", "pos_tags"),
 )
-SENTENCE_HEADERS = tuple(
-    stem + ending
-    for ending in ("_id", "_idx", "_index", "_no", "_num", "_number", "")
-    for stem in ("sentence", "sent")
-)
+_ID_ENDINGS = ("_id", "_idx", "_index", "_no", "_num", "_number", "")
+SENTENCE_HEADERS = (*(stem + ending for ending in _ID_ENDINGS for stem in ("sentence", "sent")), "sid")
 DOCUMENT_HEADERS = ("document_id", "doc_id", "text_id", "document", "doc")

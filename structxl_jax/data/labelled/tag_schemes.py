@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from structxl_jax.data.labelled.entities import OUTSIDE, UNTYPED, PlainTags, is_plain, split_tag, type_key
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.errors import InputError
+from structxl_jax.files.names import words_in
 from structxl_jax.finetune_config import LabelledDataConfig
 
 _PLACE, _JOINT = "(?P<place>[BIMESLUW])", "[-_:./ \u2010-\u2014]+"
@@ -16,9 +17,13 @@ _PREFIXED, _SUFFIXED, _BARE = _FORMS = [
     for form in (f"{_PLACE}{_JOINT}(?P<type>.+)", f"(?P<type>.+?){_JOINT}{_PLACE}", f"{_PLACE}(?P<type>)")
 ]
 _OUTSIDES = (OUTSIDE, "o", "0")
-_NUMBER = re.compile(r"-?\d+(\.0*)?")
-_NO_TAG = re.compile(r"""[-_*?]+|\W+o\W+|n/?a|nan|nil|no|none|null|others?|out|outside""", re.IGNORECASE)
-_TAG_INSIDE = re.compile(r"""[|,;#+'"\[(][BI]-[^\W\d]|[\t\n]""")
+_NUMBER = re.compile(r"(?:LABEL_)?(-?\d+)(\.0*)?")
+_NO_TAG = re.compile(
+    r"""[-_*?]+|\W+o\W+|n/?a|nan|nil|no|no[-_ ]?tag|none|null|others?|out|outside""", re.IGNORECASE
+)
+_TAG_INSIDE = re.compile(r"""[|,;#+'"\[(][BI]-[^\W\d]|[\t\n]|^\(\w+[*)]""")
+_PLACE_WORDS = {"begin", "beg", "start", "inside", "cont", "middle", "end"}
+_FEWEST_FOR_A_SHARE = 20  # words
 _SPELLED_PLACES = (("B", "I"), ("BEGIN", "INSIDE"), ("begin", "inside"), ("B-", "I"), ("B", "I-"))
 _OR_PLAIN = "If each word's tag counts by itself, pass --config.data.tag_scheme=plain."
 
@@ -98,7 +103,7 @@ def _names(tags: Collection[str], data: LabelledDataConfig) -> dict[str, str]:
     names = label_names(data)
     if not names or not all(map(_NUMBER.fullmatch, tags)):
         return {tag: tag for tag in tags}
-    numbers = {tag: tag.partition(".")[0] for tag in tags}
+    numbers = {tag: _NUMBER.sub(r"\1", tag) for tag in tags}
     if unnamed := [tag for tag in tags if numbers[tag] not in names]:
         raise _OddTag(
             unnamed[0],
@@ -123,10 +128,13 @@ def _spelling(counts: collections.Counter[str], expects_scheme: bool) -> tuple[d
     for form in _FORMS:
         is_meant = not tags or expects_scheme or _opens(tags, form) or (outside and form is not _BARE)
         if all(map(form.fullmatch, tags)) and (is_meant or (form is _PREFIXED and not is_plain(tags))):
+            if not outside and (typed := [tag for tag in tags if form.sub(r"\g<type>", tag) == OUTSIDE]):
+                raise _OddTag(typed[0], f"would be scored as an entity. Write O for it. {_OR_PLAIN}")
             return _in_one_case({tag: _rewritten(tag, form) for tag in tags}, counts) | outside, False
     _require_no_half_scheme(tags, has_outside=OUTSIDE in counts)
     commonest, most = counts.most_common(1)[0]
-    if OUTSIDE not in counts and 2 * most > counts.total() and _NO_TAG.fullmatch(commonest):
+    is_most = 2 * most > counts.total() >= _FEWEST_FOR_A_SHARE and commonest not in outside
+    if OUTSIDE not in counts and (is_most or _NO_TAG.fullmatch(commonest)):
         raise _OddTag(
             commonest,
             "seems to mark the words that have no tag, but would be scored as one. Write O for it, or name "
@@ -178,6 +186,9 @@ def _require_no_half_scheme(tags: Sequence[str], has_outside: bool) -> None:
         for tag, (first, later) in itertools.product(tags, _SPELLED_PLACES)
         if has_outside and tag.startswith(first) and later + tag.removeprefix(first) in tags
     ]
+    placed = {word: tag for tag in tags for word in _PLACE_WORDS.intersection(words_in(tag))}
+    if has_outside and len(placed) > 1 and placed.keys() != {"start", "end"}:  # START_DATE is a type
+        unknown += sorted(placed.values())
     if unknown := unknown or [tag for tag in tags if not is_plain(tags) and split_tag(tag)[0]]:
         raise _OddTag(
             unknown[0], f"follows no scheme that is known. Write all as B-PER, I-PER and O. {_OR_PLAIN}"

@@ -25,7 +25,12 @@ from structxl_jax.data.labelled.tag_columns import (
     TAG_COLUMNS,
     WORD_COLUMNS,
 )
-from structxl_jax.data.labelled.tag_schemes import label_names, usual_spellings, with_known_scheme
+from structxl_jax.data.labelled.tag_schemes import (
+    label_names,
+    marks_entities,
+    usual_spellings,
+    with_known_scheme,
+)
 from structxl_jax.data.labelled.word_rows import in_sentences
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
@@ -60,6 +65,14 @@ class TaggedTexts(Schema):
         """Sets have several layers of tags as a rule, but spans under an unusual name would count as none."""
         is_usual = find_name([name], (*self.usual_labels, "predictions"))
         return "label_column" * (not is_usual and any(map(_marks_spans, cells)))
+
+    def outranks(self, cells: Sequence[Any], label_cells: Sequence[Any]) -> bool:
+        """Entities do, over parts of speech."""
+        tags, chosen = (
+            [tag for cell in map(list_in, own) if isinstance(cell, list) for tag in cell if type(tag) is str]
+            for own in (cells, label_cells)
+        )
+        return bool(chosen) and marks_entities(tags) and not marks_entities(chosen)
 
     def with_texts(self, plain: Example, cells: Sequence[Any], record: Record) -> Example:
         if len(cells) > 1:

@@ -5,11 +5,14 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from structxl_jax.files.names import plain_name
+from structxl_jax.files.names import plain_name, words_in
 
 _FEWEST_WORDS = 5
 # Scripts without spaces have about two characters to the word. Keywords come in shorter runs.
 _UNSPACED_RUN = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+_DERIVED = re.compile(
+    r"(clean|pars|lemma|stem|token|lower|norm|(pre)?process|orig|strip)\w*|raw|binary|html|plain|full"
+)
 _WORD = re.compile(r"(?<!\S)\W?[^\W\d_]{2}")
 
 
@@ -31,9 +34,10 @@ def _word_count(text: str) -> float:
 
 
 def is_derived(name: str, read: Iterable[str]) -> bool:
-    """As `sentence1_parse` or `clean_text` is, from a column that is read. `text2` is another text."""
-    words = set(re.findall(r"[^\W_]+", name.casefold()))
-    return any(plain_name(own) in words and any(map(str.isalpha, words - {plain_name(own)})) for own in read)
+    """As `sentence1_parse` or `clean_text` is, from a column that is read. `reply_text` is another text."""
+    words = words_in(name)
+    kept = [word for word in words if not _DERIVED.fullmatch(word)]
+    return len(kept) < len(words) and kept in map(words_in, read)
 
 
 def says_the_same(cells: Sequence[Any], others: Sequence[Any]) -> bool:

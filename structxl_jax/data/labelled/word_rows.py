@@ -114,5 +114,10 @@ def _sentences(records: Iterable[Record], word: str, ids: Sequence[str]) -> Iter
         usual = {WORDS: columns.get(word, [None]), SENTENCE_ID: "/".join(own_id)}
         if tag := find_name(TAG_HEADERS, names):
             usual[TAGS] = columns[tag]
+            if kind := find_name(["ent_type"], names):  # spaCy has a column for each half of a tag
+                halves = zip(columns[tag], columns[kind], strict=True)
+                usual[TAGS] = [
+                    f"{own}-{label}" if own in ("B", "I") and label else own for own, label in halves
+                ]
         columns.pop("id", None)  # the words' own numbers
         yield Record(rows[0].place, TableRow(dict.fromkeys(ids, usual[SENTENCE_ID]) | columns | usual))

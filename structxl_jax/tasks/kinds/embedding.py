@@ -19,7 +19,7 @@ from structxl_jax.data.labelled.numbers import numbers
 from structxl_jax.data.labelled.pairs import TextPairs
 from structxl_jax.data.labelled.passage_cells import negative_columns
 from structxl_jax.data.labelled.prediction_files import matched, read_predicted_labels
-from structxl_jax.data.labelled.search_runs import hit_records, rank_in
+from structxl_jax.data.labelled.search_runs import hit_records, rank_in, require_untied
 from structxl_jax.errors import InputError
 from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig
 from structxl_jax.models.encoder import Compute
@@ -183,7 +183,11 @@ class Embedding(TextPairs, Kind):
             )
             for own in hit_records(name)
         ]
-        return self.score(examples.rows, [dict(own.fields) for own in matched(hits, examples, name)])
+        hits = list(matched(hits, examples, name))
+        require_untied(
+            (row.texts[0], row.texts[1], own) for row, own in zip(examples.rows, hits, strict=True)
+        )
+        return self.score(examples.rows, [dict(own.fields) for own in hits])
 
     def measure(self, rows: Sequence[Example], predictions: Sequence[Prediction]) -> Scores:
         ranks = {
