@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tokenizers.models import WordPiece
+
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.model import LoadedModel
@@ -141,9 +143,11 @@ result = model.rank(query, candidates)"""
 
 @_of_kind.register
 def _tags(kind: Tags, model: LoadedModel, name: str) -> Usage:
+    # A word's first piece decides, as for us. But only with WordPiece does the pipeline know where words end.
+    strategy = "first" if isinstance(model.tokenizer.new_backend().model, WordPiece) else "simple"
     program = f"""from transformers import pipeline
 
-tag = pipeline("token-classification", model={name}, aggregation_strategy="simple")
+tag = pipeline("token-classification", model={name}, aggregation_strategy="{strategy}")
 text = "{_PASSAGE}"
 result = tag(text)"""
     return Usage("A tagger", "token-classification", program)

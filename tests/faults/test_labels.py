@@ -96,6 +96,7 @@ def test_a_column_for_each_label_needs_no_target(tmp_path):
         ["(0, 5]", "(5, 10]"],
         ["[bug]", "[idea]"],
         ["none", "some"],
+        ["cause_effect", "cause", "effect", "other", "part"],
     ],
 )
 def test_classes_with_marks_in_their_names_stay_as_they_are(tmp_path, names):
@@ -299,6 +300,24 @@ def test_several_predicted_labels_are_scored_on_a_set_that_has_one_a_row(tmp_pat
     assert scored(tmp_path, ["a", "b"], [["a", "b"], ["b"]], suffix)["micro_f1"] == pytest.approx(80)
 
 
+def test_predictions_for_the_same_rows_in_another_order_are_refused(tmp_path):
+    rows = labelled("abc")
+    said = saved(tmp_path / "said.csv", [{"text": own["text"], "prediction": own["label"]} for own in rows])
+    assert score_file(str(said), str(saved(tmp_path / "a.csv", rows)), {})["accuracy"] == 100
+    with pytest.raises(InputError, match=r"said.csv, line 2: .* it is for another text"):
+        score_file(str(said), str(saved(tmp_path / "b.csv", rows[::-1])), {})
+
+
 def test_predicted_numbers_for_named_classes_are_refused(tmp_path):
     with pytest.raises(InputError, match="Write the classes as the data does"):
         scored(tmp_path, ["a", "b"], [0, 1], ".csv")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [("chemprot/train.jsonl.gz", 13), ("acl-arc/train.jsonl.gz", 6), ("banking77/train.csv.gz", 77)],
+)
+def test_public_classes_need_no_key(name, classes, public_data):
+    kind, _ = read(public_data / name)
+    assert (kind.name, len(kind.head.labels)) == ("classification", classes)

@@ -303,6 +303,13 @@ def test_predictions_are_scored_and_not_the_right_tags_beside_them(records):
         scored(gold, records(right | {"output": ["O", "O"]}, name="b.jsonl"))
 
 
+def test_our_predictions_under_another_texts_id_are_refused(records):
+    gold = records({"id": 1, "text": "Oslo is far", "label": [[0, 4, "LOC"]]})
+    entity = {"start": 0, "end": 4, "label": "LOC", "text": "Rome"}
+    with pytest.raises(InputError, match="it is for another text"):
+        scored(gold, records({"id": 1, "entities": [entity], "tags": ["B-LOC"]}, name="said.jsonl"))
+
+
 def test_predictions_for_other_sentences_are_refused(tmp_path):
     sentences = ["Ada/B-PER left/O us/O", "Oslo/B-LOC is/O far/O"]
     gold, said = saved(tmp_path, "a.conll", slashed(*sentences)), slashed(*sentences[::-1])

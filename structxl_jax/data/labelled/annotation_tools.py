@@ -65,7 +65,7 @@ def _with_entities(fields: Fields) -> Fields:
     is_a_word = find_name(["word", "token"], names) and not find_name(["text"], names)
     if words_name or is_a_word or _has_tags(fields):
         return fields
-    if "annotation_id" in fields and not fields["annotation_id"]:  # Label Studio's JSON-MIN and CSV
+    if "annotation_id" in fields and fields["annotation_id"] in (None, ""):  # Label Studio's JSON-MIN and CSV
         return {**fields, ENTITIES: _UNANNOTATED}
     others = {name: cell for name, cell in fields.items() if name != find_name([ENTITIES], names)}
     return others | {ENTITIES: next(iter(given), []) if spans is None else spans}

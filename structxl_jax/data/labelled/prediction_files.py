@@ -9,7 +9,8 @@ from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.class_names import with_label_names
 from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.records import Reading, Record, read_records
-from structxl_jax.data.labelled.schema import as_label
+from structxl_jax.data.labelled.row_hashes import text_hash
+from structxl_jax.data.labelled.schema import as_label, field
 from structxl_jax.data.spreadsheets import unguarded
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
@@ -18,6 +19,10 @@ from structxl_jax.files.sources import locate
 logger = logging.getLogger(__name__)
 
 TREC = (".trec", ".run")
+OTHER_TEXT = (
+    "its id or its place matches it to {}, but it is for another text. Predict the very file that is scored, "
+    "or give both files the same ids."
+)
 
 
 def as_word(value: object) -> str:
@@ -25,7 +30,20 @@ def as_word(value: object) -> str:
 
 
 def read_predictions(name: str, examples: Examples, may_lack: bool = False) -> list[Record]:
-    return matched(_prediction_records(name), examples, name, may_lack)
+    records = matched(_prediction_records(name, examples.text_columns), examples, name, may_lack)
+    _require_own_texts(records, examples)
+    return records
+
+
+def _require_own_texts(records: Sequence[Record], examples: Examples) -> None:
+    """A file may shorten or clean its texts, so only that of another example shows a wrong match."""
+    for side in range(len(examples.text_columns)):
+        given = [text_hash(own.fields["texts"][side]) if "texts" in own.fields else b"" for own in records]
+        wanted = [text_hash("".join(row.texts[side:][:1])) for row in examples.rows] if any(given) else []
+        known = set(wanted) - {b""}
+        for record, row, own, right in zip(records, examples.rows, given, wanted, strict=False):
+            if own != right and own in known:
+                raise InputError(f"{record.place}: {OTHER_TEXT.format(row.place)}")
 
 
 def matched(given: list[Record], examples: Examples, name: str, may_lack: bool = False) -> list[Record]:
@@ -60,7 +78,7 @@ def predicted_labels(records: Sequence[Record], examples: Examples) -> list[Exam
     ]
 
 
-def _prediction_records(name: str) -> list[Record]:
+def _prediction_records(name: str, texts: Sequence[str]) -> list[Record]:
     if not (path := locate(name)).exists() or path.is_dir():
         raise InputError(f"--predictions {name}: no such file. Give one that `structxl predict` wrote.")
     if name.lower().endswith(TREC):
@@ -68,15 +86,17 @@ def _prediction_records(name: str) -> list[Record]:
     records = list(read_records(name, Reading(lambda cells: 2 * bool(find_name(["prediction"], cells)))))
     if len(records) == 1 and "prediction" not in records[0].fields:
         return [Record(name, {"id": key, "prediction": answer}) for key, answer in records[0].fields.items()]
-    return [Record(record.place, _prediction_fields(record)) for record in records]
+    return [Record(record.place, _prediction_fields(record, texts)) for record in records]
 
 
-def _prediction_fields(record: Record) -> Mapping[str, Any]:
+def _prediction_fields(record: Record, texts: Sequence[str]) -> Mapping[str, Any]:
     names = {"prediction": ["prediction"], "id": ["id", "index", "idx"], "query_id": ["query_id"]}
     found = {key: find_name(wanted, list(record.fields)) for key, wanted in names.items()}
     if not found["prediction"]:
         raise InputError(f'{record.place}: no field "prediction". Give each record one, and an "id".')
-    return {key: unguarded(record.fields[name]) for key, name in found.items() if name}
+    cells = (field(record, name, optional=True) for name in texts)
+    fields = {"texts": [cell if isinstance(cell, str) else "" for cell in cells]}
+    return fields | {key: unguarded(record.fields[name]) for key, name in found.items() if name}
 
 
 def _trec_records(name: str) -> list[Record]:

@@ -11,7 +11,7 @@ from structxl_jax.data.labelled.annotation_tools import annotated_texts
 from structxl_jax.data.labelled.cells import list_in
 from structxl_jax.data.labelled.conll import as_cell, conll_records
 from structxl_jax.data.labelled.examples import Example, Examples
-from structxl_jax.data.labelled.prediction_files import matched
+from structxl_jax.data.labelled.prediction_files import OTHER_TEXT, matched
 from structxl_jax.data.labelled.records import Reading, Record, read_records
 from structxl_jax.data.labelled.schema import as_text
 from structxl_jax.data.labelled.spans import has_spans
@@ -77,7 +77,7 @@ def _marks_column(names: Sequence[str]) -> str:
 
 
 def _predicted(row: Example, record: Record, schema: TaggedTexts) -> Example:
-    fields, names = record.fields, list(record.fields)
+    fields, names, place = record.fields, list(record.fields), row.place
     words = list_in(fields.get(find_name(WORD_COLUMNS, names)))
     words = [as_text(word, record) for word in words] if isinstance(words, list) else None
     if _is_ours(record):
@@ -92,6 +92,9 @@ def _predicted(row: Example, record: Record, schema: TaggedTexts) -> Example:
         text = fields.get("text")
         if not _is_ours(record) and isinstance(text, str) and text.rstrip() != row.texts[0].rstrip():
             raise InputError(f'{record.place}: its text is not "{row.texts[0]:.40}". {_SAME_DATA}.')
+        spans = [own for own in given if isinstance(own, dict)] if _is_ours(record) else []
+        if any(own.get("text", "") not in row.texts[0] for own in spans):
+            raise InputError(f"{record.place}: {OTHER_TEXT.format(place)}")
         if not given and find_name([column], (*SPAN_COLUMNS[:3], "prediction")):
             return row._replace(label=())
     elif words:
