@@ -138,9 +138,8 @@ def _evidence(names: Collection[str], mark: str) -> tuple[Literal["strong", "wea
     alone = {own[0] for own in split.values() if len(own) == 1}
     if mark not in (*SEPARATORS, _DOCCANO):
         shown = [name for name, own in joined.items() if alone.issuperset(own)]
-        is_usual = mark in _IN_NAMES or 4 * len(shown) >= len(
-            names
-        )  # One class may be named after two others.
+        # One of many classes may be named after two others.
+        is_usual = mark in _IN_NAMES or 4 * len(shown) >= len(names)
         return ("strong", shown[0]) if is_usual and 2 * len(shown) > len(joined) else ("", "")
     firsts = alone | {own[0] for own in joined.values()}
     shown = [name for name, own in joined.items() if firsts.intersection(own[1:]) - {own[0]}]
