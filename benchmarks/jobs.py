@@ -45,12 +45,7 @@ def tags(data: Path, run: Path) -> Scores:
 def labels(data: Path, run: Path) -> Scores:
     train, dev, test = (data / f"goemotions/{name}.tsv.gz" for name in ("train", "dev", "test"))
     columns = {"data.text_columns": "1", "data.label_column": "2"}
-    keys = {
-        "task.target": "labels",
-        "task.fit_threshold": True,
-        "train.epochs": 1,
-        "optimizer.learning_rate": 2e-4,
-    }
+    keys = {"task.target": "labels", "train.epochs": 1, "optimizer.learning_rate": 2e-4}
     sx.finetune("classify", train, MINILM, run, dev=dev, overrides=columns | keys)
     return sx.evaluate("classify", test, run, overrides=columns)
 
