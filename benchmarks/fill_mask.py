@@ -8,9 +8,6 @@ For a model of permutation the two differ: we predict from the query stream, and
 import argparse
 import tempfile
 
-import torch
-import transformers
-
 import structxl_jax
 from structxl_jax.analysis.config import ProbesConfig
 from structxl_jax.analysis.probe_texts import cloze_position
@@ -24,6 +21,9 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("--data", required=True)
     arguments = parser.parse_args()
+    import torch  # late, so that --help needs neither
+    import transformers
+
     model, examples = load_model(arguments.run), ProbeSet(TokenStore.open(arguments.data), ProbesConfig())
     template, special = model.tokenizer.template_for(model.config), model.tokenizer.special
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
