@@ -39,7 +39,8 @@ def surveyed(records: Iterable[Record], reads_ahead: bool, is_in_memory: bool) -
     filled = {name for record in sample for name in _filled(record)}
 
     def noted(record: Record) -> Record:
-        if not (record.fields.keys() <= names.keys() and filled.issuperset(_filled(record))):
+        fills_more = len(filled) < len(names) and not filled.issuperset(_filled(record))
+        if fills_more or not record.fields.keys() <= names.keys():
             names.update(dict.fromkeys(record.fields))
             filled.update(_filled(record))
             sample.extend([record] * (len(sample) < 2 * _SAMPLE_ROWS))

@@ -29,8 +29,9 @@ def hit_records(name: str, ids: Sequence[str] = ("id", *PASSAGE_IDS)) -> Iterato
     if not (path := locate(name)).exists() or path.is_dir():
         raise InputError(f"--predictions {name}: no such file. Give a TREC run, or one that `predict` wrote.")
     reading = Reading(lambda cells: 2 * bool(find_name(["rank", *_NAMES["score"]], cells)), own_format=_trec)
+    names = {**_NAMES, "id": ids}
     for record in read_records(name, reading):
-        found = {key: find_name(wanted, list(record.fields)) for key, wanted in {**_NAMES, "id": ids}.items()}
+        found = {key: find_name(wanted, list(record.fields)) for key, wanted in names.items()}
         yield Record(record.place, {key: unguarded(record.fields[own]) for key, own in found.items() if own})
 
 

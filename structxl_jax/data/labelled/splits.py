@@ -27,9 +27,9 @@ _SUFFIXES = [".jsonl", ".json", ".tsv", ".csv", ".parquet", ".txt", ".conll", ".
 _FORM = re.compile(rf"({'|'.join(map(re.escape, [*_SUFFIXES, '.gz', '.bz2', '.xz', '.zst']))})+$")
 # train-00001-of-00004 as on the hub, or train_part2. Not train_5, which may be a sample of that size.
 _SHARD = re.compile(
-    r"[-_. ]\d+[-_]of[-_](?P<count>\d+)(-[0-9a-f]{8,})?|[-_. ]?(part|shard|chunk|batch)[-_. ]?\d+"
+    r"[-_. ]\d+[-_]of[-_](?P<count>\d+)(-[0-9a-f]{8,})?|[-_. ]?(part|shard|chunk|batch)[-_. ]?\d+",
+    re.IGNORECASE,
 )
-_ANY_CASE_SHARD = re.compile(_SHARD.pattern, re.IGNORECASE)
 _MORE = re.compile(r"(part\d*|extra|more|additional)([-_ ]?data)?[-_ ]?\d*\.\w+(\.\w+)?", re.IGNORECASE)
 
 
@@ -83,7 +83,7 @@ def joins_splits(part: str) -> bool:
 
 
 def _words(name: str) -> set[str]:
-    return {_SYNONYMS.get(word, word) for word in words_in(_ANY_CASE_SHARD.sub("", name))}
+    return {_SYNONYMS.get(word, word) for word in words_in(_SHARD.sub("", name))}
 
 
 def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
@@ -175,7 +175,7 @@ def _is_another_version(name: str, benchmark: Benchmark) -> bool:
 
 
 def _require_all_shards(place: str, names: list[str]) -> None:
-    counts = {int(found["count"] or 0) for name in names if (found := _SHARD.search(name.lower()))}
+    counts = {int(found["count"] or 0) for name in names if (found := _SHARD.search(name))}
     if counts - {0} and counts != {len(names)}:
         raise InputError(
             f"{place}: its set is named as having {max(counts)} shards, and {len(names)} files of it are "
