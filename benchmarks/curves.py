@@ -15,13 +15,13 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from structxl_jax.analysis.config import ProbesConfig
-from structxl_jax.analysis.labelled import LabelledSet, open_labelled
-from structxl_jax.analysis.probes import ProbeSet, probe
+from structxl_jax.config.schema import ProbesConfig
 from structxl_jax.data.store import TokenStore
 from structxl_jax.interop.load import kept_checkpoints, load_model
-from structxl_jax.report.charts import palette
-from structxl_jax.report.records import read_runs
+from structxl_jax.jobs.evaluations.labelled import LabelledSet, open_labelled
+from structxl_jax.jobs.evaluations.probes import ProbeSet, probe
+from structxl_jax.jobs.reports.charts import palette
+from structxl_jax.jobs.reports.records import read_runs
 
 PANELS = {"cloze_loss": "Cloze loss, nats", "tags": "Parts of speech from frozen states, %"}
 

@@ -29,10 +29,10 @@ import jax
 
 from structxl_jax.data.staging import staged
 from structxl_jax.data.store import MANIFEST
-from structxl_jax.devices.hosts import start_jax
 from structxl_jax.errors import StructXLError
-from structxl_jax.paths import open_path, upload
-from structxl_jax.runs.run import Run
+from structxl_jax.files.paths import open_path, upload
+from structxl_jax.training.devices.hosts import start_jax
+from structxl_jax.training.runs.run import Run
 from tests.training.bucket_emulator import Emulator, emulated_bucket
 from tests.training.small_runs import logged, parameter_bytes, pretrain_words, write_corpus
 from tests.training.troubled_hosts import Fault, Start, limit_files
@@ -74,7 +74,7 @@ def train_model(store: str, workdir: str, settings: Mapping[str, Any]) -> int:
 
 def train_toy(store: str, workdir: str, settings: Mapping[str, Any]) -> int:
     """All of the command but its model and batches, which take most of the time."""
-    from structxl_jax.api.progress import training_progress
+    from structxl_jax.jobs.progress import training_progress
     from tests.training.toy import run_toy
 
     try:
@@ -117,7 +117,7 @@ def drill(
     os.environ.update(JAX_NUM_CPU_DEVICES="1", STRUCTXL_STAGE_DIR=str(folder / "staged"))
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    imports = ["structxl_jax.experiment.pretraining", "structxl_jax.api.progress"]
+    imports = ["structxl_jax.jobs.pretrain"]
     multiprocessing.set_forkserver_preload([*imports, "tensorboardX", *["gcsfs"] * bool(emulator)])
     steps, chance = SPARE_STEPS + STEPS_A_FAULT * len(faults), random.Random(seed)
     calm, troubled = folder / "calm", place / "troubled"

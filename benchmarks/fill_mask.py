@@ -9,11 +9,11 @@ import argparse
 import tempfile
 
 import structxl_jax
-from structxl_jax.analysis.config import ProbesConfig
-from structxl_jax.analysis.probe_texts import cloze_position
-from structxl_jax.analysis.probes import ProbeSet, probe
+from structxl_jax.config.schema import ProbesConfig
 from structxl_jax.data.store import TokenStore
 from structxl_jax.interop.load import load_model
+from structxl_jax.jobs.evaluations.probe_texts import cloze_position
+from structxl_jax.jobs.evaluations.probes import ProbeSet, probe
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ REFUSED = ", refused"  # ends the name of a case that must exit with 2
 READ = """
 import sys
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.sets import read_training_sets
 try:
     read_training_sets(sys.argv[2], None, TaskConfig(sys.argv[1]), LabelledDataConfig())

@@ -17,7 +17,7 @@ from races.headline import headline
 from races.turns import Inputs, Side, serve, take_turns
 
 from structxl_jax.cli.main import split_overrides
-from structxl_jax.devices.processor import multiplies_bfloat16
+from structxl_jax.training.devices.processor import multiplies_bfloat16
 
 RACES: dict[str, dict[str, Side]] = {
     "xlnet": steps.race("xlnet", {}),
@@ -37,7 +37,7 @@ RACES: dict[str, dict[str, Side]] = {
         "ours": reading.side(reading.our_ranker),
         "sentence-transformers": reading.side(reading.peer_ranker),
     },
-    "batches": {"ours": feeding.batches, "the first release": feeding.first_release_batches},
+    "batches": {"ours": feeding.batches},
     "prepare": {"ours": feeding.prepare, "SentencePiece alone": feeding.encode},
 }
 

@@ -4,32 +4,48 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any, Literal
 
+from structxl_jax.errors import InputError
+
 if TYPE_CHECKING:
-    from structxl_jax.api.evaluating import evaluate
-    from structxl_jax.api.exporting import export
-    from structxl_jax.api.finetuning import finetune
-    from structxl_jax.api.preparing import prepare
-    from structxl_jax.api.pretraining import pretrain
-    from structxl_jax.errors import InputError
     from structxl_jax.inference.text_encoder import TextEncoder
+    from structxl_jax.jobs.check import check
+    from structxl_jax.jobs.compare import compare
+    from structxl_jax.jobs.embed import embed
+    from structxl_jax.jobs.evaluate import evaluate
+    from structxl_jax.jobs.export import export
+    from structxl_jax.jobs.finetune import finetune
+    from structxl_jax.jobs.inspect import inspect
+    from structxl_jax.jobs.plan import plan
+    from structxl_jax.jobs.predict import predict
+    from structxl_jax.jobs.prepare import prepare
+    from structxl_jax.jobs.pretrain import pretrain
+    from structxl_jax.jobs.report import report
+    from structxl_jax.jobs.sweep import sweep
 
-__all__ = ["InputError", "evaluate", "export", "finetune", "load", "prepare", "pretrain"]
-
-# Each is imported when it is first used, so that `import structxl_jax` waits for nothing.
-_MODULES = {
-    "prepare": "api.preparing",
-    "pretrain": "api.pretraining",
-    "finetune": "api.finetuning",
-    "evaluate": "api.evaluating",
-    "export": "api.exporting",
-    "InputError": "errors",
-}
+__all__ = [
+    "InputError",
+    "check",
+    "compare",
+    "embed",
+    "evaluate",
+    "export",
+    "finetune",
+    "inspect",
+    "load",
+    "plan",
+    "predict",
+    "prepare",
+    "pretrain",
+    "report",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    """Each function is imported when it is first used, so that `import structxl_jax` loads no JAX."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.jobs.{name}"), name)
 
 
 def __dir__() -> list[str]:
@@ -52,9 +68,9 @@ def load(
         dtype: of the matrix products. `auto` is float32 on a CPU and bfloat16 on an accelerator.
     """
     # Imported here so that `import structxl_jax` does not wait for JAX.
-    from structxl_jax.api.messages import root_kept
     from structxl_jax.inference.text_encoder import TextEncoder
     from structxl_jax.interop.load import load_model
+    from structxl_jax.jobs.messages import root_kept
 
     with root_kept():
         return TextEncoder(load_model(model), window, memory, dtype)

@@ -1,23 +1,22 @@
-"""From a config's name or path, and the command line's overrides, to a validated config.
-
-ml-collections goes no further than this.
-"""
+"""Runs the ml-collections file that `--config` names. ml-collections goes no further than this."""
 
 import inspect
 import runpy
 import traceback
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from etils import epath
 from ml_collections import ConfigDict
 
-from structxl_jax.config import TRAINING_KEYS, PretrainConfig, build, flatten, is_among, key_types
+from structxl_jax.config.keys import Values, checked_values, flatten, is_among, key_types
+from structxl_jax.config.resolve import ConfigSource, resolve
+from structxl_jax.config.schema import PretrainConfig
+from structxl_jax.config.unused_keys import TRAINING_KEYS
 from structxl_jax.errors import InputError, StructXLError, suggest
-from structxl_jax.paths import is_remote, local_file, open_path
+from structxl_jax.files.paths import is_remote, local_file, open_path
 
-_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+Config = TypeVar("Config")
 
 
 def shipped_config(name: str) -> ConfigDict:
@@ -33,56 +32,52 @@ def with_origin(config: ConfigDict, name: str) -> ConfigDict:
     return config
 
 
-def is_config_file(name: str) -> bool:
-    return _is_file(name) or _is_file(name.rpartition(":")[0])
+def read_config(schema: type[Config], group: str, name: str, overrides: Values) -> ConfigSource[Config]:
+    """`name` is a path, or a name in configs/`group`/, and then any `:argument`."""
+    path, argument, is_shipped = _find(group, name)
+    config, overrides = _run_file(path, argument, is_shipped), _parsed(schema, overrides)
+    listed = flatten(config.to_dict())
+    recipe, shipped = vars(config).get("_origin", ("", {}))
+    changed = [key for key, value in listed.items() if key not in shipped or value != shipped[key]]
+    with config.ignore_type():
+        # Set on the ConfigDict too, so that keys which the file derives from these follow them.
+        config.update_from_flattened_dict(
+            {key: value for key, value in overrides.items() if type(value) is type(listed.get(key))}
+        )
+    values = flatten(config.to_dict()) | overrides
+    file_changes = None if is_shipped else {key: values[key] for key in changed}
+    return ConfigSource(schema, overrides, values, name, recipe, file_changes)
 
 
-def _is_file(name: str) -> bool:
-    return open_path(name).exists() if is_remote(name) else Path(name).is_file()
+def load_pretrain_config(name: str, overrides: Values) -> PretrainConfig:
+    return resolve(read_config(PretrainConfig, "pretrain", name, overrides))
 
 
-def load_pretrain_config(name: str, overrides: Mapping[str, Any]) -> PretrainConfig:
-    return build(PretrainConfig, load_values(PretrainConfig, "pretrain", name, overrides))
-
-
-def load_values(kind: type, group: str, name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys for `build`. `name` is a path or a name in configs/`group`/, then any `:argument`."""
-    return read_config(kind, group, name, overrides)[0]
-
-
-def load_applied(kind: type, name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def read_inference_keys(schema: type, name: str | None, overrides: Values) -> Values:
     """The keys that `evaluate` and `predict` are given.
 
     A file that builds on a task's training config may serve all three commands. It gives only its task and
     what it changes of how a model is applied, so that its defaults do not undo what training fitted.
     """
-    values, origin, changed = read_config(kind, "eval", name, overrides)
-    if not (origin and is_config_file(name) and "task.name" in values):
-        return values
-    own = [key for key in changed if not is_among(key, TRAINING_KEYS)]
-    return {key: values[key] for key in ["task.name", *own, *overrides]}
+    if name is None:
+        return _parsed(schema, overrides)
+    source: ConfigSource[Any] = read_config(schema, "eval", name, overrides)
+    if source.file_changes is None or not source.recipe or "task.name" not in source.values:
+        return source.values
+    changed = [key for key in source.file_changes if not is_among(key, TRAINING_KEYS)]
+    return {key: source.values[key] for key in ["task.name", *changed, *overrides]}
 
 
-def read_config(
-    kind: type, group: str, name: str, overrides: Mapping[str, Any]
-) -> tuple[dict[str, Any], str, list[str]]:
-    """The values, the name of the shipped config that they start from, and the keys that a file changed."""
-    values = _run_file(*_find(group, name))
-    parsed = parse_overrides(kind, overrides)
-    known = flatten(values.to_dict())
-    origin, shipped = vars(values).get("_origin", ("", {}))
-    changed = [key for key, value in known.items() if key not in shipped or value != shipped[key]]
-    with values.ignore_type():
-        # Set on the ConfigDict too, so that keys which the file derives from these follow them.
-        values.update_from_flattened_dict(
-            {key: value for key, value in parsed.items() if type(value) is type(known.get(key))}
-        )
-    return flatten(values.to_dict()) | parsed, origin, changed
+def _parsed(schema: type, overrides: Values) -> dict[str, Any]:
+    """An unknown key is refused later, when the file's own keys are."""
+    return {
+        **overrides,
+        **checked_values(schema, {k: v for k, v in overrides.items() if k in key_types(schema)}),
+    }
 
 
-def parse_overrides(kind: type, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    types = key_types(kind)
-    return {key: _parse(value, types.get(key)) for key, value in overrides.items()}
+def _is_file(name: str) -> bool:
+    return open_path(name).exists() if is_remote(name) else Path(name).is_file()
 
 
 def _shipped(group: str) -> dict[str, Path]:
@@ -135,18 +130,3 @@ def _run_file(path: epath.PathLike, argument: str | None, is_shipped: bool) -> C
     if is_shipped:  # named with its default argument, since xlnet is xlnet:base
         with_origin(config, ":".join([file.stem, *(arguments or get_config.__defaults__ or ())]))
     return config
-
-
-def _parse(value: Any, hint: Any) -> Any:
-    """The value that a flag's text stands for. Text that does not parse is left for `build` to refuse."""
-    if not isinstance(value, str):
-        return value
-    if hint is bool:
-        return _BOOLEANS.get(value.lower(), value)
-    if hint not in (int, float):
-        return value
-    try:
-        number = float(value)
-    except ValueError:
-        return value
-    return int(number) if hint is int and number.is_integer() else number

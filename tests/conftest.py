@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -22,10 +23,13 @@ os.environ["XDG_CACHE_HOME"] = str(_CACHE / "xdg")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE / "jax"))
 # It keeps quick compilations too, since many tests need the same ones.
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
-# Tests spend their time compiling, which these flags make seven times as quick. `make test-all` empties
+# These flags make compiling seven times as quick. `make test-all` empties
 # XLA_FLAGS for those that are marked `optimized`. Later XLAs may not know the second flag.
 _OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if version("jaxlib").startswith("0.10.") else ""
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS)
+# Tracing takes longer still. It makes millions of objects, and notes a traceback for each operation.
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+gc.set_threshold(200_000, 50, 100)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")

@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from structxl_jax.config import PretrainConfig, build, key_types
+from structxl_jax.config.keys import build, key_types
+from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.errors import InputError
 from tests.processes import CHECKOUT
@@ -60,11 +61,11 @@ def test_overrides_are_parsed_and_derived_keys_follow_unless_they_are_set():
         ("xlnet:tiny", {"train.step": "1"}, "unknown key train.step. Did you mean train.steps?"),
         ("xlnet:tiny", {"learning_rate": "1"}, "Did you mean optimizer.learning_rate?"),
         ("xlnet:tiny", {"train": "1"}, "unknown key train."),
-        ("xlnet:tiny", {"train.steps": "1.5"}, "train.steps is 1.5. Give a whole number."),
-        ("xlnet:tiny", {"model.dropout": "nan"}, "model.dropout is nan. Give a number."),
-        ("xlnet:tiny", {"model.dropout": "1"}, "model.dropout is 1.0. Give a value that is from 0 to 0.9."),
-        ("xlnet:tiny", {"objective.spans": "maybe"}, "Give true or false."),
-        ("xlnet:tiny", {"train.dtype": "float16"}, "Choose from: auto, float32, bfloat16."),
+        ("xlnet:tiny", {"train.steps": "1.5"}, "train.steps is '1.5'. It must be a valid integer."),
+        ("xlnet:tiny", {"model.dropout": "nan"}, "model.dropout is 'nan'. It must be a finite number."),
+        ("xlnet:tiny", {"model.dropout": "1"}, "model.dropout is '1'. It must be less than or equal to 0.9."),
+        ("xlnet:tiny", {"objective.spans": "maybe"}, "It must be a valid boolean."),
+        ("xlnet:tiny", {"train.dtype": "float16"}, "It must be 'auto', 'float32' or 'bfloat16'."),
         ("xlnet:tiny", {"model.heads": "3"}, "Set model.heads to one of 1, 2, 4, 8, 16, 32."),
         ("xlnet:tiny", {"data.reuse_length": "60"}, "leaves no room"),
         ("xlnet:tiny", {"data.reuse_length": "0"}, "or data.memory_length=0"),
@@ -99,8 +100,8 @@ def test_a_users_file_builds_on_a_shipped_config_and_takes_an_argument(tmp_path)
     [
         ("def get_config():\n    return {'model': {'layer': 2}}", "Did you mean model.layers?"),
         (
-            "def get_config():\n    return {'model': {'layers': '2'}}",
-            "model.layers is '2'. Give a whole number.",
+            "def get_config():\n    return {'model': {'layers': 'two'}}",
+            "model.layers is 'two'. It must be a valid integer.",
         ),
         ("def get_config():\n    return missing", "mine.py, line 2: NameError"),
         ("def get_config(:", "SyntaxError"),

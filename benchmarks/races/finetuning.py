@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from races.turns import ROUNDS, Inputs, Side, Step
-from structxl_jax.finetune_config import FinetuneConfig
-from structxl_jax.settings import Settings
+from structxl_jax.config.resolve import resolve
+from structxl_jax.config.schema import FinetuneConfig
+from structxl_jax.config_files import read_config
 from structxl_jax.tasks.sets import TrainingSets, read_training_sets
 
 MODEL = "google-bert/bert-base-cased"
-SETTINGS = Settings.load(
-    FinetuneConfig, "finetune", "glue:mrpc", {"train.dtype": "float32", "train.steps": 1000}
-)
+SOURCE = read_config(FinetuneConfig, "finetune", "glue:mrpc", {"train.dtype": "float32", "train.steps": 1000})
 
 
 class Epoch(NamedTuple):
@@ -30,15 +29,15 @@ class Epoch(NamedTuple):
 
 def ours(sets: TrainingSets) -> Epoch:
     from structxl_jax.data.labelled.batches import TrainingBatches
-    from structxl_jax.devices.hosts import start_jax
-    from structxl_jax.experiment.initial_model import InitialModel
     from structxl_jax.inference.task_runner import TaskRunner
     from structxl_jax.interop.load import load_model
+    from structxl_jax.jobs.initial_model import InitialModel
+    from structxl_jax.training.devices.hosts import start_jax
     from structxl_jax.training.trainer import make_trainer
 
     start_jax()
     loaded = load_model(MODEL)
-    config = SETTINGS.finetuning(loaded).config
+    config = resolve(SOURCE, model=loaded)
     runner, rows = TaskRunner(config, sets.kind, loaded.tokenizer, loaded.vocab_size), config.train.batch_size
     epoch = TrainingBatches(
         runner.encode(sets.train).features, rows, config.data.length, config.data.buckets, 0
@@ -59,7 +58,7 @@ def peer(sets: TrainingSets) -> Epoch:
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    config, tokenizer = SETTINGS.config, AutoTokenizer.from_pretrained(MODEL)
+    config, tokenizer = resolve(SOURCE), AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForSequenceClassification.from_pretrained(MODEL).train()
     optimizer = torch.optim.AdamW(
         model.parameters(), 1e-6, weight_decay=config.optimizer.weight_decay, fused=True
@@ -84,7 +83,7 @@ def peer(sets: TrainingSets) -> Epoch:
 
 def side(make: Callable[[TrainingSets], Epoch]) -> Side:
     def steps(inputs: Inputs) -> list[Step]:
-        task, data = SETTINGS.config.task, SETTINGS.config.data
+        task, data = resolve(SOURCE).task, resolve(SOURCE).data
         epoch = make(read_training_sets(str(inputs.data / "glue"), None, task, data))
         chosen = np.argsort(epoch.lengths)[
             ((np.arange(ROUNDS) + 0.5) * len(epoch.lengths) / ROUNDS).astype(int)

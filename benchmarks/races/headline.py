@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import structxl_jax as sx
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.mixture import open_sources
-from structxl_jax.objectives.batches import training_batches
+from structxl_jax.data.objectives.batches import training_batches
 
 # Both have `modernbert:tiny`'s tuned shape, masking and schedule. BERT's ungated layers weigh the same.
 _PEERS: dict[str, dict[str, Any]] = {

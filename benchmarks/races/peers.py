@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import transformers
 
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.schema import PretrainConfig
+from structxl_jax.data.objectives.batches import PretrainingBatch
 from structxl_jax.interop.architecture import write_architecture
-from structxl_jax.objectives.batches import PretrainingBatch
 
 _UNSCORED = -100
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from races.turns import ROUNDS, Inputs, Side, Step
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.mixture import open_sources
-from structxl_jax.objectives.batches import PretrainingBatch, training_batches
+from structxl_jax.data.objectives.batches import PretrainingBatch, training_batches
 
 _SHAPE = {
     "model.layers": 4,
@@ -26,8 +26,8 @@ Update = Callable[[PretrainingBatch], object]
 
 
 def ours(config: PretrainConfig) -> Update:
-    from structxl_jax.devices.hosts import start_jax
-    from structxl_jax.experiment.pretraining import blank_trainer
+    from structxl_jax.jobs.pretrain import blank_trainer
+    from structxl_jax.training.devices.hosts import start_jax
 
     start_jax()
     trainer, _ = blank_trainer(config, _VOCAB_SIZE, None, config.execution)

@@ -7,7 +7,7 @@ import dataclasses
 
 from ml_collections import ConfigDict
 
-from structxl_jax.analysis.config import ProbingConfig
+from structxl_jax.config.schema import ProbingConfig
 
 
 def get_config() -> ConfigDict:

@@ -1,1 +1,1 @@
-"""One small module a command: the only place that reads flags or prints."""
+"""One module a command, which has its flags and prints its result."""

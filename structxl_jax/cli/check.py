@@ -6,15 +6,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from structxl_jax.check.request import ACCELERATOR_CONFIG, CPU_CONFIG, Request
-from structxl_jax.check.results import Report
 from structxl_jax.cli import flags
 from structxl_jax.cli.tables import print_table
-from structxl_jax.devices.slices import GIB
-from structxl_jax.errors import InputError
-
-_MOST_MINUTES = 24 * 60
-_LEAST_VOCAB_SIZE, _MOST_VOCAB_SIZE = 16, 2**20
+from structxl_jax.jobs.check import run_checks
+from structxl_jax.jobs.checks.request import ACCELERATOR_CONFIG, CPU_CONFIG
+from structxl_jax.jobs.checks.results import Report
+from structxl_jax.training.devices.slices import GIB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,13 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from structxl_jax.check.supervisor import check_machine
-
-    request = Request(arguments.config, arguments.overrides, arguments.vocab_size, arguments.workdir)
-    _refuse_wrong_input(request, arguments.minutes)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too tidies up
     try:
-        report = check_machine(request, 60 * arguments.minutes)
+        report = run_checks(**flags.keywords(arguments))
     finally:
         signal.signal(signal.SIGTERM, previous)
     is_first_host = not report.facts.get("host")
@@ -52,28 +45,6 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         _print(report)
     arguments.json &= is_first_host  # `main` cannot tell: it was the worker that joined the other hosts
     return report.to_json()
-
-
-def _refuse_wrong_input(request: Request, minutes: float) -> None:
-    from structxl_jax.config_files import load_pretrain_config
-    from structxl_jax.paths import is_remote, open_path
-
-    if not 0 < minutes <= _MOST_MINUTES:
-        raise InputError(f"--minutes is {minutes}. Give a number above 0 and up to {_MOST_MINUTES}.")
-    if not _LEAST_VOCAB_SIZE <= request.vocab_size <= _MOST_VOCAB_SIZE:
-        raise InputError(
-            f"--vocab-size is {request.vocab_size}. Give one from {_LEAST_VOCAB_SIZE} to {_MOST_VOCAB_SIZE}."
-        )
-    if request.workdir:
-        folder = open_path(request.workdir)
-        if not is_remote(folder) and not folder.is_dir():
-            raise InputError(f"--workdir {folder}: no such folder. Give one that exists on every host.")
-    try:
-        load_pretrain_config(request.config or ACCELERATOR_CONFIG, request.overrides)
-    except InputError:
-        if request.config:
-            raise
-        load_pretrain_config(CPU_CONFIG, request.overrides)  # the platform is not known yet
 
 
 def _print(report: Report) -> None:
@@ -120,7 +91,7 @@ def _records(report: Report) -> Iterator[dict[str, str]]:
     for row in report.rows.values():
         once = {"check": row.name, "result": row.status.replace("failed", "FAILED")}
         after = {"seconds": f"{row.seconds:.0f}", "note": row.note}
-        figures = [(own.name, f"{own.value:.2g}", f"{own.tolerance:g}") for own in row.figures]
+        figures = [(figure.name, f"{figure.value:.2g}", f"{figure.tolerance:g}") for figure in row.figures]
         for name, value, tolerance in figures or [("", "", "")]:
             yield once | {"figure": name, "value": value, "tolerance": tolerance} | after
             once, after = dict.fromkeys(once, ""), dict.fromkeys(after, "")

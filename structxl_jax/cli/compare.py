@@ -4,7 +4,11 @@ import argparse
 import sys
 from typing import Any
 
+import structxl_jax
 from structxl_jax.cli import flags
+from structxl_jax.cli.hosts import is_first_host
+from structxl_jax.cli.tables import print_table
+from structxl_jax.jobs.reports.variants import variant_tables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,18 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from structxl_jax.analysis.comparison import Comparison
-    from structxl_jax.api.progress import training_progress
-    from structxl_jax.cli.tables import print_table
-    from structxl_jax.data.mixture import open_sources
-    from structxl_jax.devices import hosts
-    from structxl_jax.report.variants import variant_tables
-
-    comparison = Comparison.load(arguments.config, arguments.overrides, arguments.workdir)
-    sources = open_sources(arguments.data)
-    hosts.start_jax()
-    result = comparison.run(sources, arguments.workdir, training_progress, arguments.labelled)
-    if hosts.is_first_host():
+    result = structxl_jax.compare(**flags.keywords(arguments))
+    if is_first_host():
         for caption, table in variant_tables(result).items():
             print(f"\n{caption}:", file=sys.stderr)
             print_table(table)

@@ -7,16 +7,18 @@ import shlex
 from types import ModuleType
 from typing import Any
 
+from structxl_jax.cli import evaluate, prepare, pretrain
+from structxl_jax.config_files import load_pretrain_config
+from structxl_jax.data.demo_corpus import demo_documents
 from structxl_jax.errors import InputError, first_line
+from structxl_jax.files.paths import open_path, raise_if_outage, write_whole
+from structxl_jax.files.sources import locate
+from structxl_jax.training import upgrade
+from structxl_jax.training.runs.stored_config import run_description
 
 logger = logging.getLogger(__name__)
 
-_CONFIG, _FIRST_CONFIG = "structxl2:tiny", "structxl:tiny"
-# The first release's recipe had these scores, so a program may read them.
-_NULL_KEYS = (
-    *("word_order_loss", "word_order_accuracy", "word_order_baseline", "shuffled_tokens"),
-    *("sentence_loss", "sentence_accuracy", "sentence_baseline", "pairs", "labelled_share"),
-)
+_CONFIG = "structxl2:tiny"
 _OVERRIDES = {"train.steps": "800", "train.eval_every": "400"}
 _PREPARE_FLAGS = ["--vocab-size", "4000", "--heldout-share", "0.08"]
 
@@ -32,30 +34,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from structxl_jax.cli import evaluate, prepare, pretrain
-    from structxl_jax.config_files import load_pretrain_config
-    from structxl_jax.files.sources import locate
-    from structxl_jax.runs.beginning import run_beginning
-
     folder = locate(arguments.workdir)
     corpus, store, workdir = (str(folder / name) for name in ("python-docs.jsonl", "store", "run"))
     # The demo's keys are defaults too, which a run that has begun keeps.
-    begun = run_beginning(workdir, "pretrain")
-    config = (begun.origin or _FIRST_CONFIG) if begun else _CONFIG
+    begun = run_description(workdir, "pretrain")
+    config = (begun.get("config_name") or upgrade.FIRST_DEMO_RECIPE) if begun else _CONFIG
     overrides = ({} if begun else _OVERRIDES) | arguments.overrides
     load_pretrain_config(config, overrides)  # a wrong key is refused before anything is written
     _write_corpus(corpus)
     if not (folder / "store" / "store.json").exists():
         _run_command(prepare, [corpus, "--out", store, *_PREPARE_FLAGS], {})
     _run_command(pretrain, ["--config", config, "--data", store, "--workdir", workdir], overrides)
-    scores = _run_command(evaluate, ["--config", "heldout", "--data", store, "--model", workdir], {})
-    return dict.fromkeys(_NULL_KEYS) | scores
+    return _run_command(evaluate, ["--config", "heldout", "--data", store, "--model", workdir], {})
 
 
 def _write_corpus(path: str) -> None:
-    from structxl_jax.data.demo_corpus import demo_documents
-    from structxl_jax.paths import open_path, raise_if_outage, write_whole
-
     try:
         if not open_path(path).exists():
             write_whole(path, "".join(json.dumps({"text": text}) + "\n" for text in demo_documents()))

@@ -3,13 +3,12 @@
 import argparse
 from typing import Any
 
-from structxl_jax.analysis.config import ProbingConfig
-from structxl_jax.api.evaluating import evaluate, evaluation_of
 from structxl_jax.cli import flags
 from structxl_jax.cli.hosts import is_first_host
 from structxl_jax.cli.scores import print_probes, print_scores, print_task_scores
 from structxl_jax.cli.tables import print_table
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.schema import PretrainConfig, ProbingConfig
+from structxl_jax.jobs.evaluate import evaluate, evaluation_of
 
 _PRINTERS = {PretrainConfig: print_scores, ProbingConfig: print_probes}  # the others' scores are listed
 

@@ -5,8 +5,8 @@ import itertools
 import textwrap
 from typing import Any
 
+import structxl_jax
 from structxl_jax.cli import flags
-from structxl_jax.errors import InputError
 
 _WIDTH = 100
 _LABELS = {
@@ -25,35 +25,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from structxl_jax.config_files import load_pretrain_config
-    from structxl_jax.data.mixture import open_sources
-    from structxl_jax.objectives.batches import training_batches
-    from structxl_jax.objectives.description import describe_row
-
-    config = load_pretrain_config(arguments.config, arguments.overrides)
-    if arguments.step < 0:
-        raise InputError(f"--step is {arguments.step}. Give 0 or more.")
-    if not 0 <= arguments.row < config.train.batch_size:
-        raise InputError(f"--row is {arguments.row}. Give one from 0 to {config.train.batch_size - 1}.")
-    example = describe_row(
-        training_batches(config, open_sources(arguments.data)), arguments.step, arguments.row
-    )
+    example = structxl_jax.inspect(**flags.keywords(arguments))
     if not arguments.json:
-        print(_render(example, ordered=config.objective.tokens == "permutation"))
+        print(_render(example))
     return example
 
 
-def _render(example: dict[str, Any], ordered: bool) -> str:
+def _render(example: dict[str, Any]) -> str:
+    ordered = example["objective"] == "permutation"
     pieces = [_printable(piece) for piece in example["pieces"]]
     marked, targets, shuffled = list(pieces), [], []
     for number, target in enumerate(example["targets"], 1):
         position = target["position"]
         marked[position] = f"⟦{number}:{pieces[position]}⟧"
         targets.append(f"{number}:{_printable(target['answer'])}")
-    for run in example["shuffled"]:
-        first, stop = run["position"], run["position"] + len(run["answer"])
+    for trigram in example["shuffled"]:
+        first, stop = trigram["position"], trigram["position"] + len(trigram["answer"])
         marked[first], marked[stop - 1] = "⟪" + marked[first], marked[stop - 1] + "⟫"
-        shuffled.append(f"⟪{' '.join(pieces[first:stop])}⟫ was {' '.join(map(_printable, run['answer']))}")
+        shuffled.append(
+            f"⟪{' '.join(pieces[first:stop])}⟫ was {' '.join(map(_printable, trigram['answer']))}"
+        )
 
     direction = "reversed" if example["reversed"] else "forwards"
     lines = [

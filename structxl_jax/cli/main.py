@@ -11,9 +11,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from structxl_jax.api.messages import messages
 from structxl_jax.cli.hosts import is_first_host, leave_soon
 from structxl_jax.errors import InputError, StoppedBySignal, StructXLError, first_line
+from structxl_jax.jobs.messages import messages
 
 COMMANDS = {
     "demo": "prepare, pretrain and evaluate a tiny model, with no download",

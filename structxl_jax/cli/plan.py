@@ -4,9 +4,9 @@ import argparse
 import sys
 from typing import Any
 
+import structxl_jax
 from structxl_jax.cli import flags
-from structxl_jax.devices.slices import GIB, Slice
-from structxl_jax.errors import InputError
+from structxl_jax.training.devices.slices import GIB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,38 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from structxl_jax.config_files import load_pretrain_config
-
-    config = load_pretrain_config(arguments.config, arguments.overrides)
-    target = Slice.named(arguments.topology)
-    for flag, value in [("--slices", arguments.slices), ("--vocab-size", arguments.vocab_size)]:
-        if value < 1:
-            raise InputError(f"{flag} is {value}. Give at least 1.")
-    if not 0 < arguments.utilization <= 1:
-        raise InputError(
-            f"--utilization is {arguments.utilization}. Give a share above 0 and up to 1, such as 0.4."
-        )
-    vocab_size = _vocab_size(arguments.data) if arguments.data else arguments.vocab_size
-
-    from structxl_jax.experiment.plan import plan
-
-    result = plan(config, vocab_size, target, arguments.slices, arguments.utilization)
-    print(_report(result, config.train.steps), file=sys.stderr)
+    result = structxl_jax.plan(**flags.keywords(arguments))
+    print(_report(result), file=sys.stderr)
     return result
 
 
-def _vocab_size(store: str) -> int:
-    from structxl_jax.data.mixture import open_sources
-    from structxl_jax.data.store import TOKENIZER
-    from structxl_jax.paths import is_remote, open_path
-    from structxl_jax.text.find_tokenizer import load_tokenizer
-
-    if is_remote(store):  # without copying the corpus here
-        return load_tokenizer(open_path(store) / TOKENIZER).size
-    return open_sources([store])[0].store.tokenizer.size
-
-
-def _report(result: dict[str, Any], steps: int) -> str:
+def _report(result: dict[str, Any]) -> str:
     lines = [
         f"The step {'fits' if result['fits'] else 'does NOT fit'}. It was compiled, not run.",
         f"chips          {result['chips']}",
@@ -70,7 +44,7 @@ def _report(result: dict[str, Any], steps: int) -> str:
         f"of which state {result['state_bytes'] / GIB:.2f}",
         f"micro-batches  {result['accumulation']}, with remat {result['remat']}",
         f"FLOPs a step   {result['flops_per_step']:.3g}",
-        f"run            {steps:,} steps of {result['step_seconds']:.3g} s "
+        f"run            {result['steps']:,} steps of {result['step_seconds']:.3g} s "
         f"take {result['run_hours']:,.1f} hours, "
         f"if utilization is {result['utilization']:.0%}",
     ]

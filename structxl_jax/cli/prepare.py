@@ -5,9 +5,9 @@ import re
 import sys
 from typing import Any
 
-from structxl_jax.api.preparing import prepare
 from structxl_jax.cli import flags
 from structxl_jax.data.prepare import DEFAULT_HELDOUT_SHARE, DEFAULT_VOCAB_SIZE
+from structxl_jax.jobs.prepare import prepare
 from structxl_jax.text.corpus.formats import FORMATS
 
 

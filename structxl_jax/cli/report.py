@@ -1,13 +1,10 @@
 """`structxl report`"""
 
 import argparse
-import logging
 from typing import Any
 
+import structxl_jax
 from structxl_jax.cli import flags
-from structxl_jax.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,21 +17,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from structxl_jax.files.outputs import output_file, require_replaceable
-    from structxl_jax.paths import open_path
-    from structxl_jax.report.page import render, warnings_of
-    from structxl_jax.report.records import read_runs
-
-    out = open_path(arguments.out)
-    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise InputError(f"--out {out}: the report is one page. Give a file that ends in .html.")
-    require_replaceable(out, arguments.overwrite)
-    runs = read_runs(arguments.workdirs)
-    page = render(runs, show_example=arguments.show_example)
-    with output_file(out) as file:
-        file.write(page.encode())
-    warnings = [f"{own.name}: {sentence}" for own in runs for sentence in warnings_of(own)]
-    for warning in warnings:
-        logger.warning("%s", warning)
-    logger.info("Wrote %s.", out)
-    return {"out": str(out), "runs": [own.name for own in runs], "warnings": warnings}
+    return structxl_jax.report(**flags.keywords(arguments, "overrides"))

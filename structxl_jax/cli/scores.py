@@ -6,9 +6,9 @@ from typing import Any
 
 from structxl_jax.cli.tables import print_rows, print_table
 from structxl_jax.data.labelled.splits import TEST_PREFIX
-from structxl_jax.objectives.baselines import HELDOUT_SCORES
-from structxl_jax.report.labels import label_tables
-from structxl_jax.report.numbers import shown
+from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
+from structxl_jax.jobs.reports.labels import label_tables
+from structxl_jax.jobs.reports.numbers import shown
 
 
 def print_probes(scores: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from structxl_jax.report.numbers import shown
+from structxl_jax.jobs.reports.numbers import shown
 
 
 def print_table(records: Sequence[Mapping[str, Any]]) -> None:

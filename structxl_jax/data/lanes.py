@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from structxl_jax.config import LAYOUT_TOKENS, PretrainConfig
+from structxl_jax.config.schema import LAYOUT_TOKENS, PretrainConfig
 from structxl_jax.data.hashing import Draws, derive
 from structxl_jax.data.order import Runs, RunShape, Window
 from structxl_jax.data.passages import Passages

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structxl_jax.config import DataConfig
+from structxl_jax.config.schema import DataConfig
 from structxl_jax.data.hashing import derive, shuffled_index
 from structxl_jax.data.store import Split
 

@@ -6,7 +6,7 @@ much of it. So here each document gets rows of its own. This order is part of th
 
 import numpy as np
 
-from structxl_jax.config import DataConfig
+from structxl_jax.config.schema import DataConfig
 from structxl_jax.data.hashing import derive, shuffled_index
 from structxl_jax.data.order import RunShape, Window
 from structxl_jax.data.store import Split

@@ -15,8 +15,8 @@ from structxl_jax.data.preparing.workspace import Plan, Workspace, is_store_fold
 from structxl_jax.data.staging import built_locally
 from structxl_jax.data.store import MANIFEST
 from structxl_jax.errors import InputError
+from structxl_jax.files.paths import is_remote, raise_if_outage
 from structxl_jax.files.sources import TextSource, find_sources
-from structxl_jax.paths import is_remote, raise_if_outage
 from structxl_jax.text.corpus.reader import Reader, ReadOptions
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.text.train_tokenizer import MAX_VOCAB_SIZE, MIN_VOCAB_SIZE, SAMPLE_CHARACTERS_PER_PIECE

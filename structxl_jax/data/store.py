@@ -17,7 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from structxl_jax.errors import InputError
-from structxl_jax.paths import raise_if_outage
+from structxl_jax.files.paths import raise_if_outage
 from structxl_jax.text.find_tokenizer import load_tokenizer
 from structxl_jax.text.tokenizer import Tokenizer
 

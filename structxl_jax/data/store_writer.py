@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from structxl_jax.data import store
 from structxl_jax.errors import InputError
-from structxl_jax.paths import flush_tree, replacing, write_json
+from structxl_jax.files.paths import flush_tree, replacing, write_json
 from structxl_jax.text.tokenizer import Tokenizer
 
 _BLOCK_TOKENS = 1 << 20

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from structxl_jax.errors import InputError, first_line
+from structxl_jax.files.paths import PARTIAL, cache_folder, is_remote, raise_if_outage, replacing, write_whole
 from structxl_jax.files.sources import AnyPath
-from structxl_jax.paths import PARTIAL, cache_folder, is_remote, raise_if_outage, replacing, write_whole
 
 
 def require_replaceable(out: AnyPath, overwrite: bool) -> None:

@@ -12,7 +12,7 @@ from typing import IO, Any
 from structxl_jax.files.class_labels import NameChoice, class_names, with_names
 from structxl_jax.files.faults import MAX_RECORD_VALUES, Faults, import_extra
 from structxl_jax.files.names import find_name
-from structxl_jax.paths import raise_if_outage
+from structxl_jax.files.paths import raise_if_outage
 
 _BATCH_ROWS = 64
 _BATCH_BYTES = 1 << 22

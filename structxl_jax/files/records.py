@@ -16,8 +16,8 @@ from structxl_jax.files.class_labels import NameChoice
 from structxl_jax.files.faults import Faults
 from structxl_jax.files.formats import detect_format, is_unlike_prose, split_head
 from structxl_jax.files.lines import Line, decode, read_lines
+from structxl_jax.files.paths import is_remote
 from structxl_jax.files.sources import TextSource
-from structxl_jax.paths import is_remote
 
 TABLES = {"csv": ",;|", "tsv": "\t"}  # with their delimiters
 RECORD_FORMATS = ("jsonl", "json", *TABLES, "parquet")

@@ -14,7 +14,7 @@ from typing import TypeAlias
 from etils import epath
 
 from structxl_jax.errors import InputError, StructXLError, first_line
-from structxl_jax.paths import is_remote, open_path, raise_if_outage
+from structxl_jax.files.paths import is_remote, open_path, raise_if_outage
 
 logger = logging.getLogger(__name__)
 

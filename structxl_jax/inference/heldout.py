@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from structxl_jax.data.lanes import HeldoutLanes, WeightedStore, log_frequencies
-from structxl_jax.devices.placement import Placement
-from structxl_jax.objectives.batches import PretrainingBatch, PretrainingBatches
-from structxl_jax.runs.state import Params
+from structxl_jax.data.objectives.batches import PretrainingBatch, PretrainingBatches
 from structxl_jax.tasks.pretraining import PretrainingTask
+from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.evaluation import Evaluator, Group, Total
+from structxl_jax.training.runs.state import Params
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from structxl_jax.config import ModelConfig
-from structxl_jax.devices.placement import Placement
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.inference.runner import CACHED_TOKENS, BatchRunner
 from structxl_jax.inference.windows import Padded, Window, pad
 from structxl_jax.interop.model import LoadedModel
@@ -22,6 +21,7 @@ from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Rows
 from structxl_jax.tasks.compute import dtype_for
 from structxl_jax.text.templates import Row
+from structxl_jax.training.devices.placement import Placement
 
 _MOST_UNROLLED_LAYERS = 6  # fewer than in training, since each length is compiled anew
 _MOST_ROWS = 32  # of a batch

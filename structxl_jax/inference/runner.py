@@ -13,8 +13,8 @@ from jax.sharding import PartitionSpec as P
 
 from structxl_jax.data import heartbeat
 from structxl_jax.data.prefetch import Batch
-from structxl_jax.devices.placement import AXES, Placement
-from structxl_jax.runs.state import Params
+from structxl_jax.training.devices.placement import AXES, Placement
+from structxl_jax.training.runs.state import Params
 
 logger = logging.getLogger(__name__)
 

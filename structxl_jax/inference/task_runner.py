@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.batches import padded_targets
 from structxl_jax.data.labelled.examples import Examples, Prediction
 from structxl_jax.data.labelled.features import Feature, FeatureSet
-from structxl_jax.devices.placement import Placement
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.runner import CACHED_TOKENS, BatchRunner, on_all_devices
 from structxl_jax.models.functional import MASKED
-from structxl_jax.runs.state import Params
 from structxl_jax.tasks.compute import compute_for
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds.kind import Found, Kind
 from structxl_jax.tasks.thresholds import fitted_threshold
 from structxl_jax.text.tokenizer import Tokenizer
+from structxl_jax.training.devices.placement import Placement
+from structxl_jax.training.runs.state import Params
 
 _BLOCK_ROWS, _FEWEST_BLOCK_ROWS, _BLOCK_OUTPUTS = 4096, 128, 1 << 19
 _TOKENS_A_ROW = 512  # on an accelerator, longer rows come in smaller batches

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from structxl_jax.devices.placement import Placement
+from structxl_jax.config.model_defaults import warn_of_untrained_length
 from structxl_jax.errors import InputError
 from structxl_jax.inference import windows
 from structxl_jax.inference.configs import tuned_config
@@ -28,8 +28,8 @@ from structxl_jax.inference.tuned_model import TunedModel
 from structxl_jax.inference.windows import MARKERS, Window
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.memory import Memory
-from structxl_jax.settings import warn_of_untrained_length
 from structxl_jax.tasks.embedder import Embedder, Role
+from structxl_jax.training.devices.placement import Placement
 
 logger = logging.getLogger(__name__)
 

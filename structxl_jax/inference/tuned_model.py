@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled import splits
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.data.labelled.class_names import with_label_names
@@ -16,9 +17,7 @@ from structxl_jax.data.labelled.features import Cuts
 from structxl_jax.data.labelled.reader import read_blocks, to_examples
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.row_hashes import Unseen
-from structxl_jax.devices.placement import put_whole
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.task_runner import TaskRunner
 from structxl_jax.inference.unseen import unseen_part
 from structxl_jax.interop.model import LoadedModel
@@ -26,6 +25,7 @@ from structxl_jax.interop.task_heads import head_of
 from structxl_jax.tasks.embedding import DENSE
 from structxl_jax.tasks.kinds import KINDS, kind_for
 from structxl_jax.tasks.sets import read_split
+from structxl_jax.training.devices.placement import put_whole
 
 logger = logging.getLogger(__name__)
 

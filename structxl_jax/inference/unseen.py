@@ -3,16 +3,16 @@
 import logging
 from pathlib import PurePath
 
-from structxl_jax.config import build
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.dev_split import exact_text_split
 from structxl_jax.data.labelled.examples import Examples, Head
 from structxl_jax.data.labelled.row_hashes import KEEP_SEEN, SeenRows, Unseen, without_seen
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.configs import fitted_thresholds
 from structxl_jax.interop.model import History, LoadedModel
 from structxl_jax.tasks.kinds import Kind, kind_for
-from structxl_jax.tasks.sets import splits_by_exact_text
+from structxl_jax.training import upgrade
+from structxl_jax.training.upgrade import splits_by_exact_text
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def seen_rows(model: LoadedModel, examples: Examples) -> SeenRows | None:
     history = model.history
     if model.trained_rows is not None or not (history and history.head):
         return SeenRows.from_bytes(model.trained_rows or b"")
-    trained = build(FinetuneConfig, history.config)
+    trained = upgrade.config(FinetuneConfig, history.config)
     kind, fingerprint = kind_for(trained.task, Head.from_json(history.head)), examples.fingerprint
     training, *dev = (own["fingerprint"] for own in history.data)
     if fingerprint != training:

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from structxl_jax.config import ModelConfig, build
+from structxl_jax.config.keys import build
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.families import family_named_in, family_of
 from structxl_jax.interop.families.family import ACTIVATIONS

@@ -6,16 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from structxl_jax.config import PretrainConfig, build, flatten
-from structxl_jax.finetune_config import FinetuneConfig
+from structxl_jax.config.keys import flatten
+from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
+from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.folder import ASIDE_FILE
 from structxl_jax.interop.model import TRAINED_ROWS, History, LoadedModel
 from structxl_jax.interop.task_heads import read_length
 from structxl_jax.interop.usage import usage_of
-from structxl_jax.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds import KINDS
+from structxl_jax.training import upgrade
 
 _SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-way sentence order"]}
 
@@ -107,7 +108,7 @@ def _properties(model: LoadedModel) -> list[tuple[str, str]]:
 
 
 def _training(history: History) -> list[tuple[str, str]]:
-    config = build(PretrainConfig, history.config)
+    config = upgrade.config(PretrainConfig, history.config)
     objectives = [f"{config.objective.tokens} language modelling"]
     objectives += ["word order"] * config.objective.word_order
     objectives += _SENTENCE_OBJECTIVES[config.objective.sentence]
@@ -128,7 +129,7 @@ def _training(history: History) -> list[tuple[str, str]]:
 
 
 def _finetuning(history: History, head: Mapping[str, Any]) -> list[tuple[str, str]]:
-    config = build(FinetuneConfig, history.config)
+    config = upgrade.config(FinetuneConfig, history.config)
     return [
         ("Task", f"{config.task.name} ({head['kind']})"),
         ("Texts", ", ".join(map(_code, head["text_columns"]))),

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 from etils import epath
 
-from structxl_jax.config import flatten
+from structxl_jax.config.keys import flatten
 from structxl_jax.errors import InputError, StructXLError, first_line
 from structxl_jax.interop.architecture import read_architecture, write_architecture
 from structxl_jax.interop.card import model_card

@@ -9,7 +9,7 @@ from typing import Any
 from etils import epath
 
 from structxl_jax.errors import InputError
-from structxl_jax.paths import is_remote, open_path, raise_if_outage
+from structxl_jax.files.paths import is_remote, open_path, raise_if_outage
 
 ASIDE_FILE = "structxl.safetensors"
 CHOICES = "Give a run directory, a Hugging Face or StructBERT folder, or a hub id."

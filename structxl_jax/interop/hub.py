@@ -10,7 +10,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils import http_backoff, tqdm, validate_repo_id
 
 from structxl_jax.errors import InputError, Outage, first_line
-from structxl_jax.paths import raise_if_outage
+from structxl_jax.files.paths import raise_if_outage
 
 _SMALL_FILES = [
     "*config.json",

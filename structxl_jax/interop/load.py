@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from etils import epath
 
 from structxl_jax.errors import InputError
+from structxl_jax.files.paths import open_path, raise_if_outage
 from structxl_jax.interop.architecture import read_architecture
 from structxl_jax.interop.cross_encoder import cross_encoder_length, score_activation
 from structxl_jax.interop.embedder import read_embedder
@@ -18,7 +19,6 @@ from structxl_jax.interop.read_tokenizer import read_tokenizer
 from structxl_jax.interop.tensors import to_params
 from structxl_jax.interop.text_settings import tokenizer_length, truncation_side
 from structxl_jax.interop.weight_files import read_tensors
-from structxl_jax.paths import open_path, raise_if_outage
 from structxl_jax.text.find_tokenizer import find_tokenizer
 from structxl_jax.text.tokenizer import SETTINGS_FILE, Tokenizer
 
@@ -55,7 +55,7 @@ def tokenizer_of(name: str) -> Tokenizer:
 
 def kept_checkpoints(name: str) -> list[str]:
     """Each of a run's kept checkpoints as a MODEL."""
-    from structxl_jax.runs.run import Run
+    from structxl_jax.training.runs.run import Run
 
     if not (steps := Run(name).checkpoints.kept_steps()):
         raise InputError(f"{name} has no kept checkpoint yet. Let the run reach one.")

@@ -10,30 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from structxl_jax.config import ModelConfig, flatten
+from structxl_jax.config.keys import flatten
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.data.labelled.splits import TEST_PREFIX
 from structxl_jax.errors import InputError
 from structxl_jax.interop.weight_files import Tensors
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.text.tokenizer import Tokenizer
+from structxl_jax.training import upgrade
 
 # A type's config has no place for those of these keys that its backbone does not use.
 IDLE_KEYS = ("max_positions", "segment_types", "clamp_distance")
 TRAINED_ROWS = "trained_rows.hashes"  # a file of a fine-tuning run, and of its export
 _USUAL_LENGTH = 512  # of a released model that has no limit and names no length
-
-# Exports, runs and sweeps store fingerprints. So a field that is not among these counts only off its default.
-_ALWAYS_HASHED = {
-    "backbone",
-    "layers",
-    "width",
-    "heads",
-    "inner_width",
-    "activation",
-    "dropout",
-    "norm_epsilon",
-}
-_ALWAYS_HASHED |= {"init_deviation", "max_positions", "segment_types", "clamp_distance"}
 
 
 @dataclass(frozen=True)
@@ -103,11 +92,10 @@ class LoadedModel:
     @functools.cached_property
     def fingerprint(self) -> str:
         """The same for a model that was moved, renamed or exported."""
-        own, usual = (
-            spelled_out(self.config),
-            spelled_out(ModelConfig(**{k: getattr(self.config, k) for k in _ALWAYS_HASHED})),
-        )
-        shape = {key: value for key, value in own.items() if key in _ALWAYS_HASHED or value != usual[key]}
+        # Fingerprints are stored, so a key that came later counts only off the value that its absence means.
+        added = upgrade.ADDED_MODEL_KEYS
+        now, before = spelled_out(self.config), spelled_out(dataclasses.replace(self.config, **added))
+        shape = {key: value for key, value in now.items() if key not in added or value != before[key]}
         digest = hashlib.sha256(json.dumps(shape, sort_keys=True).encode())
         for path, array in sorted(flatten(self.params).items()):
             digest.update(path.encode())

@@ -5,21 +5,23 @@ from typing import Any
 
 from etils import epath
 
-from structxl_jax.config import ModelConfig, build
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.labelled.splits import TEST_PREFIX
 from structxl_jax.errors import InputError
 from structxl_jax.interop.embedder import embedder_files, read_embedder
 from structxl_jax.interop.folder import ModelFolder
 from structxl_jax.interop.model import TRAINED_ROWS, History, LoadedModel
-from structxl_jax.runs.beginning import FORMAT_VERSION, peek
-from structxl_jax.runs.health import divergence
-from structxl_jax.runs.logs import METRICS, heldout_scores, read_lines
-from structxl_jax.runs.run import Run
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.embedding import DENSE, with_learned_dense
 from structxl_jax.tasks.kinds import KINDS
-from structxl_jax.tasks.sets import StoredSets, splits_by_exact_text
+from structxl_jax.tasks.sets import StoredSets
+from structxl_jax.training import upgrade
+from structxl_jax.training.runs.health import divergence
+from structxl_jax.training.runs.logs import METRICS, heldout_scores, read_lines
+from structxl_jax.training.runs.run import Run
+from structxl_jax.training.runs.stored_config import FORMAT_VERSION, peek
+from structxl_jax.training.upgrade import splits_by_exact_text
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +56,7 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         head=head,
         base_length=base.get("trained_length"),
     )
-    config = build(ModelConfig, run.config_values["model"])
+    config = upgrade.model_config(run.config_values["model"])
     params, embedder = dict(params), embedder_of_run(name, path, config) if head else None
     if embedder and DENSE in params:
         embedder = with_learned_dense(embedder, params.pop(DENSE))

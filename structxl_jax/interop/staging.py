@@ -13,7 +13,7 @@ from pathlib import Path
 from etils import epath
 
 from structxl_jax.errors import InputError, first_line
-from structxl_jax.paths import (
+from structxl_jax.files.paths import (
     flush_tree,
     is_remote,
     names_in,

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from structxl_jax.config import ModelConfig, flatten, nest
+from structxl_jax.config.keys import flatten, nest
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.families.family import (

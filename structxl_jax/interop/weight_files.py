@@ -11,8 +11,8 @@ import safetensors.numpy
 from etils import epath
 
 from structxl_jax.errors import InputError, first_line
+from structxl_jax.files.paths import local_file, raise_if_outage
 from structxl_jax.interop.pickles import UnknownGlobal, read_pickle
-from structxl_jax.paths import local_file, raise_if_outage
 
 Tensors = dict[str, np.ndarray]
 

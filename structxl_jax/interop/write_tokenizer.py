@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.read_tokenizer import NORMALIZER_KEY
 from structxl_jax.text.json_tokenizer import JsonTokenizer

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from structxl_jax.config import ModelConfig
-from structxl_jax.devices.shards import is_shard
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.backbones.network import Compute, LayerFunction, Site, Weights, network_of
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import take_positions
 from structxl_jax.models.layer import weight_shapes
 from structxl_jax.models.memory import Memory
+from structxl_jax.models.shards import is_shard
 from structxl_jax.models.streams import Rows, Visibility
 
 

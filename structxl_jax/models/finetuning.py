@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from structxl_jax.backbones import BACKBONES
+from structxl_jax.config.backbones import BACKBONES
 from structxl_jax.models.backbones.network import network_of
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder, Weighted

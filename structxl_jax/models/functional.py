@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from structxl_jax.devices.shards import Shard, gathered
+from structxl_jax.models.shards import Shard, gathered
 
 MASKED = -1e30  # a score that softmax gives no weight, and that stays finite
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.attention import RelativeTerms, attend
 from structxl_jax.models.backbones.network import Kernel, Shapes, Weights, network_of
 from structxl_jax.models.dropout import Dropout

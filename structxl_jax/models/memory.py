@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 
 
 class Memory(NamedTuple):

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from structxl_jax.devices.shards import gathered
 from structxl_jax.models.functional import dense, product
+from structxl_jax.models.shards import gathered
 
 
 def distance_sinusoids(length: int, memory_length: int, width: int, clamp: int) -> Array:

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder, Tap
 from structxl_jax.models.heads import Linear, Pooler, TokenHead

@@ -5,11 +5,11 @@ import logging
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from structxl_jax.backbones import backbones_with
-from structxl_jax.config import PretrainConfig, require
-from structxl_jax.devices.processor import multiplies_bfloat16
-from structxl_jax.finetune_config import FinetuneConfig
+from structxl_jax.config.backbones import backbones_with
+from structxl_jax.config.keys import require
+from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.models.encoder import Compute
+from structxl_jax.training.devices.processor import multiplies_bfloat16
 
 logger = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from structxl_jax.data.labelled.batches import LabelledBatch, collate
 from structxl_jax.data.labelled.features import Feature
 from structxl_jax.models.finetuning import StatesModel
 from structxl_jax.models.functional import MASKED
-from structxl_jax.runs.state import Params
 from structxl_jax.tasks.embedder import POOLING_WEIGHTS, Embedder
 from structxl_jax.tasks.finetuning import TOKENS_A_ROW, ByRow, FinetuningTask, cross_entropy
+from structxl_jax.training.runs.state import Params
 from structxl_jax.training.task import Noise, Term
 
 DENSE = "dense"  # among the params while an embedder's dense layers learn

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.batches import LabelledBatch, collate
 from structxl_jax.data.labelled.examples import Head
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute
 from structxl_jax.models.finetuning import SequenceModel
 from structxl_jax.models.functional import MASKED
 from structxl_jax.models.streams import Rows
-from structxl_jax.runs.state import Params
+from structxl_jax.training.runs.state import Params
 from structxl_jax.training.task import Noise, Term
 
 ByRow = dict[str, Array]

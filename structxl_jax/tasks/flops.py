@@ -7,9 +7,9 @@ rematerialization, the unused ends of the distance table, and the last layer whe
 
 import itertools
 
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.schema import PretrainConfig
+from structxl_jax.data.objectives.batches import slot_counts
 from structxl_jax.models.backbones.network import network_of
-from structxl_jax.objectives.batches import slot_counts
 from structxl_jax.training.optimizer import OPTIMIZERS, is_matrix
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.examples import Examples
-from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds.kind import Kind
 from structxl_jax.text.tokenizer import Tokenizer
 

@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled import splits
 from structxl_jax.data.labelled.class_names import with_label_names
 from structxl_jax.data.labelled.columns import ColumnFinder
@@ -15,7 +16,6 @@ from structxl_jax.data.labelled.examples import Examples, Head
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.row_hashes import KEEP_SEEN, SeenRows, row_hashes, without_seen
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import Kind, kind_for
 
 logger = logging.getLogger(__name__)
@@ -31,11 +31,6 @@ class StoredSets(NamedTuple):
     fingerprint: str  # of its training set
     paths: Sequence[str]
     splits_by_exact_text: bool
-
-
-def splits_by_exact_text(stored_config: Mapping[str, Any]) -> bool:
-    """True of the runs from before data.keep_seen, which also score every example of a given dev set."""
-    return "keep_seen" not in stored_config["data"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,10 +6,10 @@ A key that no table lists is taken to be read everywhere.
 from collections.abc import Iterator
 from typing import Any
 
-from structxl_jax.config import TRAINING_KEYS, refuse_unused, require
-from structxl_jax.finetune_config import FinetuneConfig, TaskSetup
-from structxl_jax.objectives.used_keys import optimizer_uses
-from structxl_jax.settings import Settings, Values
+from structxl_jax.config.keys import Values, require
+from structxl_jax.config.resolve import ConfigSource
+from structxl_jax.config.schema import FinetuneConfig, TaskSetup
+from structxl_jax.config.unused_keys import TRAINING_KEYS, optimizer_uses, refuse_unused
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds.classes import Classes, OneOfSeveral
 from structxl_jax.tasks.kinds.embedding import Embedding
@@ -42,11 +42,10 @@ _MODEL_KEYS = (
 )
 
 
-def refuse_unused_in_training(settings: Settings[Any], kind: Kind, makes_dev_set: bool) -> None:
-    if settings.stored:  # a run resumes by the command that began it
-        return
-    setup, given = settings.part(TaskSetup), settings.asked
-    task = setup.task
+def refuse_unused_in_training(
+    source: ConfigSource[Any], setup: TaskSetup, kind: Kind, makes_dev_set: bool
+) -> None:
+    given, task = source.meant_to_apply, setup.task
     has_threshold = bool(kind.threshold_key)
     is_asked_to_fit = given.get("task.fit_threshold", False)
     uses = [
@@ -57,7 +56,7 @@ def refuse_unused_in_training(settings: Settings[Any], kind: Kind, makes_dev_set
         ("task.beam", task.span_head != "independent", "task.span_head=conditional"),
         ("task.threshold_slack", task.fit_threshold, "task.fit_threshold=true"),
         ("train.epochs sweep.epochs", not setup.train.steps, "runs with no train.steps"),
-        *((axis, key not in settings.overrides, f"sweeps with no {key}") for axis, key in _AXES.items()),
+        *((axis, key not in source.overrides, f"sweeps with no {key}") for axis, key in _AXES.items()),
         ("data.dev_share", makes_dev_set, "data that comes with no dev set"),
         ("data.split", False, "evaluate and predict; --dev names the dev set"),
         ("execution.fit", False, "pretraining"),

@@ -7,7 +7,7 @@ import re
 from etils import epath
 
 from structxl_jax.errors import InputError
-from structxl_jax.paths import raise_if_outage
+from structxl_jax.files.paths import raise_if_outage
 from structxl_jax.text.json_tokenizer import JsonTokenizer
 from structxl_jax.text.sentence_piece import SentencePieceTokenizer
 from structxl_jax.text.tokenizer import FORMAT_VERSION, SETTINGS_FILE, Tokenizer

@@ -15,9 +15,9 @@ from sentencepiece import sentencepiece_model_pb2
 
 from structxl_jax.errors import InputError
 from structxl_jax.text.documents import collapse_spaces
+from structxl_jax.text.fast_tokenizer import sentence_piece_twin
 from structxl_jax.text.templates import SpecialIds
 from structxl_jax.text.tokenizer import Tokenizer
-from structxl_jax.text.twin import sentence_piece_twin
 from structxl_jax.text.words import SPACE, Piece, fallback_piece
 
 logger = logging.getLogger(__name__)

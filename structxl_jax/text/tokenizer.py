@@ -14,7 +14,7 @@ import numpy as np
 import tokenizers
 from etils import epath
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.text.offsets import tokens_with_offsets
 from structxl_jax.text.templates import CLS_FIRST, CLS_LAST, SpecialIds, Template
 from structxl_jax.text.words import Piece, WordStarts

@@ -8,8 +8,8 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 from structxl_jax.data.prefetch import Batch, Batches, Prefetcher
-from structxl_jax.devices.placement import AXES, Placement, put_whole
-from structxl_jax.runs.state import Carry, Params
+from structxl_jax.training.devices.placement import AXES, Placement, put_whole
+from structxl_jax.training.runs.state import Carry, Params
 from structxl_jax.training.task import Task, Term
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from structxl_jax.config import ExecutionConfig
+from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.data.prefetch import Batch
-from structxl_jax.devices.placement import divisors
+from structxl_jax.training.devices.placement import divisors
 from structxl_jax.training.planning import Build, device_bytes
 from structxl_jax.training.task import Noise, Task
 

@@ -12,16 +12,16 @@ import jax
 from etils import epath
 
 from structxl_jax.data.prefetch import Batch, Batches, Prefetcher
-from structxl_jax.devices import hosts
-from structxl_jax.devices.utilization import peak_flops
 from structxl_jax.errors import Diverged, StoppedBySignal
-from structxl_jax.runs.checkpoint_folder import BEST
-from structxl_jax.runs.logs import TENSORBOARD, UNLOGGED, Logs, complete_log, finite_or_none
-from structxl_jax.runs.restoring import Restored, restore_newest
-from structxl_jax.runs.run import Claim, RunSpec, changed_keys, claim_run
-from structxl_jax.runs.saving import Saver
-from structxl_jax.runs.state import Params, TrainState
+from structxl_jax.training.devices import hosts
+from structxl_jax.training.devices.utilization import peak_flops
 from structxl_jax.training.observer import Observer
+from structxl_jax.training.runs.checkpoint_folder import BEST
+from structxl_jax.training.runs.logs import TENSORBOARD, UNLOGGED, Logs, complete_log, finite_or_none
+from structxl_jax.training.runs.restoring import Restored, restore_newest
+from structxl_jax.training.runs.run import Claim, RunSpec, changed_keys, claim_run
+from structxl_jax.training.runs.saving import Saver
+from structxl_jax.training.runs.state import Params, TrainState
 from structxl_jax.training.signals import StopSignal
 from structxl_jax.training.step import Requests, StepMetrics
 from structxl_jax.training.tally import Speedometer, Tally

@@ -1,7 +1,6 @@
 """How a run tells a progress display what happens."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -19,6 +18,3 @@ class Observer:
 
     def logged(self, line: Mapping[str, Any]) -> None:
         """A line went to metrics.jsonl."""
-
-
-NewObserver = Callable[[], AbstractContextManager[Observer]]  # for a command that makes several runs

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from structxl_jax.config import OptimizerConfig
-from structxl_jax.runs.state import Params
+from structxl_jax.config.schema import OptimizerConfig
+from structxl_jax.training.runs.state import Params
 
 UpdateScales = Callable[[Params], Params]  # a factor for each parameter's update
 Stages = dict[str, optax.GradientTransformation]  # checkpoints store their states under these names

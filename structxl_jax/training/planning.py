@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 
-from structxl_jax.config import ExecutionConfig
+from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.data.prefetch import Batch
-from structxl_jax.devices.placement import divisors
+from structxl_jax.training.devices.placement import divisors
 from structxl_jax.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)

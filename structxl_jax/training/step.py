@@ -9,9 +9,9 @@ import optax
 from jax import lax
 
 from structxl_jax.data.prefetch import Batch
-from structxl_jax.devices.shards import FSDP, gathered, is_shard
-from structxl_jax.runs.state import Carry, Params, TrainState
+from structxl_jax.models.shards import FSDP, gathered, is_shard
 from structxl_jax.training.optimizer import is_layer_matrix
+from structxl_jax.training.runs.state import Carry, Params, TrainState
 from structxl_jax.training.task import CoupledTask, Noise, Task, Term
 
 Axes = str | tuple[str, ...]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import jax
 
 from structxl_jax.data.prefetch import Batch
-from structxl_jax.runs.state import Carry, Params
+from structxl_jax.training.runs.state import Carry, Params
 
 
 class Term(NamedTuple):

@@ -9,14 +9,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from structxl_jax.config import OptimizerConfig, TrainConfig
+from structxl_jax.config.schema import OptimizerConfig, TrainConfig
 from structxl_jax.data.prefetch import Batch
-from structxl_jax.devices.empty_arrays import hide_if_empty, restore_empty
-from structxl_jax.devices.placement import AXES, Placement, put_whole
-from structxl_jax.devices.shards import as_parts, as_shards
 from structxl_jax.errors import InputError
-from structxl_jax.runs.state import Params, TrainState
+from structxl_jax.models.shards import as_parts, as_shards
+from structxl_jax.training.devices.empty_arrays import hide_if_empty, restore_empty
+from structxl_jax.training.devices.placement import AXES, Placement, put_whole
 from structxl_jax.training.optimizer import UpdateScales, learning_rate, update_direction
+from structxl_jax.training.runs.state import Params, TrainState
 from structxl_jax.training.step import Dials, Gradient, Requests, StepMetrics, apply_gradient, global_gradient
 from structxl_jax.training.task import Task
 

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import threading
 
-from structxl_jax.config import TrainConfig
+from structxl_jax.config.schema import TrainConfig
 from structxl_jax.data import heartbeat
 
 STANDARD_ERROR = 2

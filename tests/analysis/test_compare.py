@@ -5,10 +5,10 @@ import statistics
 
 import pytest
 
-from structxl_jax.analysis import comparison as module
-from structxl_jax.analysis.comparison import Comparison
 from structxl_jax.errors import Diverged
-from structxl_jax.report.records import PROBE_SCORES
+from structxl_jax.jobs import compare as module
+from structxl_jax.jobs.compare import Comparison
+from structxl_jax.jobs.reports.records import PROBE_SCORES
 from structxl_jax.tasks.flops import flops_per_step
 from tests.interop.folders import command, refusal
 

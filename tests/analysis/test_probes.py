@@ -6,10 +6,10 @@ from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import scale
 
 import structxl_jax
-from structxl_jax.analysis import statistics
-from structxl_jax.analysis.config import ProbesConfig
-from structxl_jax.analysis.probes import ProbeSet, _Reader
+from structxl_jax.config.schema import ProbesConfig
 from structxl_jax.interop.load import load_model
+from structxl_jax.jobs.evaluations import statistics
+from structxl_jax.jobs.evaluations.probes import ProbeSet, _Reader
 from structxl_jax.models.encoder import Encoder
 from structxl_jax.models.streams import Rows
 from tests.analysis.conftest import FLAGS

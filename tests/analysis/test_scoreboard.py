@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.analysis.labelled import open_labelled
-from structxl_jax.analysis.statistics import fit_logistic
-from structxl_jax.analysis.verdicts import verdicts
+from structxl_jax.jobs.evaluations.labelled import open_labelled
+from structxl_jax.jobs.evaluations.statistics import fit_logistic
+from structxl_jax.jobs.evaluations.verdicts import verdicts
 from tests.finetuning.small import records, words, write_lines, write_pretrained
 
 

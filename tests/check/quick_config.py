@@ -1,7 +1,7 @@
 """A config that also shrinks the worker's own models, since the worker runs this file too."""
 
-from structxl_jax.check import gradients
 from structxl_jax.config_files import shipped_config
+from structxl_jax.jobs.checks import gradients
 
 
 def get_config():

@@ -6,8 +6,8 @@ import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from structxl_jax.check.request import News
-from structxl_jax.check.results import Figure, Row
+from structxl_jax.jobs.checks.request import News
+from structxl_jax.jobs.checks.results import Figure, Row
 
 NAMES = ("before", "fatal", "after")
 

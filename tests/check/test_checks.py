@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from structxl_jax.check import gradients, machine, speed
-from structxl_jax.check.gradients import Problem
-from structxl_jax.check.learning import is_deterministic
-from structxl_jax.check.request import Orders, Request
-from structxl_jax.check.results import Figure, Finding
-from structxl_jax.check.schedule import Check
-from structxl_jax.check.worker import make_checks, work
-from structxl_jax.config import ExecutionConfig
+from structxl_jax.config.schema import ExecutionConfig
+from structxl_jax.jobs.checks import gradients, machine, speed
+from structxl_jax.jobs.checks.gradients import Problem
+from structxl_jax.jobs.checks.learning import is_deterministic
+from structxl_jax.jobs.checks.request import Orders, Request
+from structxl_jax.jobs.checks.results import Figure, Finding
+from structxl_jax.jobs.checks.schedule import Check
+from structxl_jax.jobs.checks.worker import make_checks, work
 from structxl_jax.models import attention
 from structxl_jax.training import step
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from structxl_jax.backbones import BACKBONES
-from structxl_jax.check import gradients, supervisor
-from structxl_jax.check.request import News
-from structxl_jax.check.results import Report
 from structxl_jax.cli.main import main
+from structxl_jax.config.backbones import BACKBONES
+from structxl_jax.jobs.checks import gradients, supervisor
+from structxl_jax.jobs.checks.request import News
+from structxl_jax.jobs.checks.results import Report
 
 QUICK = Path(__file__).with_name("quick_config.py")
 

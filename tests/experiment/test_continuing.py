@@ -4,36 +4,35 @@ import dataclasses
 
 import pytest
 
-from structxl_jax.config import ModelConfig, PretrainConfig
+from structxl_jax.config.resolve import resolve
+from structxl_jax.config.schema import ModelConfig, PretrainConfig
+from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
-from structxl_jax.settings import Settings
 from tests.experiment.trained import trained
 
 SMALL_BERT = ModelConfig("absolute", 3, 384, 12, 1000, "gelu_tanh", dropout=0.2, max_positions=128)
 CHINESE_XLNET = ModelConfig("relative", activation="relu")
 
 
-def resolve(name, architecture, **overrides):
+def continued(name, architecture, **overrides):
     dotted = {key.replace("__", "."): value for key, value in overrides.items()}
-    return (
-        Settings.load(PretrainConfig, "pretrain", str(name), dotted).continuing(trained(architecture)).config
-    )
+    return resolve(read_config(PretrainConfig, "pretrain", str(name), dotted), model=trained(architecture))
 
 
 def test_with_no_size_the_architecture_is_the_checkpoints():
-    config = resolve("structbert", SMALL_BERT)
+    config = continued("structbert", SMALL_BERT)
     assert (config.model, config.data.length, config.objective.sentence) == (SMALL_BERT, 128, "order")
 
 
 def test_a_size_that_fits_keeps_the_checkpoints_activation():
-    assert resolve("xlnet:base", CHINESE_XLNET).model == CHINESE_XLNET
+    assert continued("xlnet:base", CHINESE_XLNET).model == CHINESE_XLNET
 
 
 def test_defaults_for_continuing_yield_to_explicit_keys():
-    config = resolve("structxl", CHINESE_XLNET)
+    config = continued("structxl", CHINESE_XLNET)
     assert (config.optimizer.learning_rate, config.train.steps, config.train.batch_size) == (2e-5, 10_000, 32)
     # These are the recipe's own values, which must not be taken for unset ones.
-    config = resolve(
+    config = continued(
         "structxl", CHINESE_XLNET, optimizer__learning_rate="1e-4", train__steps="1e6", data__length="64"
     )
     assert (config.optimizer.learning_rate, config.train.steps) == (1e-4, 1_000_000)
@@ -42,12 +41,12 @@ def test_defaults_for_continuing_yield_to_explicit_keys():
 
 def test_the_large_recipes_accumulation_goes_with_its_batch():
     large = ModelConfig("relative", 24, 1024, 16)
-    assert resolve("xlnet:large", large).execution.accumulation == 1
-    assert resolve("xlnet:large", large, train__batch_size="8192").execution.accumulation > 1
+    assert continued("xlnet:large", large).execution.accumulation == 1
+    assert continued("xlnet:large", large, train__batch_size="8192").execution.accumulation > 1
 
 
 def test_dropout_may_differ_and_a_key_may_repeat_the_checkpoint():
-    config = resolve(
+    config = continued(
         "xlnet", CHINESE_XLNET, model__dropout="0", model__layers="12", model__inner_width="3072"
     )
     assert config.model == dataclasses.replace(CHINESE_XLNET, dropout=0)
@@ -64,20 +63,20 @@ def test_dropout_may_differ_and_a_key_may_repeat_the_checkpoint():
         ("structxl", SMALL_BERT, {}, "Continue it with --config structbert or bert"),
         ("bert", CHINESE_XLNET, {}, "Continue it with --config structxl or xlnet"),
         ("bert", SMALL_BERT, {"model__layer": "3"}, "Did you mean model.layers"),
-        ("bert", SMALL_BERT, {"train__steps": "many"}, "Give a whole number"),
+        ("bert", SMALL_BERT, {"train__steps": "many"}, "must be a valid integer"),
         ("bert", SMALL_BERT, {"data__length": "256"}, "exceeds model.max_positions"),
     ],
 )
 def test_a_key_that_conflicts_with_the_checkpoint_is_refused(name, architecture, overrides, expected):
     with pytest.raises(InputError, match=expected):
-        resolve(name, architecture, **overrides)
+        continued(name, architecture, **overrides)
 
 
 def test_a_config_file_means_what_it_says(tmp_path):
     file = tmp_path / "mine.py"
     file.write_text("def get_config():\n    return {'optimizer': {'learning_rate': 1e-4}}")
-    config = resolve(file, SMALL_BERT)
+    config = continued(file, SMALL_BERT)
     assert (config.optimizer.learning_rate, config.train.steps, config.model) == (1e-4, 10_000, SMALL_BERT)
     file.write_text("def get_config():\n    return {'model': {'layers': 5}}")
     with pytest.raises(InputError, match=r"Take model\.layers out of"):
-        resolve(file, SMALL_BERT)
+        continued(file, SMALL_BERT)

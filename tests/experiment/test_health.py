@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from structxl_jax.runs.health import diagnose, guesses
+from structxl_jax.training.runs.health import diagnose, guesses
 
 FALLING = np.linspace(6.5, 4, 40)
 

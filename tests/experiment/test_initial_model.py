@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.config import flatten
+from structxl_jax.config.keys import flatten
 from structxl_jax.data.store import TokenStore
 from structxl_jax.interop.load import load_model
-from structxl_jax.runs.run import Run
+from structxl_jax.training.runs.run import Run
 from tests.interop import folders
 from tests.interop.folders import assert_same_bits, command, refusal, tensors, without, write_model
 

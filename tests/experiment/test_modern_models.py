@@ -8,14 +8,15 @@ import pytest
 import safetensors.numpy
 
 import structxl_jax
-from structxl_jax.config import ModelConfig, flatten
+from structxl_jax.config.keys import flatten
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.pretraining import PretrainingModel
-from structxl_jax.runs.run import Run
 from structxl_jax.text.templates import TEMPLATES
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
+from structxl_jax.training.runs.run import Run
 from tests.finetuning import small
 from tests.interop import folders
 from tests.interop.folders import assert_same_bits, command, refusal, write_model, write_numbered_store

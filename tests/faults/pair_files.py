@@ -6,9 +6,9 @@ import json
 import pyarrow as pa
 import pyarrow.parquet
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.reader import read_examples
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import kind_for
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")

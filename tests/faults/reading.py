@@ -3,7 +3,7 @@
 import csv
 import json
 
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.sets import read_split
 

@@ -8,9 +8,9 @@ import re
 import pyarrow
 import pyarrow.parquet
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.reader import read_examples
-from structxl_jax.experiment.task_evaluation import score_file
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
+from structxl_jax.jobs.evaluations.task import score_file
 from structxl_jax.tasks.kinds import kind_for
 
 TYPES = ("LOC", "PER", "work-of-art")

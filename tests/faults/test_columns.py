@@ -6,12 +6,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.cells import list_in
 from structxl_jax.data.labelled.documents import read_documents
 from structxl_jax.data.labelled.reader import read_blocks
 from structxl_jax.errors import InputError
 from structxl_jax.files import names, outputs
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import kind_for
 from tests.faults.reading import labelled, read, saved
 from tests.finetuning.conftest import overfitted, pretrained  # noqa: F401

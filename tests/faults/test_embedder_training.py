@@ -8,11 +8,12 @@ import pytest
 import safetensors.numpy
 
 import structxl_jax
+from structxl_jax.config.resolve import resolve
+from structxl_jax.config.schema import FinetuneConfig
+from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.batches import TrainingBatches
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model
-from structxl_jax.settings import Settings
 from structxl_jax.tasks import embedding
 from structxl_jax.tasks.embedder import DenseLayer, Embedder
 from tests.faults.pair_files import read
@@ -139,7 +140,7 @@ def with_one_long_row(count, negatives):
 
 def encoded(folder, rows, embedder=None, **keys):
     model, (examples, kind) = load_model(folder), read(rows)
-    config = Settings.load(FinetuneConfig, "finetune", "embed", SHORT | keys).finetuning(model).config
+    config = resolve(read_config(FinetuneConfig, "finetune", "embed", SHORT | keys), model=model)
     kind = dataclasses.replace(kind, embedder=embedder or Embedder())
     return kind, kind.features(examples, model.tokenizer, config).features
 

@@ -11,7 +11,7 @@ from sklearn import metrics
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.writers import write_predictions
 from structxl_jax.errors import InputError
-from structxl_jax.experiment.task_evaluation import score_file
+from structxl_jax.jobs.evaluations.task import score_file
 from tests.faults.reading import labelled, read, saved
 
 SETS = [("fees", "visa"), ("fees",), ("visa",), ("fees", "rent", "visa"), ("rent",)]

@@ -12,16 +12,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import structxl_jax
-from structxl_jax.config import ModelConfig, build
+from structxl_jax.config.keys import build
+from structxl_jax.config.resolve import resolve
+from structxl_jax.config.schema import FinetuneConfig, ModelConfig
+from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.batches import MOST_TRAINING_TOKENS, TrainingBatches, usual_collator
 from structxl_jax.data.labelled.examples import Answer, Example, Examples, Head
 from structxl_jax.data.labelled.features import overlapping_windows
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.inference.task_runner import TaskRunner
-from structxl_jax.runs.run import Run
-from structxl_jax.settings import Settings
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.lengths import fitted_to_data
+from structxl_jax.training.runs.run import Run
 from structxl_jax.training.task import Noise
 from tests.experiment.trained import trained
 from tests.finetuning.small import BACKBONES, PIECES, QUICK, words, write_pretrained
@@ -55,7 +56,7 @@ def examples(*texts, label=None):
 
 def fitted(name, model_length, rows, **overrides):
     model = trained(ModelConfig("rotary", 1, 16, 2, max_positions=8192), model_length)
-    config = Settings.load(FinetuneConfig, "finetune", name, overrides).finetuning(model).config
+    config = resolve(read_config(FinetuneConfig, "finetune", name, overrides), model=model)
     return fitted_to_data(config, model_length, kind_for(config.task), TOKENIZER, rows)
 
 

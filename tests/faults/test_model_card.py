@@ -9,11 +9,12 @@ import pytest
 import yaml
 
 import structxl_jax
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.resolve import resolve
+from structxl_jax.config.schema import PretrainConfig
+from structxl_jax.config_files import read_config
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import History
-from structxl_jax.settings import Settings
 from tests.finetuning.conftest import overfitted, pretrained  # noqa: F401
 from tests.finetuning.small import records
 from tests.interop.embedders import write_cross_encoder, write_embedder
@@ -150,7 +151,7 @@ def test_an_embedders_example_gives_its_similarities(card_of, tmp_path):
     ],
 )
 def test_an_encoder_offers_fill_mask_if_it_has_read_mask(pretrained, card_of, backbone, recipe, changes, tag):  # noqa: F811
-    config = Settings.load(PretrainConfig, "pretrain", f"{recipe}:tiny", changes).config
+    config = resolve(read_config(PretrainConfig, "pretrain", f"{recipe}:tiny", changes))
     history = History(1, dataclasses.asdict(config), [], {})
     card = card_of(dataclasses.replace(load_model(pretrained(backbone)), history=history))
     assert card.pipeline_tag == tag and len(card.run())

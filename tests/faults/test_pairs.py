@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.sets import read_training_sets
 from tests.faults.pair_files import SUFFIXES, read, table, texts_of, write_beir, write_rows
 

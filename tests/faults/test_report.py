@@ -13,7 +13,7 @@ REPORT = ["report", "structxl2", "--out", "page.html"]
 
 @pytest.fixture(autouse=True)
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr("structxl_jax.report.page.draw_charts", lambda *_: [])  # they take seconds
+    monkeypatch.setattr("structxl_jax.jobs.reports.page.draw_charts", lambda *_: [])  # they take seconds
     with working_copy(tmp_path, FIXTURES):
         yield
 

@@ -8,9 +8,9 @@ import safetensors.numpy
 
 import structxl_jax
 from structxl_jax.errors import InputError, StoppedBySignal
-from structxl_jax.experiment import initial_model
 from structxl_jax.interop.load import load_model
-from structxl_jax.runs.health import divergence
+from structxl_jax.jobs import initial_model
+from structxl_jax.training.runs.health import divergence
 from structxl_jax.training.step import Requests
 from tests.finetuning.small import CONFIGS, QUICK, read_lines, records, words, write_lines, write_pretrained
 from tests.interop.folders import command, refusal
@@ -79,7 +79,7 @@ def test_the_test_set_is_scored_once_and_the_dev_score_says_what_it_picked(tuned
     right = np.mean([own["prediction"] == row["label"] for own, row in zip(said, test, strict=True)])
     assert (result["test_examples"], result["test_left_out_examples"]) == (12, 3)
     assert result["test_accuracy"] == load_model(run).history.test["accuracy"] == pytest.approx(100 * right)
-    monkeypatch.setattr("structxl_jax.experiment.testing.TunedModel", None)
+    monkeypatch.setattr("structxl_jax.jobs.evaluations.test_set.TunedModel", None)
     flags = [f"--config.{key}={value}" for key, value in (KEYS | {"train.steps": 150}).items()]
     given = ["--config", "classify", "--data", run.parent, "--init", base, "--workdir", run]
     _, again, printed = command(capsys, "finetune", *given, *flags)

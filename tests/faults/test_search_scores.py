@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import structxl_jax
+from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig
 from structxl_jax.data.labelled.beir import Collection
 from structxl_jax.data.labelled.features import Cuts, Feature, FeatureSet
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.writers import suffixes_of, write_predictions
 from structxl_jax.errors import InputError
 from structxl_jax.files.sources import locate
-from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig
 from structxl_jax.inference import search
 from structxl_jax.tasks.embedder import Embedder
 from tests.faults.pair_files import read, table, write_beir, write_rows

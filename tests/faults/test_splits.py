@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.examples import Example, Examples, Head
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.sets import StoredSets, read_training_sets
 
 SPELLINGS = [

@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, ModelConfig, TaskConfig
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.writers import write_predictions
-from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import kind_for
 from tests.faults.tagged_files import FORMS, TYPES, found, read, saved, scored
 from tests.text.vocabularies import word_piece_tokenizer

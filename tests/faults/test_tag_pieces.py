@@ -9,18 +9,17 @@ from tokenizers import normalizers
 
 import structxl_jax
 from structxl_jax.cli.main import main
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, ModelConfig, TaskConfig
+from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.labelled.reader import to_examples
 from structxl_jax.data.labelled.records import Record
-from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.interop.export import export
 from structxl_jax.interop.folder import ModelFolder
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.read_tokenizer import read_tokenizer
 from structxl_jax.interop.write_tokenizer import tokenizer_files
 from structxl_jax.models.pretraining import PretrainingModel
-from structxl_jax.settings import Settings
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.text.tokenizer_file import Companions, tokenizer_from_file
 from structxl_jax.text.train_tokenizer import train_tokenizer
@@ -86,7 +85,7 @@ def test_an_entity_ends_before_a_bracket_or_an_emoji(tokenizer):
 
 
 def test_only_a_new_run_splits_words(tokenizer):
-    assert Settings.load(FinetuneConfig, "finetune", "tag", {}).values["data.split_words"]
+    assert read_config(FinetuneConfig, "finetune", "tag", {}).values["data.split_words"]
     assert not LabelledDataConfig().split_words
     assert (
         read_by_model({"text": RAW, "label": SPANS}, tokenizer, False)[0][1:-1] == tokenizer.encode([RAW])[0]

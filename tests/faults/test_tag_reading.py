@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.reader import read_examples, to_examples
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import kind_for
 from tests.faults.tagged_files import found, read, saved, scored, slashed
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.resolve import StoredConfig, resolve
+from structxl_jax.config.schema import FinetuneConfig, ModelConfig, TaskConfig
+from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.examples import Answer, Example
-from structxl_jax.finetune_config import FinetuneConfig, TaskConfig
-from structxl_jax.settings import Beginning, Settings
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.thresholds import fitted_threshold
+from structxl_jax.training import upgrade
 from tests.experiment.trained import trained
 from tests.finetuning.small import QUICK, read_lines, words, write_lines, write_pretrained
 from tests.interop.folders import command
@@ -69,13 +70,15 @@ def test_a_training_file_does_not_undo_the_fitted_threshold(labelled, tmp_path):
 
 @pytest.mark.parametrize(("name", "key"), [("classify", "threshold"), ("squad:v2.0", "no_answer_threshold")])
 def test_a_given_threshold_and_a_stored_run_are_not_fitted(name, key):
-    def task(overrides, begun=None):
-        settings = Settings.load(FinetuneConfig, "finetune", name, overrides).resuming(begun)
-        return settings.finetuning(trained(ModelConfig())).config.task
+    def task(overrides, stored=None):
+        source = read_config(FinetuneConfig, "finetune", name, overrides)
+        return resolve(source, stored, trained(ModelConfig())).task
 
     assert task({}).fit_threshold
     assert (getattr(given := task({f"task.{key}": 0.25}), key), given.fit_threshold) == (0.25, False)
-    assert not task({}, Beginning(name, {"task.name": name})).fit_threshold
+    assert not task(
+        {}, StoredConfig(name, upgrade.config_values(FinetuneConfig, {"task.name": name}))
+    ).fit_threshold
 
 
 def test_a_threshold_moves_only_as_far_as_the_dev_set_bears_out():

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.resolve import resolve
+from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
+from structxl_jax.config.unused_keys import refuse_unused_in_pretraining
+from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig
-from structxl_jax.objectives.used_keys import refuse_unused_in_pretraining
-from structxl_jax.settings import Settings
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
 from tests.finetuning.small import CONFIGS, OWN_FLAGS, records, write_lines
@@ -114,21 +114,25 @@ def test_pretraining_refuses_a_key_of_an_objective_that_is_off(recipe, key, tmp_
 
 def test_a_copy_of_a_shipped_config_asks_for_nothing_in_vain(tmp_path):
     for file in CHECKOUT.glob("configs/pretrain/*.py"):
-        settings = Settings.load(PretrainConfig, "pretrain", str(shutil.copy(file, tmp_path)), {})
-        refuse_unused_in_pretraining(settings.asked, settings.config)
+        settings = read_config(PretrainConfig, "pretrain", str(shutil.copy(file, tmp_path)), {})
+        refuse_unused_in_pretraining(settings.meant_to_apply, resolve(settings))
     for file in CHECKOUT.glob("configs/finetune/*.py"):
         name = f"{shutil.copy(file, tmp_path)}{ {'glue': ':cola', 'squad': ':v1.1'}.get(file.stem, '') }"
-        settings = Settings.load(FinetuneConfig, "finetune", name, {})
-        refuse_unused_in_training(settings, kind_for(settings.config.task), makes_dev_set=False)
+        settings = read_config(FinetuneConfig, "finetune", name, {})
+        refuse_unused_in_training(
+            settings, resolve(settings), kind_for(resolve(settings).task), makes_dev_set=False
+        )
 
 
 def test_a_file_is_held_to_what_it_changes(tmp_path):
     source = "from structxl_jax.config_files import shipped_config\ndef get_config():\n"
     source += "    config = shipped_config('classify')\n    config.data.stride = 32\n    return config"
     (tmp_path / "mine.py").write_text(source)
-    settings = Settings.load(FinetuneConfig, "finetune", str(tmp_path / "mine.py"), {})
+    settings = read_config(FinetuneConfig, "finetune", str(tmp_path / "mine.py"), {})
     with pytest.raises(InputError, match=r"data\.stride would have no effect"):
-        refuse_unused_in_training(settings, kind_for(settings.config.task), makes_dev_set=True)
+        refuse_unused_in_training(
+            settings, resolve(settings), kind_for(resolve(settings).task), makes_dev_set=True
+        )
 
 
 def test_a_run_that_began_with_an_unused_key_goes_on_by_the_same_command(tmp_path):

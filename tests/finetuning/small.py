@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.export import export
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.pretraining import PretrainingModel

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import structxl_jax
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.inference import task_runner
-from structxl_jax.runs.run import Run
 from structxl_jax.tasks.sets import read_training_sets
+from structxl_jax.training.runs.run import Run
 from tests.finetuning.small import QUICK, flags, read_lines, records, write_lines
 from tests.interop.folders import command, refusal
 

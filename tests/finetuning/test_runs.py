@@ -8,12 +8,13 @@ import jax
 import numpy as np
 import pytest
 
-from structxl_jax.config import ModelConfig, OptimizerConfig, flatten
+from structxl_jax.config.keys import flatten
+from structxl_jax.config.schema import FinetuneConfig, LayeredOptimizerConfig, ModelConfig, OptimizerConfig
 from structxl_jax.data.labelled.examples import Head
-from structxl_jax.experiment import finetuning, sweep
-from structxl_jax.finetune_config import FinetuneConfig, LayeredOptimizerConfig
 from structxl_jax.inference.task_runner import TaskRunner
 from structxl_jax.interop.load import load_model
+from structxl_jax.jobs import finetune as finetuning
+from structxl_jax.jobs import sweep
 from structxl_jax.models.encoder import Compute
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.training.optimizer import update_direction
@@ -108,16 +109,16 @@ def test_a_sweep_picks_the_best_settings_takes_medians_and_resumes(start, tmp_pa
     words, started, finetune = (
         ["sweep", *start, *grid, *fixed, "--workdir", tmp_path / "sweep"],
         [],
-        sweep.finetune,
+        sweep.train,
     )
 
-    def interrupted_once(settings, *others):
-        started.append((settings.config.optimizer.learning_rate, settings.config.seed))
+    def interrupted_once(source, *others):
+        started.append((source.overrides["optimizer.learning_rate"], source.overrides["seed"]))
         if len(started) == 3:
             raise KeyboardInterrupt
-        return finetune(settings, *others)
+        return finetune(source, *others)
 
-    monkeypatch.setattr(sweep, "finetune", interrupted_once)
+    monkeypatch.setattr(sweep, "train", interrupted_once)
     assert command(capsys, *words)[0] == 130
     _, result, printed = command(capsys, *words)
     assert started == [(1e-9, 0), (5e-3, 0), (5e-3, 1), (5e-3, 1), (5e-3, 2)]
@@ -142,8 +143,8 @@ def test_a_sweep_goes_on_after_a_trial_that_diverges(start, tmp_path, capsys):
 
 
 def test_the_default_sweep_is_structberts_grid():
-    grid = sweep.Sweep.load("glue:rte", {})
-    assert (len(grid.grid), len(grid.seeds)) == (3 * 3 * 2 * 2, 5)
+    grid = sweep.Grid.load("glue:rte", {})
+    assert (len(grid.points), len(grid.seeds)) == (3 * 3 * 2 * 2, 5)
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.config import flatten
+from structxl_jax.config.keys import flatten
+from structxl_jax.config.resolve import resolve
+from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, TaskConfig
+from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.in_memory import InMemory
-from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.inference import search
 from structxl_jax.inference import texts as inference_texts
 from structxl_jax.inference.task_runner import TaskRunner
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.tensors import to_tensors
-from structxl_jax.settings import Settings
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.sets import read_training_sets
@@ -38,7 +39,7 @@ def triplets(count):
 def loss_and_gradient(folder, rows):
     """Of one batch that holds all the rows and one that only fills it."""
     model, data = load_model(folder), InMemory("rows", rows)
-    config = Settings.load(FinetuneConfig, "finetune", "embed", QUICK).finetuning(model).config
+    config = resolve(read_config(FinetuneConfig, "finetune", "embed", QUICK), model=model)
     sets = read_training_sets(data, data, config.task, config.data)
     runner = TaskRunner(
         config, kind_for(config.task, sets.head, model.embedder), model.tokenizer, model.vocab_size

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import structxl_jax
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import kind_for, tags
 from structxl_jax.tasks.sets import read_training_sets
 from tests.finetuning.small import BACKBONES, records

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.config import flatten
+from structxl_jax.config.keys import flatten
 from structxl_jax.errors import InputError
 from tests.finetuning.small import (
     BACKBONES,

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from structxl_jax.config import ExecutionConfig
-from structxl_jax.devices.placement import Placement
+from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.inference.runner import BatchRunner, ladder_length
+from structxl_jax.training.devices.placement import Placement
 
 
 def collate(items, length):

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from structxl_jax.cli.main import main
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.data.store_writer import write_store
 from structxl_jax.models.pretraining import PretrainingModel
 from tests.models.oracles import bert_names, random_params, xlnet_names

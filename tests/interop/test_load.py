@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from structxl_jax.config import flatten
+from structxl_jax.config.keys import flatten
 from structxl_jax.interop.load import load_model, tokenizer_of
 from structxl_jax.text.word_piece import BertNormalizer
 from tests.interop import folders

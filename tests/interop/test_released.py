@@ -5,11 +5,11 @@ import unicodedata
 
 import pytest
 
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.data.mixture import open_sources
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model, tokenizer_of
-from structxl_jax.runs.run import Run
+from structxl_jax.training.runs.run import Run
 from tests.interop import twins
 from tests.interop.folders import assert_same_bits, command
 from tests.interop.texts import TEXTS

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.folder import ModelFolder
 from structxl_jax.interop.read_tokenizer import read_tokenizer
 from structxl_jax.interop.write_tokenizer import tokenizer_files

@@ -10,7 +10,7 @@ import pytest
 import sentencepiece
 import tokenizers
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.load import load_model, tokenizer_of
 from structxl_jax.interop.write_tokenizer import tokenizer_files

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.config import flatten
+from structxl_jax.config.keys import flatten
 from structxl_jax.data.store_writer import write_store
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model

@@ -8,7 +8,7 @@ import pytest
 
 import structxl_jax
 from structxl_jax.data.lanes import HeldoutLanes, log_frequencies
-from structxl_jax.objectives.batches import PretrainingBatches
+from structxl_jax.data.objectives.batches import PretrainingBatches
 
 
 def import_peers():

@@ -9,16 +9,16 @@ import tomllib
 
 import pytest
 
-from structxl_jax.analysis.comparison import Comparison
-from structxl_jax.api.evaluating import evaluation_of
-from structxl_jax.check.request import ACCELERATOR_CONFIG
 from structxl_jax.cli.main import COMMANDS, _parse, split_overrides
-from structxl_jax.config import build
-from structxl_jax.config_files import load_pretrain_config, load_values
-from structxl_jax.devices.slices import Slice
-from structxl_jax.experiment.sweep import Sweep
-from structxl_jax.finetune_config import FinetuneConfig, TaskSetup
-from structxl_jax.settings import Settings
+from structxl_jax.config.keys import build
+from structxl_jax.config.resolve import resolve_part
+from structxl_jax.config.schema import FinetuneConfig, TaskSetup
+from structxl_jax.config_files import load_pretrain_config, read_config
+from structxl_jax.jobs.checks.request import ACCELERATOR_CONFIG
+from structxl_jax.jobs.compare import Comparison
+from structxl_jax.jobs.evaluate import evaluation_of
+from structxl_jax.jobs.sweep import Grid
+from structxl_jax.training.devices.slices import Slice
 from tests.manual.pages import OTHERS_PROGRAMS, OUR_PROGRAMS, PAGES, PROGRAMS, blocks, commands
 from tests.processes import CHECKOUT
 
@@ -44,14 +44,16 @@ def test_a_structxl_command_parses_with_its_config(words):
         return
     arguments = _parse(words[1:])
     loaders = dict.fromkeys(["pretrain", "inspect", "plan"], load_pretrain_config)
-    loaders |= {"sweep": Sweep.load, "compare": Comparison.load}
-    loaders["finetune"] = lambda *config: Settings.load(FinetuneConfig, "finetune", *config).part(TaskSetup)
+    loaders |= {"sweep": Grid.load, "compare": Comparison.load}
+    loaders["finetune"] = lambda *config: resolve_part(
+        read_config(FinetuneConfig, "finetune", *config), None, TaskSetup
+    )
     loaders["check"] = lambda name, keys: load_pretrain_config(name or ACCELERATOR_CONFIG, keys)
     if arguments.command in loaders:
         loaders[arguments.command](arguments.config, arguments.overrides)
     elif getattr(arguments, "config", None):
         kind = evaluation_of(arguments.config).config
-        build(kind, load_values(kind, "eval", arguments.config, arguments.overrides))
+        build(kind, read_config(kind, "eval", arguments.config, arguments.overrides).values)
     if arguments.command == "plan":
         Slice.named(arguments.topology)
 

@@ -3,8 +3,8 @@ import tomllib
 
 import pytest
 
-from structxl_jax.config import PretrainConfig, key_types
-from structxl_jax.finetune_config import SweepConfig
+from structxl_jax.config.keys import key_types
+from structxl_jax.config.schema import PretrainConfig, SweepConfig
 from tests.manual.pages import PAGES
 from tests.processes import CHECKOUT
 

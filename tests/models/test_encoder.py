@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models import positions
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from structxl_jax.config import ExecutionConfig, ModelConfig, flatten
-from structxl_jax.devices.placement import Placement
+from structxl_jax.config.keys import flatten
+from structxl_jax.config.schema import ExecutionConfig, ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.models import attention_kernels
 from structxl_jax.models.dropout import Dropout
@@ -14,6 +14,7 @@ from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.memory import Memory
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Rows
+from structxl_jax.training.devices.placement import Placement
 from tests.models.oracles import random_params
 
 PIECES, WIDTH = 30, 32

@@ -5,7 +5,7 @@ import json
 import jax.numpy as jnp
 
 import structxl_jax
-from structxl_jax.backbones import BACKBONES, Backbone
+from structxl_jax.config.backbones import BACKBONES, Backbone
 from structxl_jax.models.backbones.network import Cost, Network
 from structxl_jax.models.functional import dense
 from tests.finetuning import small

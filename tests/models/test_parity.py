@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.encoder import Compute
 from structxl_jax.models.memory import Memory
 from structxl_jax.models.pretraining import PretrainingModel

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from structxl_jax.config import ExecutionConfig, ModelConfig, PretrainConfig
-from structxl_jax.devices.placement import Placement
+from structxl_jax.config.schema import ExecutionConfig, ModelConfig, PretrainConfig
 from structxl_jax.errors import InputError
 from structxl_jax.models.attention import attend
 from structxl_jax.models.dropout import Dropout
@@ -17,6 +16,7 @@ from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.stock_attention import by_splash, on_tiles
 from structxl_jax.models.streams import Rows, Visibility
 from structxl_jax.tasks.compute import compute_for
+from structxl_jax.training.devices.placement import Placement
 
 LENGTH = 150
 _BLANK = np.zeros((2, LENGTH), np.int32)
@@ -72,5 +72,8 @@ def test_a_kernel_that_a_model_would_not_use_is_refused(kernel, model, cause):
 
 def test_a_gpu_refuses_splash():
     gpu = mock.Mock(platform="gpu", device_kind="NVIDIA H100", process_index=0)
-    with mock.patch("structxl_jax.devices.placement.Mesh"), pytest.raises(InputError, match="needs a TPU"):
+    with (
+        mock.patch("structxl_jax.training.devices.placement.Mesh"),
+        pytest.raises(InputError, match="needs a TPU"),
+    ):
         Placement(ExecutionConfig(kernel="stock"), [gpu])

@@ -7,9 +7,9 @@ import numpy as np
 
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.lanes import WeightedStore
+from structxl_jax.data.objectives.batches import training_batches
+from structxl_jax.data.objectives.layout import lay_out
 from structxl_jax.data.store_writer import write_store
-from structxl_jax.objectives.batches import training_batches
-from structxl_jax.objectives.layout import lay_out
 from tests.text.vocabularies import numbered_tokenizer
 
 FIRST_WORD = 6

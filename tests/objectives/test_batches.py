@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from structxl_jax.objectives.batches import blank_batch
-from structxl_jax.objectives.layout import NOT_TEXT, UNLABELLED
+from structxl_jax.data.objectives.batches import blank_batch
+from structxl_jax.data.objectives.layout import NOT_TEXT, UNLABELLED
 from tests.objectives.corpora import (
     batches_of,
     config_of,

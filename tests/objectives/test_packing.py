@@ -2,12 +2,12 @@ import jax
 import numpy as np
 import pytest
 
-from structxl_jax.config import ModelConfig
-from structxl_jax.experiment.pretraining import build_task
+from structxl_jax.config.schema import ModelConfig
+from structxl_jax.data.objectives.layout import NOT_TEXT
+from structxl_jax.jobs.pretrain import build_task
 from structxl_jax.models import tiled_attention
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.streams import Rows
-from structxl_jax.objectives.layout import NOT_TEXT
 from structxl_jax.training.task import Noise
 from tests.models.oracles import random_params
 from tests.objectives.corpora import batches_of, config_of, laid_out, random_documents, store_of

@@ -5,7 +5,7 @@ import pytest
 
 from structxl_jax.data import order
 from structxl_jax.data.lanes import HeldoutLanes, WeightedStore
-from structxl_jax.objectives.batches import PretrainingBatches, training_batches
+from structxl_jax.data.objectives.batches import PretrainingBatches, training_batches
 from tests.objectives.corpora import config_of, digest, store_of
 from tests.text.vocabularies import word_piece_tokenizer
 

@@ -5,12 +5,12 @@ from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_limits
 
 from structxl_jax.config_files import load_pretrain_config
+from structxl_jax.data.objectives import layout as layouts
+from structxl_jax.data.objectives import sentence_order
+from structxl_jax.data.objectives.layout import NOT_TEXT, UNLABELLED
+from structxl_jax.data.objectives.sentence_order import Relation
 from structxl_jax.data.prepare import prepare
 from structxl_jax.data.store import TokenStore
-from structxl_jax.objectives import layout as layouts
-from structxl_jax.objectives import sentence_order
-from structxl_jax.objectives.layout import NOT_TEXT, UNLABELLED
-from structxl_jax.objectives.sentence_order import Relation
 from tests.objectives.corpora import batches_of, config_of, laid_out, random_documents, store_of
 from tests.text.vocabularies import numbered_tokenizer
 

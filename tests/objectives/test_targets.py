@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from structxl_jax.objectives.layout import NOT_TEXT
+from structxl_jax.data.objectives.layout import NOT_TEXT
 from tests.objectives.corpora import (
     batches_of,
     config_of,

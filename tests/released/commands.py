@@ -106,11 +106,11 @@ def run(command):
     return json.loads(printed.getvalue().replace(f"{Path.cwd()}/", ""))
 
 
-def resume(name, more_flags="", training=TRAINING):
+def resume(name, more_flags="", training=TRAINING, stopped=STOPPED):
     """Finishes a folder. Returns its result, each run's log, and vectors from its last weights."""
     result = run(f"{training[name]} --workdir {name} {more_flags}")
     logs = {log.parent.as_posix(): _logged(log) for log in sorted(Path(name).rglob("metrics.jsonl"))}
-    checkpoints = Path(result.get("model", STOPPED.get(name, name)), "checkpoints")
+    checkpoints = Path(result.get("model", stopped.get(name, name)), "checkpoints")
     last = max(checkpoints.iterdir(), key=lambda step: int(step.name))
     return {"result": result, "logs": logs, "vectors": _load(last).embed(TEXTS).tolist()}
 

@@ -5,6 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from structxl_jax.cli.main import main
+from structxl_jax.config.keys import key_types
+from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
+from structxl_jax.jobs.compare import Comparison
+from structxl_jax.jobs.sweep import Grid
+from structxl_jax.training import upgrade
+from structxl_jax.training.runs.run import Run
 from tests.released import commands
 from tests.released.commands import differences, key_paths, run
 
@@ -21,14 +28,43 @@ def test_the_checkout_has_every_file_as_it_was_written():
     assert not differences(EXPECTED["files"], commands.checksums())
 
 
+def test_a_new_start_gets_the_new_defaults(other_defaults):
+    assert Grid.load("classify", {}).points == [{"batch": 8, "rate": 1e-4, "epochs": 1, "dropout": 0}]
+    assert Comparison.load("recipes:tiny", {}).variants["new"].optimizer.warmup_share == 0.5
+
+
 @pytest.mark.parametrize("name", EXPECTED["resumed"])
-def test_an_unfinished_folder_resumes_to_the_same_losses_scores_and_weights(name):
+def test_an_unfinished_folder_resumes_to_the_same_losses_scores_and_weights(name, other_defaults):
     # They were written on one device. The first resumes on all eight, which takes longer.
     devices = "" if name == "structxl" else commands.keys("execution.devices=1")
     saved = commands.saved_step(commands.STOPPED[name])
-    assert not differences(EXPECTED["resumed"][name], commands.resume(name, devices))
+    resumed = commands.resume(name, devices)
+    assert not differences(EXPECTED["resumed"][name], resumed)
     # To train again from the first step would give the same figures.
     assert commands.resumed_from(commands.STOPPED[name]) == (saved, True)
+    if name in ("sweep", "comparison"):  # now from the config that the resume has stored
+        assert run(f"{commands.TRAINING[name]} --workdir {name}") == resumed["result"]
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "message"),
+    [
+        ("structxl", "--config=xlnet:tiny", "objective.word_order is True there and False here"),
+        ("structxl", "--config=structxl:small", "model.layers is 2 there and 4 here"),
+        ("tuning", "--config.optimizer.warmup_share=0.5", "warmup_share is 0.1 there and 0.5 here"),
+        ("sweep", "--config.sweep.learning_rates=1e-4", "the grid is"),
+        ("sweep", "--config.data.length=16", "data.length is 32 there and 16 here"),
+        ("comparison", "--config=recipes:small", "bert's model.layers is 2 there and 4 here"),
+    ],
+)
+def test_what_the_user_gives_still_conflicts(name, flag, message, capsys, other_defaults):
+    assert main([*commands.TRAINING[name].split(), "--workdir", name, flag]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "schema"), [("structxl", PretrainConfig), ("tuned", FinetuneConfig)])
+def test_upgrade_gives_every_key_that_the_first_release_lacked(name, schema):
+    assert upgrade.config_values(schema, Run(name).config_values).keys() == key_types(schema).keys()
 
 
 @pytest.mark.parametrize("model", EXPECTED["models"])
@@ -60,4 +96,7 @@ def test_a_command_says_the_same_of_what_was_stored(name):
 
 @pytest.mark.parametrize("name", EXPECTED["keys"])
 def test_a_command_keeps_its_json_keys(name):
-    assert set(EXPECTED["keys"][name]) <= key_paths(run(commands.STARTING[name]))
+    # The demo prints the scores of its recipe, which then had these objectives too.
+    of_old_demo = ("/word_order_", "/shuffled_tokens", "/sentence_", "/pairs", "/labelled_share")
+    kept = {key for key in EXPECTED["keys"][name] if name != "demo" or not key.startswith(of_old_demo)}
+    assert kept <= key_paths(run(commands.STARTING[name]))

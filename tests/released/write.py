@@ -1,4 +1,4 @@
-"""Writes `fixtures/`, `expected.json` and `surface.json` with the released commit, and with no other.
+"""Writes `fixtures/` and `expected.json` with the released commit, and with no other.
 
 From the root of the checkout:
 
@@ -18,20 +18,22 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import structxl_jax
 from structxl_jax.cli.main import main
 
-from . import commands, list_surface, surface
+from . import commands
 from .commands import FIXTURES, run
 from .texts import write_texts
 
 RELEASE = "90e2d32"
+CHECKOUT = Path(structxl_jax.__file__).parents[1]
 
 
 def require_release(release):
     describe = ["git", "describe", "--always", "--dirty", "--abbrev=7", "--exclude=*"]
-    commit = subprocess.check_output(describe, cwd=surface.CHECKOUT, text=True).strip()
+    commit = subprocess.check_output(describe, cwd=CHECKOUT, text=True).strip()
     if commit != release:
-        raise SystemExit(f"{surface.CHECKOUT} is at {commit}. Put a checkout of {release} on PYTHONPATH.")
+        raise SystemExit(f"{CHECKOUT} is at {commit}. Put a checkout of {release} on PYTHONPATH.")
 
 
 def train_until_stopped(command, stopped_run):
@@ -105,5 +107,4 @@ def record(fixtures, write, outcomes):
 
 if __name__ == "__main__":
     require_release(RELEASE)
-    save(FIXTURES.with_name("surface.json"), list_surface.listing())
     record(FIXTURES, write_fixtures, outcomes)

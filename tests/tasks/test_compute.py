@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from structxl_jax.config_files import load_pretrain_config
-from structxl_jax.devices import processor
 from structxl_jax.tasks.compute import suggest_bfloat16
+from structxl_jax.training.devices import processor
 
 
 @pytest.mark.parametrize(

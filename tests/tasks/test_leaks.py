@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from structxl_jax.data.objectives.layout import NOT_TEXT
 from structxl_jax.models.streams import Visibility
-from structxl_jax.objectives.layout import NOT_TEXT
 from tests.objectives.corpora import batches_of, config_of, laid_out, positions, random_documents, store_of
 from tests.tasks.tiny import random_task
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from structxl_jax.data.lanes import WeightedStore
-from structxl_jax.experiment.pretraining import pretrain
+from structxl_jax.jobs.pretrain import train
 from tests.objectives.corpora import FIRST_WORD, config_of, random_documents, store_of
 from tests.text.vocabularies import numbered_tokenizer
 
@@ -47,7 +47,7 @@ def test_both_structural_heads_pass_90_percent(tmp_path, recipe, length, reuse_l
         train__checkpoint_every=0,
         execution__devices=1,
     )
-    scores = pretrain(config, [WeightedStore(store, 1.0)], str(tmp_path / "run"))
+    scores = train(config, [WeightedStore(store, 1.0)], str(tmp_path / "run"))
     print(scores)
     assert scores["pairs"] > 500
     assert scores["word_order_accuracy"] > 90
@@ -65,7 +65,7 @@ def test_random_words_teach_nothing(tmp_path, recipe):
     config = config_of(
         recipe, train__steps=400, train__batch_size=32, heldout__windows=0, **sentence, **quiet
     )
-    scores = pretrain(config, [WeightedStore(store, 1.0)], str(tmp_path / "run"))
+    scores = train(config, [WeightedStore(store, 1.0)], str(tmp_path / "run"))
     # Masking shows a fifth of its targets a token, which is right half the time.
     shown = 0.2 * (1 if config.objective.tokens == "masked" else config.objective.masked_share)
     right = 0.5 + 0.5 / words

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from structxl_jax.config_files import load_pretrain_config
-from structxl_jax.devices.placement import Placement
-from structxl_jax.experiment.pretraining import build_task, build_trainer
-from structxl_jax.objectives.batches import blank_batch
+from structxl_jax.data.objectives.batches import blank_batch
+from structxl_jax.jobs.pretrain import build_task, build_trainer
+from structxl_jax.training.devices.placement import Placement
 
 HEADS = 6  # no other axis has this size
 SHAPE = {"model.layers": 4, "model.width": 48, "model.heads": HEADS, "model.inner_width": 80}

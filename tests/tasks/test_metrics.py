@@ -7,9 +7,9 @@ import pytest
 import scipy.stats
 import sklearn.metrics
 
+from structxl_jax.config.schema import TaskConfig
 from structxl_jax.data.labelled.benchmarks import BENCHMARKS
 from structxl_jax.data.labelled.examples import Answer, Example, Head
-from structxl_jax.finetune_config import TaskConfig
 from structxl_jax.tasks.kinds import kind_for
 
 

@@ -5,12 +5,12 @@ import scipy.special
 
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.lanes import WeightedStore, log_frequencies
+from structxl_jax.data.objectives.batches import blank_batch
 from structxl_jax.data.store_writer import write_store
-from structxl_jax.devices.placement import Placement
-from structxl_jax.experiment.pretraining import build_task, build_trainer
 from structxl_jax.inference.heldout import HeldoutScorer
-from structxl_jax.objectives.batches import blank_batch
+from structxl_jax.jobs.pretrain import build_task, build_trainer
 from structxl_jax.tasks.flops import flops_per_step
+from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.task import Noise
 from tests.objectives.corpora import batches_of, config_of, random_documents, store_of
 from tests.tasks.tiny import random_task

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from structxl_jax.experiment.pretraining import build_task
+from structxl_jax.jobs.pretrain import build_task
 from tests.models.oracles import randomized
 
 

@@ -95,7 +95,7 @@ def hurry() -> None:
     import gcsfs.retry
     from orbax.checkpoint._src.serialization import tensorstore_utils
 
-    from structxl_jax.runs import lock, logs
+    from structxl_jax.training.runs import lock, logs
 
     gcsfs.retry.asyncio = types.SimpleNamespace(sleep=lambda seconds: asyncio.sleep(seconds / 500))
     retries = {"max_retries": 6, "initial_delay": "2ms", "max_delay": "20ms"}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from structxl_jax.cli.main import main
-from structxl_jax.experiment import pretraining
+from structxl_jax.jobs import pretrain as pretraining
 from structxl_jax.training.trainer import make_trainer
 from tests.training.toy import ToyTask
 from tests.training.toy_data import ToyBatches

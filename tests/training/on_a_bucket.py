@@ -14,12 +14,12 @@ import pytest
 from structxl_jax.data.staging import staged
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError, StructXLError
+from structxl_jax.files.paths import names_in, open_path, write_whole
 from structxl_jax.interop.load import load_model
-from structxl_jax.paths import names_in, open_path, write_whole
-from structxl_jax.runs import lock
-from structxl_jax.runs.restoring import restore_newest
-from structxl_jax.runs.run import Run
 from structxl_jax.training.observer import Observer
+from structxl_jax.training.runs import lock
+from structxl_jax.training.runs.restoring import restore_newest
+from structxl_jax.training.runs.run import Run
 from tests.finetuning.small import flags, records, write_pretrained
 from tests.interop.folders import command, refusal
 from tests.interop.texts import sentences
@@ -96,7 +96,7 @@ def test_logs_that_hang_and_then_fail_stop_nothing_and_lose_nothing(bucket, emul
         raise ConnectionError("reset")
 
     with monkeypatch.context() as patch:
-        patch.setattr("structxl_jax.runs.logs.write_whole", hanging)
+        patch.setattr("structxl_jax.training.runs.logs.write_whole", hanging)
         assert run_toy(bucket, observer=Waiting())["step"] == 12
     assert logged(bucket) == []
     run_toy(bucket)

@@ -10,10 +10,10 @@ import numpy as np
 from etils import epath
 
 from structxl_jax.data.store_writer import write_store
-from structxl_jax.paths import open_path
-from structxl_jax.runs.logs import read_lines
-from structxl_jax.runs.run import Run
+from structxl_jax.files.paths import open_path
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
+from structxl_jax.training.runs.logs import read_lines
+from structxl_jax.training.runs.run import Run
 
 LAUNCHER = Path(__file__).parents[2] / "launch" / "local.py"
 TIMINGS = ("tokens_per_second", "batch_wait_share")

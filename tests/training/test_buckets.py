@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from structxl_jax.errors import InputError
-from structxl_jax.paths import open_path
+from structxl_jax.files.paths import open_path
 from tests.launch import offline
 from tests.processes import CHECKOUT
 

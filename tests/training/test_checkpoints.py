@@ -13,11 +13,11 @@ import pytest
 from etils import epath
 
 from structxl_jax.errors import InputError, StructXLError
-from structxl_jax.runs import checksums, restoring
-from structxl_jax.runs.checkpoint_folder import CheckpointFolder
-from structxl_jax.runs.logs import Logs
-from structxl_jax.runs.run import Run
-from structxl_jax.runs.saving import Saver
+from structxl_jax.training.runs import checksums, restoring
+from structxl_jax.training.runs.checkpoint_folder import CheckpointFolder
+from structxl_jax.training.runs.logs import Logs
+from structxl_jax.training.runs.run import Run
+from structxl_jax.training.runs.saving import Saver
 from tests.manual.pages import blocks
 from tests.processes import CHECKOUT
 from tests.training.toy import assert_same_bits, assert_same_run, contents_of, lines_of, run_toy, toy_trainer
@@ -201,7 +201,9 @@ def test_a_whole_checkpoint_is_reported_to_the_launcher(tmp_path, monkeypatch):
 
 def test_a_log_that_was_torn_by_a_full_disk_is_whole_again_once_there_is_room(tmp_path, monkeypatch):
     lines = [{"step": step, "note": 1.5} for step in range(4)]
-    monkeypatch.setattr("structxl_jax.runs.logs.logger.disabled", True)  # pytest captures into a file
+    monkeypatch.setattr(
+        "structxl_jax.training.runs.logs.logger.disabled", True
+    )  # pytest captures into a file
     with Logs(epath.Path(tmp_path), 0, {"step": 0}, []) as logs:
         logs.write(lines[0])
         with no_room_for_files_over(30):
@@ -217,7 +219,7 @@ def test_a_resume_logs_the_lines_that_only_its_checkpoint_has(tmp_path, referenc
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("structxl_jax.runs.logs.write_whole", full)
+        patch.setattr("structxl_jax.training.runs.logs.write_whole", full)
         run_toy(tmp_path)
     shutil.rmtree(tmp_path / "checkpoints" / "12")
     run_toy(tmp_path)

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from etils import epath
 
-from structxl_jax import paths
 from structxl_jax.cli.main import main
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError, Outage
+from structxl_jax.files import paths
 from structxl_jax.interop.load import load_model, tokenizer_of
-from structxl_jax.runs.beginning import run_beginning
-from structxl_jax.runs.run import Run
+from structxl_jax.training.runs.run import Run
+from structxl_jax.training.runs.stored_config import run_description
 from tests.processes import CHECKOUT
 from tests.training.small_runs import write_corpus
 from tests.training.toy import contents_of
@@ -40,7 +40,7 @@ def test_a_failing_mount_is_an_outage_and_a_forbidden_file_is_wrong_input(
 ):
     monkeypatch.setattr(epath.Path, "read_bytes", failing(number))
     with pytest.raises(kind):
-        assert run_beginning(reference, "pretrain") is None
+        assert run_description(reference, "pretrain") is None
         Run(reference)
 
 

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from structxl_jax.config import ExecutionConfig
-from structxl_jax.devices.placement import Placement
+from structxl_jax.config.schema import ExecutionConfig
+from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.evaluation import Evaluator, Group, Total
 from tests.training.toy import ToyTask
 from tests.training.toy_data import ToyBatches

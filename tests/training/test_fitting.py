@@ -5,7 +5,7 @@ import jax
 import pytest
 
 from structxl_jax.config_files import load_pretrain_config
-from structxl_jax.experiment.pretraining import blank_trainer
+from structxl_jax.jobs.pretrain import blank_trainer
 from structxl_jax.training.fitting import fitted
 
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from structxl_jax.cli.main import main
-from structxl_jax.devices import hosts
 from structxl_jax.errors import StructXLError
+from structxl_jax.training.devices import hosts
 from tests.processes import CHECKOUT, PATIENCE_SECONDS
 from tests.training.small_runs import LAUNCHER, logged, pretrain_words, under_launcher
 from tests.training.toy import lines_of

@@ -9,10 +9,10 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import RecordWriter
 
-from structxl_jax.devices import utilization
 from structxl_jax.errors import StoppedBySignal, StructXLError
-from structxl_jax.runs.run import Run
+from structxl_jax.training.devices import utilization
 from structxl_jax.training.observer import Observer
+from structxl_jax.training.runs.run import Run
 from tests.training.test_step import advance
 from tests.training.toy import assert_same_bits, assert_same_run, contents_of, lines_of, run_toy, toy_trainer
 from tests.training.toy_data import ToyBatches

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from structxl_jax.backbones import BACKBONES
-from structxl_jax.config import ModelConfig, OptimizerConfig, PretrainConfig, flatten, nest
-from structxl_jax.devices.placement import Placement
-from structxl_jax.experiment.pretraining import build_task
+from structxl_jax.config.backbones import BACKBONES
+from structxl_jax.config.keys import flatten, nest
+from structxl_jax.config.schema import ModelConfig, OptimizerConfig, PretrainConfig
+from structxl_jax.jobs.pretrain import build_task
 from structxl_jax.models.functional import dense
-from structxl_jax.runs.saving import by_path
 from structxl_jax.tasks.flops import flops_per_step
+from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.loop import Job, train
 from structxl_jax.training.optimizer import learning_rate, update_direction
+from structxl_jax.training.runs.saving import by_path
 from structxl_jax.training.task import Noise
 from structxl_jax.training.trainer import make_trainer, step_seed
 from tests.training.test_step import advance

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from structxl_jax.cli.main import main
-from structxl_jax.config import ExecutionConfig
+from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.config_files import load_pretrain_config
-from structxl_jax.devices.placement import Placement
-from structxl_jax.devices.slices import GENERATIONS, Slice
-from structxl_jax.experiment.pretraining import build_task, build_trainer
-from structxl_jax.objectives.batches import blank_batch
+from structxl_jax.data.objectives.batches import blank_batch
+from structxl_jax.jobs.pretrain import build_task, build_trainer
 from structxl_jax.training import planning
+from structxl_jax.training.devices.placement import Placement
+from structxl_jax.training.devices.slices import GENERATIONS, Slice
 from tests.processes import CHECKOUT
 
 

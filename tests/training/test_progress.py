@@ -1,7 +1,7 @@
 import io
 import sys
 
-from structxl_jax.api.progress import training_progress
+from structxl_jax.jobs.progress import training_progress
 
 
 def report():

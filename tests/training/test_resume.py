@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from structxl_jax.api.progress import _Lines
 from structxl_jax.cli.main import main
-from structxl_jax.runs.run import Run
+from structxl_jax.jobs.progress import _Lines
+from structxl_jax.training.runs.run import Run
 from tests.processes import wait_until
 from tests.training.small_runs import logged, parameter_bytes, pretrain_words
 

@@ -4,10 +4,10 @@ import threading
 import pytest
 from etils import epath
 
-from structxl_jax.config import PretrainConfig
+from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.errors import InputError, StructXLError
-from structxl_jax.runs import lock
-from structxl_jax.runs.run import RecordedData, Run, claim_run
+from structxl_jax.training.runs import lock
+from structxl_jax.training.runs.run import RecordedData, Run, claim_run
 from tests.training.toy import contents_of, toy_config, toy_spec
 
 

@@ -3,9 +3,9 @@ import numpy as np
 import optax
 import pytest
 
-from structxl_jax.config import OptimizerConfig
-from structxl_jax.devices.placement import Placement
+from structxl_jax.config.schema import OptimizerConfig
 from structxl_jax.errors import InputError
+from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.optimizer import decays, learning_rate
 from structxl_jax.training.step import Requests
 from structxl_jax.training.task import Noise

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from structxl_jax import config as configs
-from structxl_jax.devices.placement import Placement
-from structxl_jax.runs.run import RecordedData, Run, RunSpec
+from structxl_jax.config import schema as configs
+from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.evaluation import Evaluator, Group
 from structxl_jax.training.loop import Job, train
+from structxl_jax.training.runs.run import RecordedData, Run, RunSpec
 from structxl_jax.training.task import Term
 from structxl_jax.training.trainer import make_trainer
 from tests.training.toy_data import WIDTH, ToyBatches

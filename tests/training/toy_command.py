@@ -10,8 +10,8 @@ import sys
 
 import jax
 
-from structxl_jax.devices import hosts
 from structxl_jax.errors import StoppedBySignal
+from structxl_jax.training.devices import hosts
 from tests.training.toy import run_toy
 from tests.training.toy_data import ToyBatches
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.check.miniature import FOR_STOCK_KERNEL, VOCAB_SIZE, miniature_config
-from structxl_jax.config import ExecutionConfig, ModelConfig
-from structxl_jax.devices.placement import Placement
-from structxl_jax.experiment.pretraining import build_task, build_trainer
+from structxl_jax.config.schema import ExecutionConfig, ModelConfig
+from structxl_jax.data.objectives.batches import blank_batch
+from structxl_jax.jobs.checks.miniature import FOR_STOCK_KERNEL, VOCAB_SIZE, miniature_config
+from structxl_jax.jobs.pretrain import build_task, build_trainer
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.streams import Rows
-from structxl_jax.objectives.batches import blank_batch
+from structxl_jax.training.devices.placement import Placement
 
 
 def test_every_module_imports():

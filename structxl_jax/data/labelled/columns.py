@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.labelled.records import Record, config_flag
@@ -13,7 +14,6 @@ from structxl_jax.data.labelled.schema import Names, Schema
 from structxl_jax.data.labelled.unread import is_derived, says_the_same
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name, plain_name
-from structxl_jax.finetune_config import LabelledDataConfig
 
 
 class Columns(NamedTuple):

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.data.labelled.columns import ColumnFinder
 from structxl_jax.data.labelled.examples import Example
@@ -11,7 +12,6 @@ from structxl_jax.data.labelled.reader import read_blocks
 from structxl_jax.data.labelled.records import Reading, Record
 from structxl_jax.data.labelled.schema import SINGLE_TEXTS, TITLED, Schema
 from structxl_jax.files.faults import command_flag
-from structxl_jax.finetune_config import LabelledDataConfig
 
 _ROWS_AT_A_TIME = 1024
 

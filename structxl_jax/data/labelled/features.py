@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.text.templates import Row, Template
 from structxl_jax.text.tokenizer import Tokenizer
 

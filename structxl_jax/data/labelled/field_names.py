@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from structxl_jax.data.labelled.records import Record
+from structxl_jax.files.paths import writing
 from structxl_jax.files.records import TableRow
-from structxl_jax.paths import writing
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20

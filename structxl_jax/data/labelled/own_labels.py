@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.cells import labels_in
 from structxl_jax.data.labelled.class_names import spellings
 from structxl_jax.data.labelled.examples import Example, Examples, Head
@@ -18,7 +19,6 @@ from structxl_jax.data.labelled.schema import Schema, leave_out
 from structxl_jax.data.labelled.totals import require_no_totals
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
-from structxl_jax.finetune_config import LabelledDataConfig
 
 logger = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.data.labelled.features import Cuts, Feature
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.text.tokenizer import Tokenizer
 
 

@@ -13,6 +13,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.files.class_labels import NameChoice
 from structxl_jax.files.faults import Faults
 from structxl_jax.files.lines import Line, require_encoding
+from structxl_jax.files.paths import raise_if_outage
 from structxl_jax.files.records import RECORD_FORMATS, TABLES, OpenFile, Request, TableRow, open_file
 from structxl_jax.files.sources import (
     NOT_TEXT,
@@ -24,7 +25,6 @@ from structxl_jax.files.sources import (
     locate,
 )
 from structxl_jax.files.tfds import tfds_records
-from structxl_jax.paths import raise_if_outage
 
 logger = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.examples import Example, Examples, Prediction
 from structxl_jax.data.labelled.records import Reading, Record, read_records
 from structxl_jax.data.labelled.unread import is_among, is_prose
 from structxl_jax.errors import InputError
 from structxl_jax.files.lines import as_unicode
 from structxl_jax.files.names import find_name, plain_name, words_in
-from structxl_jax.finetune_config import LabelledDataConfig
 
 logger = logging.getLogger(__name__)
 

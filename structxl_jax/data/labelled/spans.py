@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.entities import Entity
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.schema import as_label, leave_out
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
-from structxl_jax.finetune_config import LabelledDataConfig
 from structxl_jax.text.words import is_unspaced
 
 SPAN_KEYS = (

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.annotation_tools import annotated_texts
 from structxl_jax.data.labelled.cells import list_in
 from structxl_jax.data.labelled.conll import as_cell, conll_records
@@ -30,7 +31,6 @@ from structxl_jax.data.labelled.word_rows import in_sentences
 from structxl_jax.data.spreadsheets import unguarded
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name, plain_name
-from structxl_jax.finetune_config import LabelledDataConfig
 
 _PREDICTED = re.compile(r"y?pred(s|iction.*|icted.*|.*(tag|label|ner|ent).*)?|guess.*")
 _USUAL = (ENTITIES, *TaggedTexts.usual_labels)

@@ -5,11 +5,11 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.entities import OUTSIDE, UNTYPED, PlainTags, is_plain, split_tag, type_key
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import words_in
-from structxl_jax.finetune_config import LabelledDataConfig
 
 _PLACE, _JOINT = "(?P<place>[BIMESLUW])", "[-_:./ \u2010-\u2014]+"
 _PREFIXED, _SUFFIXED, _BARE = _FORMS = [

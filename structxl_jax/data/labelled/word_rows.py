@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.tag_columns import (
     DOCUMENT_HEADERS,
@@ -18,7 +19,6 @@ from structxl_jax.data.labelled.tag_columns import (
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
 from structxl_jax.files.records import TableRow
-from structxl_jax.finetune_config import LabelledDataConfig
 
 MAX_SENTENCE_WORDS = 100_000
 MAX_SENTENCE_CHARACTERS = 1 << 23

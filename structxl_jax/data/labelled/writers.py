@@ -15,8 +15,8 @@ from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.data.spreadsheets import spreadsheet_text
 from structxl_jax.errors import InputError
 from structxl_jax.files.outputs import output_file, require_replaceable
+from structxl_jax.files.paths import is_remote
 from structxl_jax.files.sources import AnyPath, locate
-from structxl_jax.paths import is_remote
 
 Blocks = Iterable[tuple[Examples, Sequence[Prediction]]]
 

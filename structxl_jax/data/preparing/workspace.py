@@ -20,7 +20,7 @@ from structxl_jax.data.preparing.reading import Cursor
 from structxl_jax.data.preparing.sketches import Sketches
 from structxl_jax.data.store_writer import shard_folder, write_manifest
 from structxl_jax.errors import InputError
-from structxl_jax.paths import flush_tree, scratch_name, write_json
+from structxl_jax.files.paths import flush_tree, scratch_name, write_json
 from structxl_jax.text.find_tokenizer import load_tokenizer
 from structxl_jax.text.tokenizer import Tokenizer
 

@@ -9,7 +9,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 
 LAYER = "{layer}"
 ASIDE = "structxl."  # starts the tensors that transformers has no place for, which get a file of their own

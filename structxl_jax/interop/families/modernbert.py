@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.families.family import (
     ACTIVATIONS,

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.families.bert import BERT, Bert, bert_encoder
 from structxl_jax.interop.families.family import (
     CLASSIFIER,

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import dense
 from structxl_jax.models.streams import Block, Rows

@@ -1,8 +1,8 @@
 """The Kind table. Other code asks a row what it can do, and never what it is called."""
 
+from structxl_jax.config.schema import TaskConfig
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.data.labelled.examples import Head
-from structxl_jax.finetune_config import TaskConfig
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.kinds import choice, classes, embedding, labels, number, rank, span, tags
 from structxl_jax.tasks.kinds.kind import Kind

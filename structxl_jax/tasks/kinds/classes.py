@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled import class_names
 from structxl_jax.data.labelled.cells import list_in
 from structxl_jax.data.labelled.class_names import ClassNumbers, canonical
@@ -23,7 +24,6 @@ from structxl_jax.data.labelled.prediction_files import (
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.kinds import kind
 from structxl_jax.tasks.kinds.kind import Found, Kind, Scores

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig
 from structxl_jax.data.labelled.batches import Collate
 from structxl_jax.data.labelled.beir import Collection, is_judgments
 from structxl_jax.data.labelled.benchmarks import SIMILARITY_SCORES
@@ -21,7 +22,6 @@ from structxl_jax.data.labelled.passage_cells import negative_columns
 from structxl_jax.data.labelled.prediction_files import matched, read_predicted_labels
 from structxl_jax.data.labelled.search_runs import hit_records, rank_in, require_untied
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig
 from structxl_jax.models.encoder import Compute
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.embedder import Embedder, Role

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.batches import Collate, usual_collator
 from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.columns import ColumnFinder
@@ -14,7 +15,6 @@ from structxl_jax.data.labelled.examples import Example, Examples, Head, Predict
 from structxl_jax.data.labelled.features import Feature, FeatureSet, sequence_features
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.models.encoder import Compute
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.finetuning import FinetuningTask, SequenceTask

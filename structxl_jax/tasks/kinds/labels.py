@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled import class_names
 from structxl_jax.data.labelled.cells import labels_in
 from structxl_jax.data.labelled.class_names import ClassNumbers
@@ -18,7 +19,6 @@ from structxl_jax.data.labelled.own_labels import SeveralLabels
 from structxl_jax.data.labelled.prediction_files import read_predictions
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds import kind

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.benchmarks import REGRESSION_SCORES
 from structxl_jax.data.labelled.examples import Example, Examples, Head, Prediction
 from structxl_jax.data.labelled.features import FeatureSet
@@ -16,7 +17,6 @@ from structxl_jax.data.labelled.numbers import numbers
 from structxl_jax.data.labelled.own_labels import without_missing
 from structxl_jax.data.labelled.prediction_files import read_predicted_labels
 from structxl_jax.data.labelled.totals import require_no_totals
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds.kind import Found, Kind, Scores, classifier_outputs, labels_config

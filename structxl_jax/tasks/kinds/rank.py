@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.examples import Example, Examples, Head, Prediction
 from structxl_jax.data.labelled.features import FeatureSet
 from structxl_jax.data.labelled.grades import GRADES, LABELS, Graded
@@ -19,7 +20,6 @@ from structxl_jax.data.labelled.schema import QUERY_PAIRS, as_text
 from structxl_jax.data.labelled.writers import trec_run
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.finetuning import SequenceTask
 from structxl_jax.tasks.kinds.kind import Found, Scores

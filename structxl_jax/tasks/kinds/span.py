@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.batches import LabelledBatch
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.data.labelled.examples import Answer, Example, Examples, Head, Prediction
@@ -23,7 +24,6 @@ from structxl_jax.data.labelled.schema import ABOUT_A_PASSAGE, as_text, field
 from structxl_jax.data.labelled.writers import json_text
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.finetuning import SpanModel, SpanScores
 from structxl_jax.models.functional import take_positions
 from structxl_jax.tasks import metrics

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled import class_names
 from structxl_jax.data.labelled.batches import Collate, LabelledBatch, collate
 from structxl_jax.data.labelled.conll import conll_text
@@ -34,7 +35,6 @@ from structxl_jax.data.labelled.tag_predictions import read_tagged_predictions
 from structxl_jax.data.labelled.tag_schemes import in_prefix_form
 from structxl_jax.data.labelled.tagged import TaggedTexts
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig
 from structxl_jax.models.finetuning import TokenModel
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.finetuning import ByRow, FinetuningTask, cross_entropy

@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from structxl_jax.config import ModelConfig
+from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, ModelConfig, TaskConfig
 from structxl_jax.data.labelled.batches import TrainingBatches, fitted_lengths
 from structxl_jax.data.labelled.examples import Answer, Example, Examples
 from structxl_jax.data.labelled.features import Feature, FeatureSet
 from structxl_jax.data.labelled.passages import span_features
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.text.templates import Row
 from structxl_jax.text.train_tokenizer import train_tokenizer

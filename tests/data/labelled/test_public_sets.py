@@ -2,9 +2,9 @@
 
 import pytest
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.benchmarks import BENCHMARKS
 from structxl_jax.data.labelled.writers import write_predictions
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.sets import read_split, read_training_sets
 from tests.interop.folders import command

@@ -7,12 +7,12 @@ import json
 
 import pytest
 
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.benchmarks import BENCHMARKS
 from structxl_jax.data.labelled.columns import ColumnFinder
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.errors import InputError
-from structxl_jax.experiment.task_evaluation import score_file
-from structxl_jax.finetune_config import LabelledDataConfig, TaskConfig
+from structxl_jax.jobs.evaluations.task import score_file
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.sets import read_training_sets
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import structxl_jax
 
-from ..commands import SHORT, TEXTS, keys
+from ..commands import PROBES, SHORT, TEXTS, keys
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -20,6 +20,23 @@ TRAINING = {
     "embed": f"finetune --init embedder {_QUICK} --config embed --data pairs.jsonl",
     "labels": f"{_FINETUNE} --config classify --data tickets.csv {keys('task.target=labels')}",
     "classes": f"{_FINETUNE} --config classify --data topics.csv",
+}
+# A sweep and a comparison, which read the files above. A signal stopped the second trial of each.
+TRIAL_FIXTURES = Path(__file__).with_name("trials") / "fixtures"
+_GRID = keys("sweep.learning_rates=5e-3,1e-3", "sweep.epochs=3", "sweep.dropouts=0.1", "sweep.seeds=1")
+_VARIANTS = f"{SHORT} {_SHAPE} {PROBES} {keys('compare.seeds=1')}"
+TRIALS = {
+    "sweep": "sweep --init structxl2-export --config classify --data topics.csv "
+    f"{keys('train.batch_size=8', 'data.buckets=1')} {_GRID}",
+    "comparison": f"compare --config two_rates.py --data store {_VARIANTS}",
+}
+TWO_RATES = """def get_config():
+    variants = [{"name": "structxl2", "recipe": "structxl2:tiny"}]
+    return {"variants": variants, "compare": {"learning_rates": "6e-3,1e-3"}}
+"""
+STOPPED_TRIALS = {
+    "sweep": "sweep/batch8_rate0.001_epochs3_dropout0.1_seed0",
+    "comparison": "comparison/structxl2_rate0.001_seed0",
 }
 _DEV = keys("data.split=dev")
 READING = {

@@ -26,8 +26,8 @@ def scenario(emulator):
     from structxl_jax.errors import InputError, StructXLError
     from structxl_jax.files.archives import open_bytes
     from structxl_jax.files.faults import Faults
+    from structxl_jax.files.paths import open_path
     from structxl_jax.files.sources import find_sources
-    from structxl_jax.paths import open_path
     from tests.text.corpora import TOKENIZER, read
 
     def labelled(name):

@@ -2,11 +2,11 @@
 
 import pytest
 
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.benchmarks import BENCHMARKS
 from structxl_jax.data.labelled.columns import ColumnFinder
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.errors import InputError
-from structxl_jax.finetune_config import LabelledDataConfig
 from tests.text.corpora import read, write
 
 FILMS = ["good film", "bad film"]

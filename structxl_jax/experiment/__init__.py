@@ -1,1 +1,0 @@
-"""The only wiring: from a config to data, task, optimizer and devices."""

@@ -1,0 +1,1 @@
+"""One module a command. Its function of the same name is the Python API, and what `cli` calls."""

@@ -1,0 +1,1 @@
+"""One module for each thing that `evaluate`, `finetune` and `compare` can score."""

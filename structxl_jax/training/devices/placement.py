@@ -1,0 +1,183 @@
+"""Which devices take part, and which of them holds which rows and parameters."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import mesh_utils
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from structxl_jax.config.schema import ExecutionConfig
+from structxl_jax.data.prefetch import Batch
+from structxl_jax.errors import InputError
+from structxl_jax.models.shards import FSDP
+from structxl_jax.training.devices import hosts
+from structxl_jax.training.devices.empty_arrays import hide_if_empty, restore_empty
+
+AXES = ("data", FSDP)
+_MOST_SCORED_ROWS = 32  # a device: a pod's batch would not fit on the one machine that scores its model
+_WORKERS_A_DEVICE = 2
+PALLAS_CHIPS = ("TPU v5 lite", "TPU v5", "TPU v6 lite")  # v4 cannot roll each row by another amount
+
+
+def divisors(number: int) -> list[int]:
+    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+
+
+class Placement:
+    """A mesh over the devices. Rows are divided over both axes, parameters over `fsdp` alone."""
+
+    def __init__(self, execution: ExecutionConfig, devices: Sequence[Any] | None = None) -> None:
+        chosen = _choose(jax.devices() if devices is None else devices, execution.devices)
+        self.execution = execution
+        self.mesh = Mesh(_arrange(chosen, execution), AXES)
+        self.device_count = len(chosen)
+        self.platform: str = chosen[0].platform
+        self.device_kind: str = chosen[0].device_kind
+        if execution.kernel == "pallas" and self.device_kind not in PALLAS_CHIPS:
+            raise InputError(
+                f"config: execution.kernel=pallas needs a TPU v5e, v5p or v6e, and this is a "
+                f"{self.device_kind}. Set execution.kernel=plain."
+            )
+        if execution.kernel == "stock" and self.platform != "tpu":
+            raise InputError(
+                f"config: execution.kernel=stock needs a TPU, and this is a {self.device_kind}. "
+                "Set execution.kernel=plain."
+            )
+        self.by_row = NamedSharding(self.mesh, P(AXES))
+        self.replicated = NamedSharding(self.mesh, P())
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        is_asked = self.execution.deterministic and self.platform == "gpu"
+        return {"xla_gpu_deterministic_ops": True} if is_asked else {}
+
+    @property
+    def data_workers(self) -> int:
+        """Left to choose, a CPU keeps its cores for the step."""
+        if self.execution.data_workers >= 0 or self.platform == "cpu":
+            return max(0, self.execution.data_workers)
+        return min(_WORKERS_A_DEVICE * len(self.mesh.local_devices), (os.cpu_count() or 1) // 2)
+
+    @property
+    def memory_limit(self) -> int | None:
+        """The smallest device's bytes, or None on a CPU. Every host must ask."""
+        if self.platform == "cpu":
+            return None
+        own = min((device.memory_stats() or {}).get("bytes_limit", 0) for device in self.mesh.local_devices)
+        return min(hosts.gather(own))
+
+    def shard_map(self, function: Callable[..., Any], in_specs: tuple, out_specs: Any) -> Callable[..., Any]:
+        """`jax.shard_map` over the mesh, for arguments that may hold arrays of size 0."""
+        mapped = jax.shard_map(
+            lambda *parts: function(*restore_empty(parts)),
+            mesh=self.mesh,
+            in_specs=in_specs,
+            out_specs=out_specs,
+            check_vma=False,
+        )
+
+        def hidden(whole: Any, spec: P) -> Any:
+            return hide_if_empty(whole, NamedSharding(self.mesh, spec).shard_shape(whole.shape))
+
+        return lambda *wholes: mapped(*jax.tree.map(hidden, wholes, jax.tree.broadcast(in_specs, wholes)))
+
+    def split_weights(self, tree: Any) -> Any:
+        """A sharding for each leaf: its longest axis that `fsdp` divides is divided."""
+        ways = self.execution.fsdp
+
+        def sharding(leaf: Any) -> NamedSharding:
+            axes = [axis for axis, size in enumerate(leaf.shape) if size % ways == 0]
+            if ways == 1 or not axes:
+                return self.replicated
+            longest = max(axes, key=lambda axis: leaf.shape[axis])
+            return NamedSharding(self.mesh, P(*[None] * longest, FSDP))
+
+        return jax.tree.map(sharding, tree)
+
+    def whole_rows(self, rows: int) -> int:
+        """The least row count, from `rows` up, that gives every device the same share."""
+        return self.device_count * max(1, math.ceil(rows / self.device_count))
+
+    def scoring_rows(self, batch_size: int) -> int:
+        """The most rows to score at once, for a model that was trained at this batch size."""
+        return min(batch_size // self.execution.accumulation, _MOST_SCORED_ROWS * self.device_count)
+
+    def local_rows(self, rows: int) -> np.ndarray:
+        """The global indices of this host's rows, ascending."""
+        mine = [device.process_index == jax.process_index() for device in self.mesh.devices.flat]
+        return np.arange(rows).reshape(self.device_count, -1)[mine].ravel()
+
+    def put_rows(self, batch: Batch) -> Batch:
+        """Global arrays from this host's rows."""
+        if jax.process_count() == 1:
+            return jax.device_put(batch, self.by_row)
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.by_row, x), batch)
+
+    def require_divisible(self, batch_size: int) -> None:
+        accumulation = self.execution.accumulation
+        unit = self.device_count * accumulation
+        if batch_size % unit == 0:
+            return
+        sizes = [size for size in (batch_size // unit * unit, (batch_size // unit + 1) * unit) if size]
+        cures = [f"train.batch_size to {' or '.join(map(str, sizes))}"]
+        if batch_size % self.device_count == 0:
+            fitting = divisors(batch_size // self.device_count)
+            cures.append(f"execution.accumulation to {min(fitting, key=lambda n: abs(n - accumulation))}")
+        elif jax.process_count() == 1 and batch_size % accumulation == 0:
+            counts = [n for n in divisors(batch_size // accumulation) if n < self.device_count]
+            cures.append(f"execution.devices to {counts[-1]}")
+        raise InputError(
+            f"config: train.batch_size ({batch_size}) is not a multiple of the devices ({self.device_count}) "
+            f"times execution.accumulation ({accumulation}). Set {', or '.join(cures)}."
+        )
+
+
+def put_whole(tree: Any, shardings: Any) -> Any:
+    """Global arrays from arrays that every host has whole. Each device gets a copy that a step may donate."""
+
+    def put(leaf: Any, sharding: NamedSharding) -> jax.Array:
+        values = np.asarray(leaf)
+        return jax.make_array_from_callback(values.shape, sharding, lambda index: np.array(values[index]))
+
+    return jax.tree.map(put, tree, shardings)
+
+
+def _choose(devices: Sequence[Any], wanted: int) -> list[Any]:
+    processes = sorted({device.process_index for device in devices})
+    if wanted > len(devices) or wanted % len(processes):
+        multiple = f", and a multiple of the {len(processes)} processes" if len(processes) > 1 else ""
+        raise InputError(
+            f"config: execution.devices is {wanted}. Give at most the {len(devices)} that JAX finds"
+            f"{multiple}, or 0 for all."
+        )
+    each = wanted // len(processes) or None
+    return [device for host in processes for device in [d for d in devices if d.process_index == host][:each]]
+
+
+def _arrange(devices: list[Any], execution: ExecutionConfig) -> np.ndarray:
+    """The devices as [data, fsdp]. Parameters are never divided across slices, whose links are slow."""
+    fsdp = execution.fsdp
+    if execution.strategy == "pmap" and fsdp > 1:
+        raise InputError(
+            f"config: pmap keeps all parameters on every device, but execution.fsdp is {fsdp}. "
+            "Set execution.fsdp=1 or execution.strategy=mesh."
+        )
+    on_tpu = devices[0].platform == "tpu"
+    slices = len({getattr(device, "slice_index", 0) for device in devices}) if on_tpu else 1
+    per_slice = len(devices) // slices
+    if per_slice % fsdp:
+        raise InputError(
+            f"config: execution.fsdp ({fsdp}) does not divide the {per_slice} devices"
+            f"{' of a slice' if slices > 1 else ''}. Choose from: {', '.join(map(str, divisors(per_slice)))}."
+        )
+    if not on_tpu or execution.strategy == "pmap" or execution.devices:
+        return np.array(devices).reshape(-1, fsdp)
+    shape = (per_slice // fsdp, fsdp)
+    if slices == 1:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    return mesh_utils.create_hybrid_device_mesh(shape, (slices, 1), devices, allow_split_physical_axes=True)
