@@ -13,9 +13,9 @@ from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
 from tests.finetuning.small import CONFIGS, OWN_FLAGS, records, write_lines
 from tests.interop.folders import refusal
+from tests.processes import CHECKOUT
 from tests.released import commands
 from tests.released.commands import FIXTURES
-from tests.released.surface import CHECKOUT
 
 TUNED = ["--model", FIXTURES / "tuned-export", "--data", FIXTURES / "reviews.csv"]  # one class a row
 
