@@ -2,9 +2,9 @@ PYTHON ?= python3
 PYTEST_FLAGS ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 WARN_NO_LIBTPU = echo "WARNING: libtpu could not be installed, so the tests that compile for a TPU cannot run." >&2
 
-# Python then compiles the modules that are used, once, and pip does not compile the many more that are not.
+# Python then compiles the modules that are used, once.
 unexport PYTHONDONTWRITEBYTECODE
-PIP_INSTALL = pip install --quiet --no-compile
+UV_INSTALL = .venv/bin/uv pip install --quiet --python
 
 .PHONY: demo test test-all test-jax lint
 
@@ -31,21 +31,22 @@ JAX_VERSIONS = 0.11.2 newest
 test-jax: $(addprefix test-jax-,$(JAX_VERSIONS))
 test-jax-%: .venv/installed
 	PYENV_VERSION=3.12 .venv/bin/uv venv --quiet --clear --python 3.12 .venv-jax/$*
-	.venv/bin/uv pip install --quiet --upgrade --python .venv-jax/$* --requirement pyproject.toml \
+	$(UV_INSTALL) .venv-jax/$* --upgrade --requirement pyproject.toml \
 		pytest hypothesis psutil $(if $(filter newest,$*),,jax==$*)
 	.venv-jax/$*/bin/python -m pytest tests/versions tests/models/test_stock_attention.py
 
 .venv/installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "StructXL needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
-	.venv/bin/$(PIP_INSTALL) --requirement requirements.txt --editable .
+	.venv/bin/pip install --quiet --constraint requirements.txt uv
+	$(UV_INSTALL) .venv --requirement requirements.txt --editable .
 	touch $@
 
-# A layer over .venv, so that libtpu stays out of it: wherever libtpu is installed, JAX looks for a TPU.
-SITE_PACKAGES = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+# Apart from .venv, so that libtpu stays out of that: wherever libtpu is installed, JAX looks for a TPU.
+# PyTorch comes through pip, whose settings may name a build for CPUs, which uv would not find.
 .venv-full/installed: .venv/installed requirements-full.txt requirements-tpu.txt
 	$(PYTHON) -m venv .venv-full
-	.venv/bin/python $(SITE_PACKAGES) > "$$(.venv-full/bin/python $(SITE_PACKAGES))/layer.pth"
-	.venv-full/bin/$(PIP_INSTALL) --constraint requirements.txt --requirement requirements-full.txt --editable .
-	.venv-full/bin/$(PIP_INSTALL) --requirement requirements-tpu.txt || $(WARN_NO_LIBTPU)
+	.venv-full/bin/pip install --quiet --no-compile --no-deps --constraint requirements-full.txt torch
+	$(UV_INSTALL) .venv-full --requirement requirements.txt --requirement requirements-full.txt --editable .
+	$(UV_INSTALL) .venv-full --requirement requirements-tpu.txt || $(WARN_NO_LIBTPU)
 	touch $@

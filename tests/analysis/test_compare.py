@@ -72,7 +72,7 @@ def test_each_variant_gets_its_best_rate_and_an_interrupted_comparison_goes_on(
             PROBE_SCORES, config.seed**2
         )
 
-    monkeypatch.setattr(module, "pretrain", scripted)
+    monkeypatch.setattr(module, "train", scripted)
     for name, nothing in [("probe", {}), ("load_model", None), ("read_runs", []), ("render", "")]:
         monkeypatch.setattr(module, name, lambda *_, nothing=nothing: nothing)
     grid = ["--config.compare.learning_rates=3,1,2", "--config.compare.seeds=3"]

@@ -13,6 +13,7 @@ from structxl_jax.data.demo_corpus import demo_documents
 from tests.processes import CHECKOUT
 
 
+@pytest.mark.full
 def test_the_corpus_is_about_two_megabytes_with_no_paragraph_twice():
     documents = list(demo_documents())
     paragraphs = collections.Counter(paragraph for text in documents for paragraph in text.split("\n\n"))

@@ -9,6 +9,7 @@ from tests.objectives.corpora import SMALL_MODEL, random_documents, store_of
 from tests.text.vocabularies import numbered_tokenizer, word_piece_tokenizer
 
 SETTINGS = SMALL_MODEL | {
+    "model.layers": 1,
     "train.steps": 40,
     "train.log_every": 10,
     "train.eval_every": 0,
@@ -73,7 +74,7 @@ def test_a_run_learns_logs_and_is_scored_alike_by_evaluate(command, store, capsy
 def test_another_config_corpus_or_tokenizer_is_refused_and_nothing_changes(command, tmp_path, capsys):
     words, workdir = command
     before, other = contents(workdir), store_of(tmp_path, random_documents(50), numbered_tokenizer(61)).path
-    assert "model.layers is 2 there and 3 here" in refusal_of(capsys, *words, "--config.model.layers=3")
+    assert "model.layers is 1 there and 3 here" in refusal_of(capsys, *words, "--config.model.layers=3")
     assert "the data is" in refusal_of(capsys, *words[:-4], "--data", other, "--workdir", workdir)
     assert "another tokenizer" in refusal_of(capsys, *words, "--data", other)
     assert "another tokenizer" in refusal_of(

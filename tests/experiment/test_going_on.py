@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
+import structxl_jax
 from tests.interop.folders import command, refusal, write_numbered_store
 
 KEYS = {
+    "model.layers": 1,
     "model.width": 32,
     "model.inner_width": 48,
     "data.length": 16,
@@ -25,8 +27,6 @@ def losses(run):
 
 @pytest.fixture(scope="module")
 def parent(tmp_path_factory):
-    import structxl_jax
-
     folder = tmp_path_factory.mktemp("parent")
     store = write_numbered_store(folder / "store")
     result = structxl_jax.pretrain("structxl2:tiny", store, folder / "run", overrides=KEYS)
@@ -40,7 +40,7 @@ def parent(tmp_path_factory):
 def test_with_no_change_it_repeats_the_parents_losses(parent, tmp_path, capsys):
     start, run, result = parent
     assert command(capsys, *start, "--from", run / "checkpoints/100", "--workdir", tmp_path)[1] == result
-    assert losses(tmp_path) == {step: own for step, own in losses(run).items() if step > 100}
+    assert losses(tmp_path) == {step: logged for step, logged in losses(run).items() if step > 100}
     assert command(capsys, "report", tmp_path, "--out", tmp_path / "page.html")[0] == 0
 
 

@@ -1,4 +1,4 @@
-"""The newer backbone and families, and what a model hands down, from the command line."""
+"""The newer backbone and families, and what a run inherits from its initial model, from the command line."""
 
 import json
 import shutil
@@ -24,7 +24,7 @@ from tests.models.oracles import random_params
 
 SHORT = {"data.length": 24, "train.batch_size": 4, "heldout.windows": 4, "execution.devices": 1}
 TINY = SHORT | {"model.width": 32, "model.inner_width": 48, "model.local_reach": 4, "model.dropout": 0.1}
-TINY |= {"train.steps": 6, "train.checkpoint_every": 3}
+TINY |= {"model.layers": 2, "train.steps": 6, "train.checkpoint_every": 3}
 
 
 def flags(keys):
@@ -63,7 +63,7 @@ def finetune(capsys, init, run, rows, *keys):
         "finetune",
         "--config",
         "classify",
-        *(own for own in small.flags() if "data.length" not in own),
+        *(flag for flag in small.flags() if "data.length" not in flag),
         *keys,
     ]
     return command(capsys, *words, "--data", data, "--dev", data, "--init", init, "--workdir", run)
@@ -73,7 +73,7 @@ def test_modernbert_resumes_bit_for_bit(tiny, pretrain, tmp_path, capsys):
     run = shutil.copytree(tiny, tmp_path / "run")
     shutil.rmtree(run / "checkpoints/6")
     assert "from step 3" in command(capsys, *pretrain(run))[2]
-    assert_same_bits(*(flatten(Run(own).params()[1]) for own in (run, tiny)))
+    assert_same_bits(*(flatten(Run(folder).params()[1]) for folder in (run, tiny)))
 
 
 def test_a_model_is_used_at_its_trained_length_and_more_gets_a_warning(tiny, tmp_path, caplog):
@@ -81,7 +81,7 @@ def test_a_model_is_used_at_its_trained_length_and_more_gets_a_warning(tiny, tmp
     assert json.loads((tmp_path / "out/tokenizer_config.json").read_text())["model_max_length"] == 24
     long_text = ["w7 w8 " * 20]
     for model in (tiny, tmp_path / "out"):
-        found, expected = (structxl_jax.load(model, window=own).embed(long_text) for own in (None, 24))
+        found, expected = (structxl_jax.load(model, window=window).embed(long_text) for window in (None, 24))
         np.testing.assert_array_equal(found, expected)
     assert "exceed the 24 tokens" in caplog.text and "was trained on" not in caplog.text
     structxl_jax.load(tiny, window=25)
@@ -117,9 +117,11 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family", [pytest.param(name, marks=[pytest.mark.full] * (name != "Roberta")) for name in FAMILIES]
+)
 def test_a_family_continues_as_structbert_fine_tunes_and_stays_its_own_type(tmp_path, capsys, family):
-    config, source, run, tuned = FAMILIES[family], *(tmp_path / own for own in ("source", "run", "tuned"))
+    config, source, run, tuned = FAMILIES[family], *(tmp_path / name for name in ("source", "run", "tuned"))
     pieces = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *(f"w{n}" for n in range(5, small.PIECES))]
     tokenizer = WordPieceTokenizer(pieces, BertNormalizer())
     export(
@@ -144,7 +146,7 @@ def test_a_family_continues_as_structbert_fine_tunes_and_stays_its_own_type(tmp_
     for model, head in [(run, "ForMaskedLM"), (tuned, "ForSequenceClassification")]:
         assert export(load_model(model), tmp_path / head)["architecture"] == family + head
         assert load_model(tmp_path / head).history.step == 2
-        assert_same_bits(*(flatten(load_model(own).params) for own in (tmp_path / head, model)))
+        assert_same_bits(*(flatten(load_model(name).params) for name in (tmp_path / head, model)))
 
 
 def with_doubled_separator(folder):

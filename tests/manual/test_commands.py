@@ -89,6 +89,7 @@ def test_pip_takes_the_flags_and_the_files_and_extras_exist(words):
         assert not extra or extra in extras
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("words", commands("pytest"), ids=" ".join)
 def test_pytest_finds_the_tests(words):
     subprocess.run([sys.executable, "-m", *words, "--collect-only", "--quiet"], cwd=CHECKOUT, check=True)
