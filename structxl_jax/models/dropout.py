@@ -20,6 +20,7 @@ def _scramble(bits: Array) -> Array:
     return (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
 
 
+@jax.jit  # a layer derives a dozen seeds, and this way they are traced once
 def _derive(seed: Array, number: Array | int) -> Array:
     return _scramble(_scramble(seed + (jnp.asarray(number, jnp.uint32) + 1) * _GOLDEN_RATIO))
 
@@ -43,6 +44,8 @@ class Dropout(struct.PyTreeNode):
 
     def at(self, place: Array | int) -> "Dropout":
         """Independent noise for one numbered place: a layer, or a site within one."""
+        if self.rate == 0:
+            return self
         return self.replace(batch_seed=_derive(self.batch_seed, place), seed_B=_derive(self.seed_B, place))
 
     def shared(self) -> "Dropout":

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 from structxl_jax.config.schema import ModelConfig
-from structxl_jax.models.backbones.network import Compute, LayerFunction, Site, Weights, network_of
+from structxl_jax.models.backbones.network import Compute, LayerFunction, Network, Site, Weights, network_of
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import take_positions
-from structxl_jax.models.layer import weight_shapes
 from structxl_jax.models.memory import Memory
 from structxl_jax.models.shards import is_shard
 from structxl_jax.models.streams import Rows, Visibility
@@ -25,10 +25,10 @@ class Encoded(NamedTuple):
     memory: Memory | None
 
 
-class Tap(NamedTuple):
+class Tap(struct.PyTreeNode):
     """Where the content stream is read below the last layer."""
 
-    layer: int  # from 1
+    layer: int = struct.field(pytree_node=False)  # from 1
     position_BT: Array
 
 
@@ -38,19 +38,22 @@ class Weighted(nn.Module):
     config: ModelConfig
 
     def weight(self, name: str, *shape: int) -> Array:
+        given: Any = self.get_variable("params", name)
+        # `param` would trace the initializer only to check this shape, and would refuse a shard.
+        if given is not None and (is_shard(given) or given.shape == shape):
+            return given
         constants = {"scale": nn.initializers.ones, "bias": nn.initializers.zeros}
         normal = nn.initializers.normal(self.config.init_deviation)
         return self.param(name, constants.get(name.rpartition("_")[2], normal), shape, jnp.float32)
 
 
 class _StackedLayers(Weighted):
+    """The weights of all layers, stacked on a leading axis."""
+
     @nn.compact
     def __call__(self) -> Weights:
-        def stacked(name: str, shape: tuple[int, ...]) -> Array:
-            given: Any = self.get_variable("params", name)  # flax would refuse a shard for its shape
-            return given if is_shard(given) else self.weight(name, self.config.layers, *shape)
-
-        return {name: stacked(name, shape) for name, shape in weight_shapes(self.config).items()}
+        shapes = network_of(self.config).layer_shapes()
+        return {name: self.weight(name, self.config.layers, *shape) for name, shape in shapes.items()}
 
 
 class Encoder(Weighted):
@@ -75,60 +78,89 @@ class Encoder(Weighted):
     ) -> Encoded:
         """The content stream at `read_BR` (by default everywhere) and the query stream at `target_BP`.
 
-        What is tapped follows what is read.
+        The states at the tap's positions come after those at `read_BR`.
         """
-        batch, length = rows.token_BL.shape
-        dropout = dropout or Dropout.off()
-        nowhere = jnp.zeros((batch, 0), jnp.int32)
-        target_BP = nowhere if target_BP is None else target_BP
-        visibility = Visibility(rows, *((memory.length, memory.filled_B) if memory else (0, None)))
-        blocks = visibility.content() + ([visibility.scattered(nowhere, target_BP)] if target_BP.size else [])
-        network = network_of(self.config, self.compute)
-        weights = {name: jnp.asarray(getattr(self, name)) for name in ("token_embedding", *network.shapes())}
-        cycle = network.layers(weights, rows, memory.length if memory else 0, dropout)
-
-        def kept(content_BLD: Array) -> Array:
-            tapped = [take_positions(content_BLD, tap.position_BT)] if tap else []
-            return jnp.concatenate([content_BLD[:, : rows.reuse_length], *tapped], axis=1)
-
-        def everywhere(layer: LayerFunction, hidden_BQD: Array, own: _PerLayer) -> tuple[Array, Array]:
-            content_BLD, noise = hidden_BQD[:, :length], dropout.at(own.site)
-            outputs = layer(own.weights, hidden_BQD, blocks, content_BLD, own.memory_BMD, noise)
-            return outputs, kept(content_BLD)
-
-        def where_read(hidden_BQD: Array) -> Array:
-            assert read_BR is not None
-            return jnp.concatenate(
-                [take_positions(hidden_BQD[:, :length], read_BR), hidden_BQD[:, length:]], axis=1
+        network, (batch, length) = network_of(self.config, self.compute), rows.token_BL.shape
+        weights = {name: getattr(self, name) for name in ("token_embedding", *network.shapes())}
+        layer_weights = self.layers()
+        target_BP = jnp.zeros((batch, 0), jnp.int32) if target_BP is None else target_BP
+        # The heads need only shapes to make their weights. A fused kernel is traced anyway, so that it
+        # refuses an unfit model before a run is created.
+        if self.is_initializing() and self.compute.kernel == "plain":
+            read = (length if read_BR is None else read_BR.shape[1]) + (
+                tap.position_BT.shape[1] if tap else 0
             )
+            hidden_BQD = jnp.zeros((batch, read + target_BP.shape[1], self.config.width), self.compute.dtype)
+            return Encoded(hidden_BQD[:, :read], hidden_BQD[:, read:], memory)
+        return encode(network, weights, layer_weights, rows, read_BR, target_BP, memory, dropout, tap)
 
-        def only_where_read(hidden_BQD: Array, own: _PerLayer) -> tuple[Array, Array]:
-            assert read_BR is not None
-            content_BLD, noise = hidden_BQD[:, :length], dropout.at(own.site)
-            block = visibility.scattered(read_BR, target_BP)
-            layer = cycle[(self.config.layers - 1) % len(cycle)]
-            outputs = layer(own.weights, where_read(hidden_BQD), [block], content_BLD, own.memory_BMD, noise)
-            return outputs, kept(content_BLD)
 
-        hidden_BQD = network.embed(weights, rows, target_BP.shape[1], dropout)
-        stacked = _PerLayer(
-            {**self.layers(), "number": jnp.arange(self.config.layers)},
-            memory.state_BNMD.swapaxes(0, 1) if memory else None,
-            Site.FIRST_LAYER + jnp.arange(self.config.layers),
+@functools.partial(jax.jit, static_argnums=0)
+def encode(
+    network: Network,
+    weights: Weights,
+    layer_weights: Weights,
+    rows: Rows,
+    read_BR: Array | None,
+    target_BP: Array,
+    memory: Memory | None,
+    dropout: Dropout | None,
+    tap: Tap | None,
+) -> Encoded:
+    """The forward pass. Thanks to `jit`, a process traces and differentiates it once per model and shape."""
+    layers, length = network.config.layers, rows.token_BL.shape[1]
+    dropout = dropout or Dropout.off()
+    visibility = Visibility(rows, *((memory.length, memory.filled_B) if memory else (0, None)))
+    blocks = visibility.content() + (
+        [visibility.scattered(target_BP[:, :0], target_BP)] if target_BP.size else []
+    )
+    cycle = network.layers(weights, rows, memory.length if memory else 0, dropout)
+
+    def kept(content_BLD: Array) -> Array:
+        """What the memory and the tap need of a layer's input."""
+        tapped = [take_positions(content_BLD, tap.position_BT)] if tap else []
+        return jnp.concatenate([content_BLD[:, : rows.reuse_length], *tapped], axis=1)
+
+    def everywhere(layer: LayerFunction, hidden_BQD: Array, inputs: _PerLayer) -> tuple[Array, Array]:
+        content_BLD, noise = hidden_BQD[:, :length], dropout.at(inputs.site)
+        outputs = layer(inputs.weights, hidden_BQD, blocks, content_BLD, inputs.memory_BMD, noise)
+        return outputs, kept(content_BLD)
+
+    def where_read(hidden_BQD: Array) -> Array:
+        assert read_BR is not None
+        return jnp.concatenate(
+            [take_positions(hidden_BQD[:, :length], read_BR), hidden_BQD[:, length:]], axis=1
         )
-        steps = [functools.partial(everywhere, layer) for layer in cycle]
-        last = only_where_read if read_BR is not None and network.reads_sparsely(length) else None
-        hidden_BQD, kept_BNLD = _run_layers(steps, last, hidden_BQD, stacked, self.compute)
-        if read_BR is not None and not last:
-            hidden_BQD = where_read(hidden_BQD)
-        if tap:
-            read = hidden_BQD.shape[1] - target_BP.shape[1]
-            tapped_BTD = kept_BNLD[:, tap.layer, rows.reuse_length :]  # a layer's output is the next's input
-            hidden_BQD = jnp.concatenate([hidden_BQD[:, :read], tapped_BTD, hidden_BQD[:, read:]], axis=1)
-        hidden_BQD = network.finish(weights, hidden_BQD, dropout)
+
+    def only_where_read(hidden_BQD: Array, inputs: _PerLayer) -> tuple[Array, Array]:
+        assert read_BR is not None
+        content_BLD, noise = hidden_BQD[:, :length], dropout.at(inputs.site)
+        block = visibility.scattered(read_BR, target_BP)
+        layer = cycle[(layers - 1) % len(cycle)]
+        outputs = layer(
+            inputs.weights, where_read(hidden_BQD), [block], content_BLD, inputs.memory_BMD, noise
+        )
+        return outputs, kept(content_BLD)
+
+    hidden_BQD = network.embed(weights, rows, target_BP.shape[1], dropout)
+    stacked = _PerLayer(
+        {**layer_weights, "number": jnp.arange(layers)},
+        memory.state_BNMD.swapaxes(0, 1) if memory else None,
+        Site.FIRST_LAYER + jnp.arange(layers),
+    )
+    steps = [functools.partial(everywhere, layer) for layer in cycle]
+    last = only_where_read if read_BR is not None and network.reads_sparsely(length) else None
+    hidden_BQD, kept_BNLD = _run_layers(steps, last, hidden_BQD, stacked, network.compute)
+    if read_BR is not None and not last:
+        hidden_BQD = where_read(hidden_BQD)
+    if tap:
         read = hidden_BQD.shape[1] - target_BP.shape[1]
-        next_memory = memory.extended(kept_BNLD[:, :, : rows.reuse_length]) if memory else None
-        return Encoded(hidden_BQD[:, :read], hidden_BQD[:, read:], next_memory)
+        tapped_BTD = kept_BNLD[:, tap.layer, rows.reuse_length :]  # a layer's output is the next's input
+        hidden_BQD = jnp.concatenate([hidden_BQD[:, :read], tapped_BTD, hidden_BQD[:, read:]], axis=1)
+    hidden_BQD = network.finish(weights, hidden_BQD, dropout)
+    read = hidden_BQD.shape[1] - target_BP.shape[1]
+    next_memory = memory.extended(kept_BNLD[:, :, : rows.reuse_length]) if memory else None
+    return Encoded(hidden_BQD[:, :read], hidden_BQD[:, read:], next_memory)
 
 
 class _PerLayer(NamedTuple):
@@ -147,27 +179,27 @@ def _run_layers(
     count, period = len(stacked.site), len(cycle)
     turns = (count - bool(last)) // period if compute.scan_layers else 0
 
-    def frugal(step: _Step, in_scan: bool = False) -> _Step:
+    def with_remat(step: _Step, in_scan: bool = False) -> _Step:
         return jax.checkpoint(step, prevent_cse=not in_scan) if compute.remat == "layer" else step
 
     def in_order(steps: Sequence[_Step], hidden: Array, layers: _PerLayer) -> tuple[Array, Array]:
         reused = []
-        for step, own in zip(steps, _unstack(layers), strict=True):
-            hidden, kept = step(hidden, own)
+        for step, inputs in zip(steps, _unstack(layers), strict=True):
+            hidden, kept = step(hidden, inputs)
             reused.append(kept)
         return hidden, jnp.stack(reused)
 
     reused, scanned = [], turns * period
     if scanned:
         earlier, stacked = _cut(stacked, lambda leaf: jax.lax.split(leaf, [scanned, count - scanned]))
-        one_turn = functools.partial(in_order, [frugal(step, in_scan=True) for step in cycle])
+        one_turn = functools.partial(in_order, [with_remat(step, in_scan=True) for step in cycle])
         by_turn = jax.tree.map(lambda leaf: leaf.reshape(turns, period, *leaf.shape[1:]), earlier)
         hidden, kept = jax.lax.scan(one_turn, hidden, by_turn)
         reused.append(kept.reshape(scanned, *kept.shape[2:]))
     if scanned < count:
-        traced_once = [jax.jit(frugal(step)) for step in cycle]
+        traced_once = [jax.jit(with_remat(step)) for step in cycle]
         steps: list[_Step] = [traced_once[number % period] for number in range(scanned, count)]
-        hidden, kept = in_order([*steps[:-1], frugal(last) if last else steps[-1]], hidden, stacked)
+        hidden, kept = in_order([*steps[:-1], with_remat(last) if last else steps[-1]], hidden, stacked)
         reused.append(kept)
     return hidden, jnp.concatenate(reused).swapaxes(0, 1)
 

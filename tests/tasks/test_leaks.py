@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from structxl_jax.data.objectives.layout import NOT_TEXT
 from structxl_jax.models.streams import Visibility
+from tests.models.patching import patched_model
 from tests.objectives.corpora import batches_of, config_of, laid_out, positions, random_documents, store_of
 from tests.tasks.tiny import random_task
 
@@ -99,13 +100,13 @@ def test_a_local_layer_shows_a_target_no_more(store):
     assert all(moved[1:].any() for moved in moved_targets(local, seed=0, step=1, turn=0))
 
 
-def test_the_check_notices_a_query_that_sees_its_own_rank(store, monkeypatch):
-    block = Visibility._block
-    monkeypatch.setattr(
-        Visibility, "_block", lambda self, marks, *rest: block(self, marks.at[..., 0].add(1), *rest)
-    )
-    leaking = Lane(store, config_of("xlnet", **SETTINGS))
-    assert all(moved[0] for moved in moved_targets(leaking, seed=0, step=0, turn=0))
+def test_the_check_notices_a_query_that_sees_its_own_rank(store):
+    def one_rank_further(self, marks_BQ3, *others, block=Visibility._block):
+        return block(self, marks_BQ3.at[..., 0].add(1), *others)
+
+    with patched_model(Visibility, "_block", one_rank_further):
+        leaking = Lane(store, config_of("xlnet", **SETTINGS))
+        assert all(moved[0] for moved in moved_targets(leaking, seed=0, step=0, turn=0))
 
 
 @given(seed=st.integers(0, 1000))
