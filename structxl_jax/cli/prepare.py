@@ -8,7 +8,7 @@ from typing import Any
 from structxl_jax.cli import flags
 from structxl_jax.data.prepare import DEFAULT_HELDOUT_SHARE, DEFAULT_VOCAB_SIZE
 from structxl_jax.jobs.prepare import prepare
-from structxl_jax.text.corpus.formats import FORMATS
+from structxl_jax.text.corpus.reader import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 _SKIPPED_FOLDERS = {"site-packages", "dist-packages", "test", "tests", "idle_test", "pydoc_data", "encodings"}
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-_LEAST_LETTERS = 0.7  # of a paragraph's visible characters; tables and code have fewer
+_MIN_LETTER_SHARE = 0.7  # of a paragraph's visible characters; tables and code have fewer
 
 
 def demo_documents() -> Iterator[str]:
-    """A topic or a module a document. Topics overlap heavily, so each paragraph is given only once."""
+    """One document for each help topic or module. Topics overlap, so repeated paragraphs are dropped."""
     from pydoc_data.topics import topics
 
     seen: set[str] = set()
@@ -53,6 +53,8 @@ def _prose(texts: Iterable[str]) -> Iterator[str]:
         for paragraph in re.split(r"\n\s*\n", text):
             words = paragraph.split()
             line, visible = " ".join(words), "".join(words)
-            is_prose = line.isprintable() and sum(map(str.isalpha, visible)) > _LEAST_LETTERS * len(visible)
+            is_prose = line.isprintable() and sum(map(str.isalpha, visible)) > _MIN_LETTER_SHARE * len(
+                visible
+            )
             if is_prose and ">>>" not in line:
                 yield line

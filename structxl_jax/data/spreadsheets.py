@@ -1,4 +1,4 @@
-"""Tables that a spreadsheet opens with every text left as text."""
+"""Writes CSV in which a spreadsheet takes no text for a formula."""
 
 import csv
 import io

@@ -26,8 +26,8 @@ from structxl_jax.files.paths import (
 
 logger = logging.getLogger(__name__)
 
-TRANSFERS = 8
-CHUNK_BYTES = 2**25
+_PARALLEL_TRANSFERS = 8
+_CHUNK_BYTES = 2**25
 
 
 def staged(path: str, manifest: str) -> str:
@@ -40,10 +40,10 @@ def staged(path: str, manifest: str) -> str:
         return path
     source = open_path(path)
     try:
-        described = (source / manifest).read_bytes()
+        content = (source / manifest).read_bytes()
     except FileNotFoundError:
         raise InputError(f"{path} has no {manifest}. Copy the whole prepared folder to the bucket.") from None
-    target = _root() / hashlib.sha256(described).hexdigest()[:16]
+    target = _root() / hashlib.sha256(content).hexdigest()[:16]
     with writing(target):
         target.mkdir(parents=True, exist_ok=True)
         with target.with_suffix(".lock").open("w") as lock:
@@ -74,7 +74,7 @@ def built_locally(path: epath.PathLike, manifest: str) -> Iterator[Path]:
     files = {file.relative_to(local).as_posix() for file in local.rglob("*") if file.is_file()}
     logger.info("Copying %s to %s.", local, target)
     with writing(target):
-        with ThreadPoolExecutor(TRANSFERS) as pool:
+        with ThreadPoolExecutor(_PARALLEL_TRANSFERS) as pool:
             list(pool.map(lambda name: upload(local / name, target / name), files - {manifest}))
         upload(local / manifest, target / manifest)
     shutil.rmtree(local)
@@ -95,13 +95,13 @@ def _download_all(source: epath.Path, target: Path, manifest: str) -> None:
             "Set STRUCTXL_STAGE_DIR to a larger disk, or mount the bucket and give that path."
         )
     logger.info("Copying %s (%.1f GB) to %s.", source, needed / 1e9, target)
-    with ThreadPoolExecutor(TRANSFERS) as pool:
+    with ThreadPoolExecutor(_PARALLEL_TRANSFERS) as pool:
         list(pool.map(lambda name: _download(source / name, target / name), sizes.keys() - {manifest}))
     _download(source / manifest, target / manifest)
 
 
 def _files(folder: epath.Path) -> Iterator[str]:
-    # epath's own walk drops the gs:// from what it finds.
+    # epath's walk drops the gs:// from what it finds.
     for name in names_in(folder):
         child = folder / name
         yield from (f"{name}/{inner}" for inner in _files(child)) if child.is_dir() else [name]
@@ -109,4 +109,4 @@ def _files(folder: epath.Path) -> Iterator[str]:
 
 def _download(source: epath.Path, target: Path) -> None:
     with source.open("rb") as reader, replacing(target) as writer:
-        shutil.copyfileobj(reader, writer, CHUNK_BYTES)
+        shutil.copyfileobj(reader, writer, _CHUNK_BYTES)

@@ -1,7 +1,7 @@
 """Google Cloud Storage as etils reaches it, with one change: an outage is not an OSError.
 
-gcsfs reports a lost connection as an OSError, which callers take for a wrong path and its own `isdir` for
-"no". Raised as an `Outage`, it passes them all and ends the command with exit code 1.
+gcsfs reports a lost connection as an OSError, which callers take for a wrong path, and `isdir` turns into
+False. Raised as an `Outage`, it is caught by none of them and ends the command with exit code 1.
 """
 
 import logging

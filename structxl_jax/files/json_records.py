@@ -17,11 +17,11 @@ from structxl_jax.files.faults import (
 )
 from structxl_jax.files.lines import Line
 
-# Not strict: a tab inside a string is against the standard, and not in doubt.
+# Not strict: the standard forbids a raw tab inside a string, but its meaning is clear.
 _DECODER = json.JSONDecoder(strict=False)
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _SPACE = re.compile(r"\s*")
-_AS_LINES = "Write it as JSON lines, a record a line (jq -c '.[]' does that)"
+_AS_LINES = "Write it as JSON lines, one record on each line (jq -c '.[]' does that)"
 
 
 def json_lines(lines: Iterable[Line], faults: Faults) -> Iterator[tuple[int, Any]]:
@@ -46,15 +46,15 @@ def json_file(
 
     `is_record` tells by an object's keys whether it is a record, or may be a wrapper around them.
     """
-    held, size, first = [], 0, None
+    parts, size, first = [], 0, None
     for number, line in lines:
         first = first or number
-        held.append(line)
+        parts.append(line)
         size += len(line) + 1
         if size > MAX_RECORD_CHARACTERS:
             raise faults.error(number, f"the JSON value is {TOO_LONG}", _AS_LINES)
-    text, values = "\n".join(held), []
-    del held
+    text, values = "\n".join(parts), []
+    del parts
     try:
         _check_limits(text, _AS_LINES)
         position = 0
@@ -77,7 +77,7 @@ def json_file(
 
 
 def _records(value: Any, is_record: Callable[[list[str]], object]) -> list[Any]:
-    """A list is the records, also inside a wrapper such as {"version": 1, "data": [...]}."""
+    """The items of the list, which may stand inside a wrapper such as {"version": 1, "data": [...]}."""
     if isinstance(value, dict) and not is_record(list(value)):
         lists = [
             item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)
@@ -87,7 +87,7 @@ def _records(value: Any, is_record: Callable[[list[str]], object]) -> list[Any]:
 
 
 def _check_limits(text: str, cure: str) -> None:
-    """Before parsing, because a parser spends its stack on depth and 30 bytes of memory on each `[]`."""
+    """Checked before parsing: deep nesting overflows the parser's stack, and each `[]` takes 30 bytes."""
     if len(text) <= MAX_RECORD_VALUES and text.count("[") + text.count("{") <= MAX_NESTING:
         return
     structure, strings = _STRING.subn("", text, count=2 * MAX_RECORD_VALUES)

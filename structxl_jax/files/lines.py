@@ -2,23 +2,20 @@
 
 import codecs
 import io
-import logging
 import re
 from collections.abc import Callable, Iterator
 
 from structxl_jax.errors import InputError
-from structxl_jax.files.archives import READ_ERRORS, unreadable
 from structxl_jax.files.faults import MAX_RECORD_CHARACTERS, TOO_LONG, Faults, command_flag
+from structxl_jax.files.sources import READ_ERRORS, unreadable
 
-logger = logging.getLogger(__name__)
-
-Line = tuple[int, str]
+Line = tuple[int, str]  # its number from 1, and its text
 
 _MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")  # the longest mark first
 _NAME_ENCODING = "Name the file's encoding, as in {0}cp1252 (or gb18030, shift_jis, cp1251)"
 _MAKE_TEXT = (
-    "Leave it out. Or if it is an archive, unpack it; if a document or a sheet, save it as text or CSV; "
-    "if text, name its encoding, as in {0}utf-16-le or {0}iso-2022-jp"
+    "If it is an archive, unpack it. If it is a document or a spreadsheet, save it as text or CSV. "
+    "If it is text, name its encoding, as in {0}utf-16-le or {0}iso-2022-jp. Otherwise leave it out"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 _NOT_TEXT = re.compile(r"\A%PDF-|\A.{0,512}\x1b\$[@B(]", re.DOTALL)  # PDF and ISO 2022 can be all ASCII
@@ -38,32 +35,32 @@ def require_encoding(name: str, flag: Callable[[str], str] = command_flag) -> No
 
 
 def decode(stream: io.BufferedReader, named: str | None, faults: Faults) -> io.TextIOWrapper:
-    """A byte-order mark decides, then the user; otherwise it is UTF-8."""
+    """The encoding is the byte-order mark's, else the one that the user `named`, else UTF-8."""
     head = stream.peek()
     marked = (each for each in _MARKED_ENCODINGS if head.startswith("\ufeff".encode(each)))
     encoding = next(marked, codecs.lookup(named or "utf-8").name)
     if encoding in ("utf-16", "utf-32"):
         raise faults.error(
-            1, "no byte-order mark", f"Name the order, as in {faults.flag('encoding')}{encoding}-le"
+            1,
+            f"{encoding.upper()} without a byte-order mark",
+            f"Name the byte order, as in {faults.flag('encoding')}{encoding}-le",
         )
-    _check_beginning(head, encoding, faults)
+    _require_text(head, encoding, faults)
     return io.TextIOWrapper(stream, encoding, "structxl_mark")
 
 
-def _check_beginning(head: bytes, encoding: str, faults: Faults) -> None:
-    """Refuses a file that is wrong as a whole, of which skipping bad records would keep a misleading part."""
+def _require_text(head: bytes, encoding: str, faults: Faults) -> None:
+    """Refuses a binary or wrongly decoded file whole: --skip-bad-records would keep scraps of it."""
     flag = faults.flag("encoding")
     text = codecs.getincrementaldecoder(encoding)("structxl_mark").decode(head)
     if _NOT_TEXT.match(text) or len(_CONTROL.findall(text[:8192])) > 2 + len(text[:8192]) // 100:
         raise faults.error(1, f"a binary file, not {encoding.upper()} text", _MAKE_TEXT.format(flag))
     if 2 * text.count(_UNDECODED) > len(text) - len(text.encode("ascii", "ignore")):
-        spoiled = [number for number, line in enumerate(re.split("\r\n?|\n", text), 1) if _UNDECODED in line]
-        if len(spoiled) > 3 or not faults.skip:
-            raise faults.error(spoiled[0], f"not valid {encoding.upper()}", _NAME_ENCODING.format(flag))
-    if encoding.startswith("utf") or head.isascii() or faults.quiet:
-        return
-    if _UNDECODED not in codecs.getincrementaldecoder("utf-8")("structxl_mark").decode(head):
-        logger.warning("%s looks like UTF-8, but is read as %s, as you asked.", faults.source, encoding)
+        bad_lines = [
+            number for number, line in enumerate(re.split("\r\n?|\n", text), 1) if _UNDECODED in line
+        ]
+        if len(bad_lines) > 3 or not faults.skip:
+            raise faults.error(bad_lines[0], f"not valid {encoding.upper()}", _NAME_ENCODING.format(flag))
 
 
 def read_lines(text: io.TextIOWrapper, faults: Faults) -> Iterator[Line]:

@@ -1,7 +1,7 @@
-"""Writes the file that `--out` names, and never over one of the user's.
+"""Writes the file that `--out` names, without overwriting a user's work.
 
-Content cannot tell whose a file is: predictions that someone has corrected still look like ours. So the
-checksum of each output is kept in the user's cache, and only a file that still has it is replaced unasked.
+Predictions that someone has corrected by hand still look like our output. So the checksum of each output is
+kept in the user's cache, and without --overwrite a file is replaced only if it still has that checksum.
 """
 
 import contextlib
@@ -19,18 +19,18 @@ from structxl_jax.files.sources import AnyPath
 
 def require_replaceable(out: AnyPath, overwrite: bool) -> None:
     with _writing(out):
-        if not overwrite and out.exists() and not _holds_nothing_of_the_users(out):
+        if not overwrite and out.exists() and not _is_empty_or_unedited(out):
             raise InputError(
-                f"--out {out} exists, and is not as StructXL wrote it, so its content would be lost. "
+                f"--out {out} exists, and StructXL did not write it or it has been edited since. "
                 "Give another file, or pass --overwrite."
             )
 
 
 @contextlib.contextmanager
 def output_file(out: AnyPath) -> Iterator[IO[bytes]]:
-    """It appears whole or not at all."""
+    """The file to write. It appears whole or not at all."""
     with _writing(out):
-        if not is_remote(out):  # what a killed writer left
+        if not is_remote(out):  # remove the partial files of a killed writer
             for scratch in Path(out).parent.glob(f"{glob.escape(out.name)}.{'[0-9a-f]' * 32}{PARTIAL}"):
                 scratch.unlink(missing_ok=True)
         with replacing(out) as file:
@@ -38,16 +38,16 @@ def output_file(out: AnyPath) -> Iterator[IO[bytes]]:
             file.flush()
             checksum = _checksum(Path(file.name))
     with contextlib.suppress(OSError):  # without a cache, the next command needs --overwrite
-        write_whole(_receipt(out), checksum)
+        write_whole(_checksum_file(out), checksum)
 
 
-def _holds_nothing_of_the_users(out: AnyPath) -> bool:
+def _is_empty_or_unedited(out: AnyPath) -> bool:
     with out.open("rb") as file:
         is_empty = not file.read(1)
-    return is_empty or (_receipt(out).is_file() and _receipt(out).read_text() == _checksum(out))
+    return is_empty or (_checksum_file(out).is_file() and _checksum_file(out).read_text() == _checksum(out))
 
 
-def _receipt(out: AnyPath) -> Path:
+def _checksum_file(out: AnyPath) -> Path:
     name = os.fspath(out) if is_remote(out) else os.path.realpath(out)
     return cache_folder() / "outputs" / hashlib.sha256(os.fsencode(name)).hexdigest()
 

@@ -9,14 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from structxl_jax.files.class_labels import NameChoice, class_names, with_names
 from structxl_jax.files.faults import MAX_RECORD_VALUES, Faults, import_extra
-from structxl_jax.files.names import find_name
+from structxl_jax.files.names import NameChoice, class_names, find_name, with_names
 from structxl_jax.files.paths import raise_if_outage
 
 _BATCH_ROWS = 64
 _BATCH_BYTES = 1 << 22
-_USUAL_MOST_PACKING = 50  # Text packs to a third or so.
+_MAX_USUAL_COMPRESSION = 50  # text compresses about threefold
 
 
 def is_parquet(stream: io.BufferedReader) -> bool:
@@ -26,7 +25,7 @@ def is_parquet(stream: io.BufferedReader) -> bool:
 def records(
     file: str | IO[bytes], fields: Sequence[str], wants_names: NameChoice, faults: Faults
 ) -> Iterator[tuple[int, Any]]:
-    """With these fields, or all if none is given."""
+    """Each row with its number. Only the columns of `fields` are read, or all if it is empty."""
     arrow = import_extra("pyarrow", "parquet", faults)
     parquet = import_extra("pyarrow.parquet", "parquet", faults)
     faults.unit, number = "row", 0
@@ -34,7 +33,7 @@ def records(
         if isinstance(file, str):
             seekable: IO[bytes] = stack.enter_context(Path(file).open("rb"))
         else:
-            # The index is at the end, so a stream is copied to where it can be sought.
+            # The index is at the end, so a stream is copied to a seekable file.
             seekable = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(file, seekable)
         try:
@@ -64,7 +63,7 @@ def _features(metadata: Mapping[bytes, bytes]) -> Mapping[str, Any]:
 
 
 def _batch_rows(group: Any, wanted: Sequence[str] | None, number: int, faults: Faults) -> int:
-    """From the index alone, since a file of a few bytes may unpack to any size."""
+    """How many rows to read at once. It uses only the metadata, since a tiny file may unpack to any size."""
     rows = _BATCH_ROWS
     for chunk in map(group.column, range(group.num_columns)):
         name, size = chunk.path_in_schema, chunk.total_uncompressed_size
@@ -77,6 +76,6 @@ def _batch_rows(group: Any, wanted: Sequence[str] | None, number: int, faults: F
             cause = f"more than the limit of {MAX_RECORD_VALUES:,} values in one record"
             raise faults.error(number, cause, "Shorten its lists")
         # A dictionary stores a cell once for all its copies, so each row may be as large as the whole.
-        is_packed = size > _USUAL_MOST_PACKING * chunk.total_compressed_size
-        rows = min(rows, _BATCH_BYTES * (1 if is_packed else group.num_rows) // max(size, 1))
+        is_dictionary = size > _MAX_USUAL_COMPRESSION * chunk.total_compressed_size
+        rows = min(rows, _BATCH_BYTES * (1 if is_dictionary else group.num_rows) // max(size, 1))
     return max(rows, 1)

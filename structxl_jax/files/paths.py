@@ -17,7 +17,7 @@ from structxl_jax.errors import InputError, Outage, StructXLError, first_line
 
 PARTIAL = ".partial"  # ends the name of what is still being written
 # These blame the disk or the machine, and not the path that was given.
-_PASSING = (
+_OUTAGE_ERRNOS = (
     *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE),
     *(errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EHOSTDOWN),  # of a mount
 )
@@ -56,8 +56,8 @@ def _buckets() -> Any:
 
 
 def raise_if_outage(error: BaseException, place: object) -> None:
-    """Call before blaming the user for a path that could not be used: the disk may be at fault."""
-    if isinstance(error, OSError) and error.errno in _PASSING:
+    """Raises an `Outage` if the disk or the machine is at fault. Call it before blaming the user's path."""
+    if isinstance(error, OSError) and error.errno in _OUTAGE_ERRNOS:
         raise Outage(place, os.strerror(error.errno)) from error
 
 
@@ -73,12 +73,12 @@ def local_file(path: epath.PathLike) -> Iterator[Path]:
 
 
 def upload(file: Path, path: epath.PathLike) -> None:
-    """The object appears whole or not at all, where a stream that is cut short would leave its beginning."""
+    """Atomic, unlike writing to an open object, which an interruption would leave half written."""
     _buckets().put_file(os.fspath(file), os.fspath(path))
 
 
 def cache_folder() -> Path:
-    """Where this user's files go that can be made again."""
+    """StructXL's folder in the user's cache."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "structxl"
 
 

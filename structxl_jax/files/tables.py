@@ -35,12 +35,15 @@ class Table(NamedTuple):
 
 
 def find_table(
-    head: Sequence[Line], certainty: Callable[[list[str]], int], expected: bool, delimiters: str = DELIMITERS
+    head: Sequence[Line],
+    header_score: Callable[[list[str]], int],
+    expected: bool,
+    delimiters: str = DELIMITERS,
 ) -> Table:
     """The table that the lines are most likely to begin with. Titles may stand above its header.
 
-    `certainty` is 2 for cells that must be the header, 1 for cells that may be, and otherwise 0.
-    Unless a table is `expected`, the latter need rows under them: prose has commas too.
+    `header_score` is 2 for cells that must be the header, 1 for cells that may be, and otherwise 0.
+    Unless a table is `expected`, a score of 1 also needs rows under it, since prose has commas too.
     """
     head = [(number, line[:_MAX_TRIED_CHARACTERS]) for number, line in head if not _NO_ROW.fullmatch(line)]
     head = head or [(1, "")]
@@ -49,14 +52,14 @@ def find_table(
     for index, (number, line) in enumerate(head[:_MAX_LINES_ABOVE_HEADER]):
         for delimiter in sorted(filter(line.count, delimiters), key=lambda each: -line.count(each)) or ",":
             cells = _cells(line, delimiter)
-            if line in lines[:index] or not (certain := certainty(cells)):
+            if line in lines[:index] or not (score := header_score(cells)):
                 continue
             has_rows = any(cells[1:]) and _heads_rows(lines[index:], delimiter)
-            if certain > 1 or ((expected or has_rows) and _follows_titles(head, index, delimiter)):
+            if score > 1 or ((expected or has_rows) and _follows_titles(head, index, delimiter)):
                 evenness = _evenness(lines[index:], delimiter)
                 table = Table(delimiter if len(cells) > 1 else ",", number, True, evenness, is_named=True)
                 # A title may hold a column's name. A spreadsheet saves it with empty cells after it.
-                headers.setdefault((certain, has_rows, all(cells[1:])), table)
+                headers.setdefault((score, has_rows, all(cells[1:])), table)
     if headers:
         return headers[max(headers)]
     delimiter = max(delimiters, key=lambda each: _evenness(lines, each))
@@ -65,12 +68,22 @@ def find_table(
 
 
 def are_names(cells: Iterable[str]) -> bool:
+    """Whether the cells could name columns: none is long, a sentence, a number or a date."""
     return not any(
         len(cell) >= 40 or _ENDS_SENTENCE.search(cell) or _NUMBER_OR_DATE.fullmatch(cell) for cell in cells
     )
 
 
+def is_unlike_prose(table: Table, head: Sequence[Line]) -> bool:
+    """Prose puts a space after its commas, and has a tab only at the start of a line."""
+    first, is_tabbed = head[0][1], table.delimiter == "\t"
+    is_tight = f"{table.delimiter} " not in first and not first.startswith("\t")
+    has_even_rows = sum(bool(line) for _, line in head) > 2 and table.evenness >= 0.95
+    return has_even_rows and is_tight and (table.has_header or is_tabbed or first[0] == '"')
+
+
 def _heads_rows(lines: Sequence[str], delimiter: str) -> bool:
+    """Whether the first line has rows of its width under it."""
     if f"{delimiter} " in lines[0]:  # as in "Images, text, and sound"
         return len(lines) > 2 and are_names(_cells(lines[0], delimiter)) and _evenness(lines, delimiter) > 0.9
     return len(lines) > 1 and _evenness(lines, delimiter) >= 0.5
@@ -93,7 +106,7 @@ def _follows_titles(head: Sequence[Line], index: int, delimiter: str) -> bool:
 
 
 def _parse_leniently(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    """Lenient, for looking at a table and not for reading it."""
+    """Only for detecting a table's shape: unlike `read_rows`, it accepts broken quotes."""
     return list(csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True))
 
 
@@ -125,8 +138,8 @@ def read_rows(lines: Iterable[Line], table: Table, faults: Faults) -> Iterator[R
     """The header, if there is one, and then the rows. None is wider than the first.
 
     Blank lines and rows of empty cells are left out. In a table of one column, `""` is a row.
-    A table that `keeps_blanks` has each row of empty cells that a filled one follows, and in one column
-    each such blank line too.
+    With `keeps_blanks`, empty rows are kept unless they end the file, and so are the blank lines of a
+    table of one column.
     """
     first: list[str] = []
     lines = itertools.dropwhile(lambda line: line[0] < table.first_line, lines)
@@ -138,10 +151,10 @@ def read_rows(lines: Iterable[Line], table: Table, faults: Faults) -> Iterator[R
         yield from ((line, [""] * len(first)) for line in range(number - blanks, number))
         blanks = 0
         if table.has_header and len(first) > 1 and row == first:  # Files were joined.
-            faults.note(number, "the header again, which is not a row")
+            faults.note(number, "skipping a repeat of the header")
             continue
         if table.has_header and not first and number > 1:
-            faults.note(number, "the header. What stands above it is not read")
+            faults.note(number, "taking this line as the header, and skipping the lines above it")
         first = first or row
         if len(first) == 1:
             yield number, [table.delimiter.join(row)]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from structxl_jax.errors import suggest
-from structxl_jax.files.class_labels import NameChoice, class_names, with_names
 from structxl_jax.files.faults import Faults, import_extra
+from structxl_jax.files.names import NameChoice, class_names, with_names
 
 
 def tfds_records(name: str, faults: Faults, wants_names: NameChoice) -> Iterator[tuple[int, Any]]:
@@ -27,7 +27,7 @@ def tfds_records(name: str, faults: Faults, wants_names: NameChoice) -> Iterator
 
 
 def tfds_builder(name: str, faults: Faults) -> Any:
-    """A prepared set. One that is not in TFDS_DATA_DIR is downloaded."""
+    """The builder of a prepared data set. One that is not in TFDS_DATA_DIR is downloaded."""
     tfds = import_extra("tensorflow_datasets", "tfds", faults)
     visibility = importlib.import_module("tensorflow_datasets.core.visibility")
     # The index of community sets is in a bucket, which TFDS would ask about any name that it does not know.
@@ -42,7 +42,7 @@ def tfds_builder(name: str, faults: Faults) -> Any:
 
 
 def _require_building_tools(tfds: Any, builder: Any, faults: Faults) -> None:
-    """TFDS itself misses them only after the download."""
+    """Checked first, since TFDS would notice that one is missing only after the download."""
     if isinstance(builder, tfds.core.BeamBasedBuilder) and not importlib.util.find_spec("apache_beam"):
         cure = f"Run `pip install apache-beam 'tensorflow-datasets[{builder.name}]'`, or give files"
         raise faults.error(None, "building it needs Apache Beam", cure)
@@ -56,7 +56,7 @@ def _require_building_tools(tfds: Any, builder: Any, faults: Faults) -> None:
 def _opening(builder: Any, name: str, faults: Faults) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # Each builder, and each library under it, fails in its own way.
+    except Exception as error:  # Each builder, and each library under it, raises different errors.
         is_readable = (
             builder.is_prepared() and getattr(builder.info.file_format, "value", "") == "array_record"
         )

@@ -1,4 +1,4 @@
-"""A document as a reader hands it on, and how its lines become paragraphs."""
+"""A document of a corpus, and how its lines become paragraphs."""
 
 import enum
 import itertools
@@ -28,7 +28,7 @@ class Document(NamedTuple):
     lines: Lines = Lines.UNKNOWN
 
     def paragraphs(self) -> list[str]:
-        """The stretches that no sentence crosses, each with single spaces and none empty."""
+        """The paragraphs and headings, with white space collapsed. No sentence spans two of them."""
         lines = [collapse_spaces(line) for line in self.text.split("\n")]
         if len(lines) > 1 and self.lines in (Lines.WRAPPED, Lines.UNKNOWN):
             return _unwrap(lines, self.lines is Lines.WRAPPED or looks_wrapped(lines))
@@ -62,7 +62,7 @@ def looks_wrapped(lines: Sequence[str]) -> bool:
 
 
 def _unwrap(lines: Sequence[str], wrapped: bool) -> list[str]:
-    """Joins lines that the margin broke. Text not known to be wrapped is joined only where that is plain."""
+    """Joins hard-wrapped lines. Unless the text is `wrapped`, only those that break in mid-sentence."""
     width = _wrap_width(lines) if wrapped else 0
     paragraphs: list[list[str]] = []
     for previous, line in itertools.pairwise(["", *lines]):
@@ -76,13 +76,13 @@ def _unwrap(lines: Sequence[str], wrapped: bool) -> list[str]:
             continues = line[0].islower() and len(previous) in _USUAL_WRAP_WIDTHS
             continues = continues and not ends_sentence(previous)
         if previous and continues:
-            paragraphs[-1] += (_joint(previous, line), line)
+            paragraphs[-1] += (_separator(previous, line), line)
         else:
             paragraphs.append([line])
     return ["".join(parts) for parts in paragraphs]
 
 
-def _joint(previous: str, line: str) -> str:
+def _separator(previous: str, line: str) -> str:
     broken_at_hyphen = previous.endswith("-") and previous[-2:-1].isalpha()
     edges = previous[-1] + line[0]
     inside_unspaced_text = not any(map(str.isascii, edges)) and any(

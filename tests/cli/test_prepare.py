@@ -40,7 +40,7 @@ def test_it_says_what_it_decided_and_reports_the_shape(prepare, tmp_path):
     )
     assert (code, report["documents"], report["vocab_size"]) == (0, 60, 310)
     assert f"{name} as jsonl" in messages
-    assert "gzip; UTF-8" in messages
+    assert "gzip, UTF-8" in messages
     assert f"{report['tokens']:,}" in messages
 
 

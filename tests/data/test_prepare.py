@@ -266,7 +266,7 @@ def test_chinese_trains_500_pieces_and_loses_nothing(tmp_path, caplog):
 def test_peak_memory_is_flat_as_the_corpus_grows_tenfold(tmp_path, monkeypatch):
     monkeypatch.setattr("structxl_jax.data.store_writer._BLOCK_TOKENS", 10_000)
     monkeypatch.setattr("structxl_jax.data.preparing.sketches._READ_AT_ONCE", 100)
-    monkeypatch.setattr("structxl_jax.files.archives._PEEKED_BYTES", 10_000)
+    monkeypatch.setattr("structxl_jax.files.sources._PEEKED_BYTES", 10_000)
     monkeypatch.setattr("structxl_jax.files.formats._HEAD_CHARACTERS", 10_000)
     monkeypatch.setattr(job, "SAVE_SECONDS", 1000)
     peaks = []

@@ -1,4 +1,4 @@
-"""The fields of a set are those of all its records, which a stream shows only at its end."""
+"""Collects the field names of all of a data set's records, since a field may first appear in the last."""
 
 import contextlib
 import itertools
@@ -11,9 +11,9 @@ from structxl_jax.data.labelled.records import Record
 from structxl_jax.files.paths import writing
 from structxl_jax.files.records import TableRow
 
-_SAMPLE_ROWS = 200
+_SAMPLE_RECORDS = 200
 _SAMPLE_CHARACTERS = 1 << 20
-_HELD_BYTES = 1 << 22
+_MAX_BYTES_IN_MEMORY = 1 << 22
 
 
 class Survey(NamedTuple):
@@ -28,9 +28,12 @@ def _filled(record: Record) -> Iterator[str]:
 
 @contextlib.contextmanager
 def surveyed(records: Iterable[Record], reads_ahead: bool, is_in_memory: bool) -> Iterator[Survey]:
-    """Records wait in a file, unless a table's first rows fill every column and it need not read ahead."""
+    """Reads ahead to the end, keeping the records in a temporary file.
+
+    A table whose first rows fill every column is streamed instead, unless `reads_ahead` is set.
+    """
     rest, sample, size = iter(records), list[Record](), 0
-    while len(sample) < _SAMPLE_ROWS and size < _SAMPLE_CHARACTERS and (record := next(rest, None)):
+    while len(sample) < _SAMPLE_RECORDS and size < _SAMPLE_CHARACTERS and (record := next(rest, None)):
         sample.append(record)
         size += len(str(record.fields))
     first = list(sample)
@@ -43,7 +46,7 @@ def surveyed(records: Iterable[Record], reads_ahead: bool, is_in_memory: bool) -
         if fills_more or not record.fields.keys() <= names.keys():
             names.update(dict.fromkeys(record.fields))
             filled.update(_filled(record))
-            sample.extend([record] * (len(sample) < 2 * _SAMPLE_ROWS))
+            sample.extend([record] * (len(sample) < 2 * _SAMPLE_RECORDS))
         return record
 
     with contextlib.ExitStack() as stack:
@@ -54,7 +57,7 @@ def surveyed(records: Iterable[Record], reads_ahead: bool, is_in_memory: bool) -
             or len(filled) < len(names)
             or not all(isinstance(record.fields, TableRow) for record in first)
         ):
-            spool = stack.enter_context(tempfile.SpooledTemporaryFile(_HELD_BYTES))
+            spool = stack.enter_context(tempfile.SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY))
             with writing(f"a copy of the data to {tempfile.gettempdir()}"):
                 count = sum(bool(spool.write(pickle.dumps(tuple(noted(record))))) for record in rest)
             spool.seek(0)

@@ -1,20 +1,19 @@
-"""Reads a file, a folder of them or a TFDS split as records with named fields. No row is dropped."""
+"""Reads a file, a folder of them or a TFDS split of labelled data as records with named fields."""
 
 import contextlib
 import itertools
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.errors import InputError
-from structxl_jax.files.class_labels import NameChoice
 from structxl_jax.files.faults import Faults
 from structxl_jax.files.lines import Line, require_encoding
+from structxl_jax.files.names import NameChoice
 from structxl_jax.files.paths import raise_if_outage
-from structxl_jax.files.records import RECORD_FORMATS, TABLES, OpenFile, Request, TableRow, open_file
+from structxl_jax.files.records import TABLES, OpenFile, Request, TableRow, open_file
 from structxl_jax.files.sources import (
     NOT_TEXT,
     TFDS_PREFIX,
@@ -29,52 +28,51 @@ from structxl_jax.files.tfds import tfds_records
 logger = logging.getLogger(__name__)
 
 # Examples are held in memory, and a small archive can unpack to any size.
-MAX_ROWS = 10_000_000
+MAX_RECORDS = 10_000_000
 MAX_CHARACTERS = 1 << 32
 MAX_CELL_CHARACTERS = 1 << 23
 MAX_SPARE_BLANK_LINES = 1 << 21  # A spreadsheet may save all of its million rows.
-_OWN_FORMAT_LINES = 200
-_TXT = re.compile(r"\.txt(\.\w+)?$", re.IGNORECASE)
+_CUSTOM_FORMAT_LINES = 200
 _NOT_A_CLASS = "unsup"  # IMDB's reviews without a label
 
 
 def config_flag(option: str) -> str:
-    """An option as a command with a config spells it, up to its value."""
+    """How a command with a config spells an option, ready for its value: `--config.data.encoding=`."""
     return f"--config.data.{option}="
 
 
 class Record(NamedTuple):
-    place: str
+    place: str  # for messages, as in "reviews.csv, line 12"
     fields: Mapping[str, Any]
 
 
 class Several(str):
-    """A name for messages, which stands for files that are read one after another, as shards are."""
+    """Files that are read as one, such as the shards of a split. The string is their name in messages."""
 
     parts: Sequence[str]
 
     def __new__(cls, name: str, parts: Sequence[str]) -> Self:
-        own = super().__new__(cls, name)
-        own.parts = parts
-        return own
+        self = super().__new__(cls, name)
+        self.parts = parts
+        return self
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What the reader must know of the task."""
+    """How a task wants its files read."""
 
-    known_cells: Callable[[Sequence[str]], int]  # of a header: 2 with texts and label, 1 with texts, else 0
+    known_cells: Callable[[Sequence[str]], int]  # scores a header: 2 with texts and label, 1 with texts
     encoding: str = ""
     unquoted: bool = False
     numbered: bool = False  # whether the task can use a table with no header, whose columns are 1, 2, ...
-    class_names: NameChoice = lambda _: True  # where a data set names its numbered classes
+    class_names: NameChoice = lambda _: True  # whether class names replace class numbers
     texts_in_files: bool = True  # whether a folder's files are texts, and not files of records
-    skip: bool | None = None  # records that cannot be read; None where the command has no such flag
-    # From a file's first lines and all of them, its records. None leaves the file to the usual formats.
+    skip: bool | None = None  # --skip-bad-records; None where the command has no such flag
+    # A task's extra format, such as CoNLL. Takes the first lines and all lines; returns None for other files.
     own_format: Callable[[list[Line], Iterable[Line], Faults], Iterator[tuple[int, Any]] | None] | None = None
-    labelled: bool = True  # whether the file is to hold labels
+    labelled: bool = True  # whether the file must hold labels
     format: str = "auto"
-    keeps_blanks: bool = False  # whether a blank line or row that others follow is a record
+    keeps_blanks: bool = False  # whether empty rows and lines are records, unless they end the file
     flag: Callable[[str], str] = config_flag
 
     def faults(self, name: str, unit: str = "line") -> Faults:
@@ -90,10 +88,10 @@ def read_records(name: str, reading: Reading) -> Iterator[Record]:
         size += sum(lengths)
         if max(lengths) > MAX_CELL_CHARACTERS:
             raise _past_limit(record.place, MAX_CELL_CHARACTERS, "characters in one cell", "Shorten it")
-        if count > MAX_ROWS:
-            raise _past_limit(record.place, MAX_ROWS, "rows in one set")
+        if count > MAX_RECORDS:
+            raise _past_limit(record.place, MAX_RECORDS, "records in one data set")
         if size > MAX_CHARACTERS:
-            raise _past_limit(record.place, MAX_CHARACTERS, "characters in one set")
+            raise _past_limit(record.place, MAX_CHARACTERS, "characters in one data set")
         yield record
 
 
@@ -113,16 +111,16 @@ def _read(name: str, reading: Reading) -> Iterator[Record]:
     if isinstance(name, Several):
         return itertools.chain.from_iterable(_read(part, reading) for part in name.parts)
     if isinstance(name, InMemory):
-        return _placed(enumerate(name.rows(reading.class_names)), reading.faults(name, "row"))
+        return _with_places(enumerate(name.rows(reading.class_names)), reading.faults(name, "row"))
     if name.startswith(TFDS_PREFIX):
         faults = reading.faults(name)
-        return _placed(tfds_records(name.removeprefix(TFDS_PREFIX), faults, reading.class_names), faults)
+        return _with_places(tfds_records(name.removeprefix(TFDS_PREFIX), faults, reading.class_names), faults)
     path = locate(name)
     return _read_folder(path, reading) if path.is_dir() else _read_file(name, reading)
 
 
 def visible_entries(folder: AnyPath) -> list[AnyPath]:
-    """A folder called License is a class, though a file of that name is no example."""
+    """Without hidden files, READMEs and the like. A folder called License stays, since it may be a class."""
     try:
         with asking_bucket(str(folder)):
             return [
@@ -150,7 +148,11 @@ def _read_folder(folder: AnyPath, reading: Reading) -> Iterator[Record]:
     classes = [entry for entry in visible if entry.is_dir() and entry.name != _NOT_A_CLASS]
     present = {*visible, *(entry for entry in entries(folder) if entry.is_dir())}
     if classes and (others := sorted(entry.name for entry in present - set(classes))):
-        logger.info("%s: not a class, and not read: %s.", folder, ", ".join(others[:10]))
+        logger.info(
+            "%s: each subfolder is a class. These other entries are not read: %s.",
+            folder,
+            ", ".join(others[:10]),
+        )
     for parent in classes or [folder]:
         for file in _files_under(parent):
             label = {"label": parent.name} if classes else {}
@@ -165,34 +167,34 @@ def _open(name: str, reading: Reading, format: str, max_size: int) -> Iterator[t
         lambda cells, _: reading.known_cells(cells),
         None if format == "auto" else format,
         reading.encoding,
-        expects_table=not _TXT.search(name),
+        expects_table=True,
         unknown_header=not reading.numbered,  # so that its names go into the message
         unquoted=reading.unquoted,
         keeps_blanks=reading.keeps_blanks,
         class_names=reading.class_names,
-        limited=lambda lines: _limited(lines, name, max_size),
+        check_limits=lambda lines: _within_limits(lines, name, max_size),
     )
     with open_file(TextSource(name, name), request, faults) as file:
         yield file, faults
     if faults.skipped:
-        logger.warning("%s: %d records could not be read, and are skipped.", name, faults.skipped)
+        logger.warning("%s: skipped %d records that could not be read.", name, faults.skipped)
 
 
-def _limited(lines: Iterator[Line], name: str, max_size: int) -> Iterator[Line]:
+def _within_limits(lines: Iterator[Line], name: str, max_size: int) -> Iterator[Line]:
     size = blank = 0
     for number, line in lines:
         size, blank = size + len(line), blank + (not line.strip())
         if size > max_size:
             raise _past_limit(f"{name}, line {number}", max_size, "characters in one file")
-        if number - blank > 2 * MAX_ROWS:
-            raise _past_limit(f"{name}, line {number}", 2 * MAX_ROWS, "lines in one file")
+        if number - blank > 2 * MAX_RECORDS:
+            raise _past_limit(f"{name}, line {number}", 2 * MAX_RECORDS, "lines in one file")
         if blank > number - blank + MAX_SPARE_BLANK_LINES:
             raise _past_limit(f"{name}, line {number}", MAX_SPARE_BLANK_LINES, "blank lines", "Remove them")
         yield number, line
 
 
 def _whole_text(name: str, reading: Reading) -> str:
-    with _open(name, reading, "lines", MAX_CELL_CHARACTERS) as (file, _):
+    with _open(name, reading, "text", MAX_CELL_CHARACTERS) as (file, _):
         return "\n".join(line for _, line in file.lines)
 
 
@@ -202,23 +204,12 @@ def _read_file(name: str, reading: Reading) -> Iterator[Record]:
             return
         records = None
         if reading.own_format and reading.format == "auto" and file.format in (*TABLES, "text"):
-            head = [line for line in file.head if line[1]][:_OWN_FORMAT_LINES]
+            head = [line for line in file.head if line[1]][:_CUSTOM_FORMAT_LINES]
             records = reading.own_format(head, file.lines, faults)
-        if records is None:
-            is_text = file.format not in RECORD_FORMATS
-            records = _text_lines(file.lines, reading.keeps_blanks) if is_text else file.records()
-        yield from _placed(records, faults)
+        yield from _with_places(file.records() if records is None else records, faults)
 
 
-def _text_lines(lines: Iterable[Line], keeps_blanks: bool) -> Iterator[tuple[int, TableRow]]:
-    last = 0
-    for number, line in lines:
-        if line.strip():
-            yield from ((blank, TableRow(text="")) for blank in range(last + 1, number) if keeps_blanks)
-            yield (last := number), TableRow(text=line)
-
-
-def _placed(records: Iterator[tuple[int, Any]], faults: Faults) -> Iterator[Record]:
+def _with_places(records: Iterator[tuple[int, Any]], faults: Faults) -> Iterator[Record]:
     for number, fields in records:
         if not isinstance(fields, Mapping):
             raise faults.error(number, "not an object with fields", 'Write it as {"text": ..., "label": ...}')

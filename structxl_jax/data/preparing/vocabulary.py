@@ -9,8 +9,7 @@ from pathlib import Path
 
 from structxl_jax.data.preparing.job import Progress, total_bytes
 from structxl_jax.data.preparing.reading import Cursor, read_batches
-from structxl_jax.files.archives import open_stored
-from structxl_jax.files.sources import TextSource
+from structxl_jax.files.sources import TextSource, open_stored
 from structxl_jax.text.corpus.reader import Reader
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.text.train_tokenizer import sample_passages, train_tokenizer

@@ -1,1 +1,1 @@
-"""Finds the files of a corpus, decides their formats and reads their documents."""
+"""Turns the records and lines that `files` reads into the documents of a corpus."""

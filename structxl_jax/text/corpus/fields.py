@@ -13,15 +13,7 @@ from structxl_jax.files.names import find_name
 from structxl_jax.files.records import OpenFile
 from structxl_jax.text.documents import Document
 
-_LISTED = 12
-
-
-def no_such_field(field: str, example: Mapping[str, Any], word: str = "field") -> BadRecord:
-    """Suggests the field that holds most text."""
-    listed = ", ".join(_quoted(name) for name in list(example)[:_LISTED]) or "none"
-    sizes = {name: len(value) for name, value in _texts_by_path(example) if name.strip()}
-    best = shlex.quote(max(sizes, key=sizes.__getitem__)[:80]) if sizes else "NAME"
-    return BadRecord(f"no {word} {_quoted(field)} (it has {listed})", f"Pass --text-field {best}")
+_MAX_LISTED = 12
 
 
 def read_records(
@@ -33,7 +25,7 @@ def read_records(
         try:
             text = record if isinstance(record, str) else _text(record, fields)
             if len(text) > MAX_RECORD_CHARACTERS:
-                raise BadRecord(TOO_LONG, "Split it")
+                raise BadRecord(TOO_LONG, "Split it into several records")
         except BadRecord as fault:
             first_fault = first_fault or faults.error(number, *fault.args)
             if not has_good_record and not faults.skip:
@@ -60,7 +52,7 @@ def _texts(value: Any, path: str, field: str, record: Mapping[str, Any]) -> Iter
         try:
             yield value.decode()
         except UnicodeDecodeError:
-            raise BadRecord(f"field {_quoted(field)} is not valid UTF-8", "Convert it") from None
+            raise BadRecord(f"field {_quoted(field)} is not valid UTF-8", "Convert it to UTF-8") from None
     elif isinstance(value, list):
         for item in value:
             yield from _texts(item, path, field, record)
@@ -71,7 +63,8 @@ def _texts(value: Any, path: str, field: str, record: Mapping[str, Any]) -> Iter
         elif isinstance(value, Mapping) and head in value:
             yield from _texts(value[head], rest, field, record)
         else:
-            raise no_such_field(field, record)
+            cause = f"no field {_quoted(field)} (it has {_listed(record)})"
+            raise BadRecord(cause, f"Pass --text-field {_longest_field(record)}")
     elif value is not None:
         kind = "an object" if isinstance(value, Mapping) else f"the value {str(value)[:40]}"
         raise BadRecord(
@@ -84,8 +77,8 @@ def _name(path: str, record: Mapping[str, Any]) -> str:
     return "" if path.partition(".")[0] in record else find_name([path], list(record))
 
 
-def header_certainty(field: str, cells: Sequence[str], expected: bool) -> int:
-    """See `Request.certainty`."""
+def header_score(field: str, cells: Sequence[str], expected: bool) -> int:
+    """See `Request.header_score`."""
     is_named = not field.isdecimal() and bool(find_name([field, field.split(".")[0]], cells))
     return is_named + (is_named and expected and tables.are_names(cells))
 
@@ -107,16 +100,27 @@ def read_table(file: OpenFile, fields: Sequence[str], faults: Faults) -> Iterato
             faults.bad_record(number, cause, "Put quotes around text that holds a line end")
 
 
-def _column(field: str, header: list[str], example: Mapping[str, str]) -> str:
+def _column(field: str, header: list[str], first_row: Mapping[str, str]) -> str:
     if name := find_name([field], header):
         return name
     if field.isdecimal() and 1 <= int(field) <= len(header):
         return header[int(field) - 1]
-    cure = "if it is not a table, pass --format text"
-    cause, suggestion = no_such_field(field, dict.fromkeys(header, "") | dict(example), "column").args
     if all(map(str.isdecimal, header)):
-        cause = f'no column "{field}": the table has {len(header)} columns and no header'
-    raise BadRecord(cause, f"{suggestion}; {cure}")
+        cause = f"no column {_quoted(field)}: the table has {len(header)} columns and no header"
+    else:
+        cause = f"no column {_quoted(field)} (it has {_listed(header)})"
+    likeliest = _longest_field(dict.fromkeys(header, "") | dict(first_row))
+    raise BadRecord(cause, f"Pass --text-field {likeliest}. If the file is not a table, pass --format text")
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(_quoted, itertools.islice(names, _MAX_LISTED))) or "none"
+
+
+def _longest_field(record: Mapping[str, Any]) -> str:
+    """The dotted path that holds most text, quoted for a shell."""
+    sizes = {name: len(value) for name, value in _texts_by_path(record) if name.strip()}
+    return shlex.quote(max(sizes, key=sizes.__getitem__)[:80]) if sizes else "NAME"
 
 
 def _texts_by_path(value: Any, path: str = "") -> Iterator[tuple[str, str | bytes]]:

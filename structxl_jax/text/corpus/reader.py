@@ -1,20 +1,19 @@
 """Reads the documents of one source after another, and says how it reads them."""
 
 import dataclasses
-import functools
 import logging
-from collections.abc import Iterator
-from pathlib import PurePath
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from structxl_jax.errors import InputError, suggest
 from structxl_jax.files.faults import Faults
-from structxl_jax.files.lines import require_encoding
+from structxl_jax.files.lines import Line, require_encoding
 from structxl_jax.files.records import TABLES, OpenFile, Request, open_file
 from structxl_jax.files.sources import TFDS_PREFIX, TextSource
 from structxl_jax.files.tfds import tfds_records
-from structxl_jax.text.corpus import plain, web_pages
-from structxl_jax.text.corpus.fields import header_certainty, read_records, read_table
-from structxl_jax.text.corpus.formats import FORMATS, detect_markup, detect_plain_format
+from structxl_jax.text.corpus import markup, plain
+from structxl_jax.text.corpus.fields import header_score, read_records, read_table
 from structxl_jax.text.documents import Document, Lines
 
 logger = logging.getLogger(__name__)
@@ -23,9 +22,44 @@ _MANY_FILES = 10
 _SMALL_FILE_BYTES = 1 << 16
 
 
+class Format(NamedTuple):
+    description: str
+    read_lines: Callable[[Iterable[Line], Faults], Iterator[Document]] | None = None  # None: it has records
+
+
+FORMATS = {
+    "text": Format("whichever of the next five the lines look like"),
+    "sentences": Format(
+        "each line is a sentence, and blank lines separate documents",
+        partial(plain.read_blocks, kind=Lines.SENTENCES),
+    ),
+    "paragraphs": Format(
+        "each line is a paragraph, and blank lines separate documents",
+        partial(plain.read_blocks, kind=Lines.PARAGRAPHS),
+    ),
+    "documents": Format("each line is a document", plain.read_each_line),
+    "prose": Format(
+        "each line is a paragraph, and the file is one document",
+        partial(plain.read_whole, kind=Lines.PARAGRAPHS),
+    ),
+    "wrapped": Format(
+        "hard-wrapped lines are joined, and the file is one document",
+        partial(plain.read_whole, kind=Lines.WRAPPED),
+    ),
+    "jsonl": Format("each line of JSON is a document"),
+    "json": Format("each record of the list is a document"),
+    "wikiextractor": Format("each <doc> element is a document", markup.read_wikiextractor),
+    "wikitext": Format("each ` = Title = ` line starts a document", markup.read_wikitext),
+    "html": Format("each page is a document, without its tags and scripts", markup.read_pages),
+    "csv": Format("each row is a document"),
+    "tsv": Format("each row is a document"),
+    "parquet": Format("each row is a document"),
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
-    """What the user says about the input. A format or an encoding of None is decided for each file."""
+    """What the user says about the input. A format or an encoding of None is detected for each file."""
 
     format: str | None = None
     encoding: str | None = None
@@ -53,7 +87,7 @@ class Reader:
         self.bytes_read = 0
 
     def read(self, source: TextSource) -> Iterator[Document]:
-        quiet = source in self._read_before  # For the vocabulary's sample.
+        quiet = source in self._read_before  # training a vocabulary reads it once before
         self._read_before.add(source)
         self.faults = faults = Faults(source.name, self._options.skip_bad_records, quiet)
         self.format, self.bytes_read, fields = "", 0, self._options.text_fields
@@ -62,50 +96,37 @@ class Reader:
             records = tfds_records(source.path.removeprefix(TFDS_PREFIX), faults, lambda _: False)
             yield from read_records(records, fields, faults)
             return
-        certainty, options = functools.partial(header_certainty, fields[0]), self._options
-        request = Request(certainty, options.format, options.encoding, fields, only_fields=True)
+        score, options = partial(header_score, fields[0]), self._options
+        request = Request(
+            score, options.format, options.encoding, fields, only_fields=True, detects_markup=True
+        )
         with open_file(source, request, faults, self._count) as file:
             if not file.is_empty:
-                self._announce(source, self._format_of(source, file), file.details)
+                self.format = self._format_of(source, file)
+                self._announce(source, file)
                 yield from self._documents(file)
 
     def _count(self, size: int) -> None:
         self.bytes_read += size
 
     def _format_of(self, source: TextSource, file: OpenFile) -> str:
-        suffixes = PurePath(source.name.lower()).suffixes
-        chosen = self._options.format or (file.head and detect_markup(file.head, suffixes)) or file.format
+        if file.format != "text":
+            return file.format
         is_article = self._source_count >= _MANY_FILES and (source.size or 0) < _SMALL_FILE_BYTES
-        return detect_plain_format(file.head, is_article) if chosen == "text" else chosen
+        return plain.detect_layout(file.head, is_article)
 
     def _documents(self, file: OpenFile) -> Iterator[Document]:
-        lines, faults, fields = file.lines, self.faults, self._options.text_fields
-        match self.format:
-            case "sentences":
-                return plain.read_blocks(lines, Lines.SENTENCES, faults)
-            case "paragraphs":
-                return plain.read_blocks(lines, Lines.PARAGRAPHS, faults)
-            case "documents":
-                return plain.read_each_line(lines)
-            case "prose":
-                return plain.read_whole(lines, Lines.PARAGRAPHS, faults)
-            case "wrapped":
-                return plain.read_whole(lines, Lines.WRAPPED, faults)
-            case "wikiextractor":
-                return plain.read_wikiextractor(lines, faults)
-            case "wikitext":
-                return plain.read_wikitext(lines, faults)
-            case "html":
-                return web_pages.read_pages(lines, faults)
+        if read_lines := FORMATS[self.format].read_lines:
+            return read_lines(file.lines, self.faults)
         if self.format in TABLES:
-            return read_table(file, fields, faults)
-        return read_records(file.records(), fields, faults)
+            return read_table(file, self._options.text_fields, self.faults)
+        return read_records(file.records(), self._options.text_fields, self.faults)
 
-    def _announce(self, source: TextSource, chosen: str, details: list[str]) -> None:
-        """Once for each kind of file."""
-        self.format = chosen
-        decision = "; ".join([f"{chosen} ({FORMATS[chosen]})", *details])
+    def _announce(self, source: TextSource, file: OpenFile) -> None:
+        """Logs how the file is read, once for each kind of file."""
+        details = f" ({', '.join(file.details)})" if file.details else ""
+        decision = f"{self.format}{details}: {FORMATS[self.format].description}"
         if decision not in self._announced:
             self._announced.add(decision)
-            hint = "" if self._options.format else " --format overrules this."
+            hint = "" if self._options.format else " If that is wrong, pass --format."
             logger.info("Reading %s as %s.%s", source.name, decision, hint)

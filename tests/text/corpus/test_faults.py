@@ -12,8 +12,8 @@ import pytest
 
 from structxl_jax.errors import InputError
 from structxl_jax.files import json_records, lines, tables
-from structxl_jax.files.archives import zstd
-from structxl_jax.text.corpus import plain
+from structxl_jax.files.sources import zstd
+from structxl_jax.text.corpus import markup
 from tests.text.corpora import json_lines, make_documents, read, texts_of, write
 
 DOCUMENTS = make_documents(40)
@@ -106,11 +106,6 @@ def test_a_late_wrong_byte_is_found_at_its_line(tmp_path):
         read(write(tmp_path / "corpus", b"It rained.\r\n" * 50_000 + b"Caf\xe9."))
 
 
-def test_utf_8_read_as_something_else_gets_a_warning(tmp_path, caplog):
-    read(write(tmp_path / "corpus", TEXT), encoding="latin-1")
-    assert "looks like UTF-8" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("start", "repeated", "line"),
     [
@@ -121,7 +116,7 @@ def test_utf_8_read_as_something_else_gets_a_warning(tmp_path, caplog):
     ids=["line", "cell", "article"],
 )
 def test_a_record_past_the_limit_is_refused_in_bounded_memory(tmp_path, monkeypatch, start, repeated, line):
-    for module in (lines, tables, plain):
+    for module in (lines, tables, markup):
         monkeypatch.setattr(module, "MAX_RECORD_CHARACTERS", 500_000)
     file = write(tmp_path / "c.csv", gzip.compress(start + repeated * (30_000_000 // len(repeated)), 1))
     tracemalloc.start()

@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from structxl_jax.files.archives import zstd
+from structxl_jax.files.sources import zstd
 from structxl_jax.text.corpus import plain
 from tests.text.corpora import json_lines, make_documents, read, sentences_of, texts_of, write
 
