@@ -1,4 +1,4 @@
-"""Between a checkpoint's config.json and our ModelConfig."""
+"""Converts a checkpoint's config.json to a ModelConfig, and back."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from structxl_jax.interop.families.family import ACTIVATIONS
 
 
 def read_architecture(values: Mapping[str, Any], place: object) -> tuple[ModelConfig, int]:
-    """The architecture, and the embedding's rows."""
+    """The architecture and vocab_size. `place` names the file in errors."""
     family = family_named_in(values, place)
     given = {key: value for key, value in values.items() if value is not None}
     theirs = dict(family.defaults) | ({"vocab_size": given["n_token"]} if "n_token" in given else {}) | given
@@ -43,6 +43,7 @@ def read_architecture(values: Mapping[str, Any], place: object) -> tuple[ModelCo
 def write_architecture(
     config: ModelConfig, vocab_size: int, trained: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
+    """The keys of config.json. `trained` is the flattened config of the model's run, if it has one."""
     family = family_of(config)
     ours = dataclasses.asdict(config)
     ours |= {"inner_width": config.feed_forward_width, "activation": ACTIVATIONS[config.activation][0]}

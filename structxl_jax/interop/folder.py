@@ -11,7 +11,7 @@ from etils import epath
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import is_remote, open_path, raise_if_outage
 
-ASIDE_FILE = "structxl.safetensors"
+ASIDE_FILE = "structxl.safetensors"  # of an export: the heads that transformers has no class for
 CHOICES = "Give a run directory, a Hugging Face or StructBERT folder, or a hub id."
 
 _INDEX = ".index.json"
@@ -29,7 +29,7 @@ class ModelFolder:
     name: str  # as the user gave it
     path: epath.Path
     named_weights: epath.Path | None = None  # where the user named the file and not its folder
-    revision: str | None = None  # on the hub
+    revision: str | None = None  # the commit, for a model from the hub
 
     @classmethod
     def open(cls, name: str) -> "ModelFolder":
@@ -41,7 +41,7 @@ class ModelFolder:
 
         if not hub.is_hub_id(name):
             raise InputError(f"{name or 'the empty name'}: no such file or folder. {CHOICES}")
-        snapshot = hub.fetch_description(name)
+        snapshot = hub.fetch_snapshot(name)
         return cls(name, epath.Path(snapshot), revision=snapshot.name)
 
     def config_file(self) -> epath.Path:
@@ -50,7 +50,7 @@ class ModelFolder:
         raise InputError(f"{self.name}: there is no config.json and no run.json. {CHOICES}")
 
     def find(self, usual: str, pattern: str) -> epath.Path | None:
-        """The file of the usual name, or else the one that AliceMind's layout has in its place."""
+        """The file of the usual name, or else one that matches, as in StructBERT's release (AliceMind)."""
         if (self.path / usual).exists():
             return self.path / usual
         files = [
@@ -60,7 +60,7 @@ class ModelFolder:
             if fnmatch.fnmatch(file.name, pattern) and file.name not in _NOT_MODEL_CONFIGS
         ]
         if len(files) > 1:  # AliceMind keeps the Chinese model's files beside the English one's
-            is_chinese = self._odd_weights().name.startswith("ch_")
+            is_chinese = self._weights_of_any_name().name.startswith("ch_")
             files = [file for file in files if file.name.startswith("ch_") == is_chinese] or files
         if len(files) > 1:
             names = " and ".join(file.name for file in files)
@@ -73,7 +73,7 @@ class ModelFolder:
         return read_json(self.first_of(name)) if self.has(name) else {}
 
     def has(self, name: str) -> bool:
-        """Here or on the hub. It needs no connection."""
+        """Whether the file is in the folder or in the hub's cached listing. It needs no connection."""
         return (self.path / name).exists() or name in (self._listing or ())
 
     def is_unsure_of(self, name: str) -> bool:
@@ -93,29 +93,29 @@ class ModelFolder:
         return hub.cached_listing(self.name, self.revision)
 
     def first_of(self, *names: str) -> epath.Path:
-        """Downloads it if need be."""
+        """The first of these files that the model has, downloaded if need be."""
         if {"", ".."} & set(names[0].split("/")):
             raise InputError(f"{self.name} names {names[0]}, which is not in its folder. Fetch it again.")
-        at_hand = [name for name in names if (self.path / name).exists()]
-        if found := next(filter(self._get, [*at_hand, *names]), None):
-            return self.path / found
+        local = [name for name in names if (self.path / name).exists()]
+        if file := next(filter(self._ensure_local, [*local, *names]), None):
+            return self.path / file
         raise InputError(f"{self.name}: {names[0]} is missing. Fetch the model again.")
 
     def weight_files(self) -> list[epath.Path]:
-        """Downloads them if need be."""
-        main = self.named_weights or self._usual_weights() or self._odd_weights()
+        """The files with the weights, downloaded if need be."""
+        main = self.named_weights or self._usual_weights() or self._weights_of_any_name()
         files = self._shards(main) if main.name.endswith(_INDEX) else [main]
         # Asking the hub for a file that few models have would fail without a connection.
-        may_have_aside = not self.revision or "structxl" in read_json(self.config_file())
-        return files + ([self.path / ASIDE_FILE] if may_have_aside and self._get(ASIDE_FILE) else [])
+        may_have_extra = not self.revision or "structxl" in read_json(self.config_file())
+        return files + ([self.path / ASIDE_FILE] if may_have_extra and self._ensure_local(ASIDE_FILE) else [])
 
     def _usual_weights(self) -> epath.Path | None:
-        # What is here already needs no connection. The last name is an index, which comes with the config.
-        at_hand = [name for name in _WEIGHT_FILES[:-1] if (self.path / name).exists()]
-        return next((self.path / name for name in at_hand + _WEIGHT_FILES if self._get(name)), None)
+        # Local files need no connection. Not so the last, an index, which is downloaded without its shards.
+        local = [name for name in _WEIGHT_FILES[:-1] if (self.path / name).exists()]
+        return next((self.path / name for name in local + _WEIGHT_FILES if self._ensure_local(name)), None)
 
-    def _odd_weights(self) -> epath.Path:
-        """AliceMind's file has no extension, and is called whatever it was saved as."""
+    def _weights_of_any_name(self) -> epath.Path:
+        """The one file that holds weights, whatever its name. StructBERT's has no extension."""
         files = (
             [self.named_weights] if self.named_weights else list(filter(holds_weights, _files_in(self.path)))
         )
@@ -134,11 +134,12 @@ class ModelFolder:
         if not isinstance(by_tensor, dict) or not all(_is_plain_name(name) for name in by_tensor.values()):
             raise InputError(f"{index}: its weight_map does not list files of this folder. Fetch it again.")
         names = sorted(set(by_tensor.values()))
-        if missing := [name for name in names if not self._get(name)]:
+        if missing := [name for name in names if not self._ensure_local(name)]:
             raise InputError(f"{self.name}: the shard {missing[0]} is missing. Fetch the model again.")
         return [self.path / name for name in names]
 
-    def _get(self, file: str) -> bool:
+    def _ensure_local(self, file: str) -> bool:
+        """Downloads the file if need be. False if the model has none."""
         if (self.path / file).exists() or not self.revision:
             return (self.path / file).exists()
         from structxl_jax.interop import hub
@@ -158,7 +159,7 @@ def holds_weights(file: epath.Path) -> bool:
         return bool(file.suffix) or stream.read(4).startswith(_PICKLE_STARTS)
 
 
-def read_json(file: epath.Path, kind: type = dict) -> Any:
+def read_json(file: epath.Path, expected: type = dict) -> Any:
     try:
         values = json.loads(file.read_bytes())
         _require_shallow(values)
@@ -168,18 +169,18 @@ def read_json(file: epath.Path, kind: type = dict) -> Any:
         raise InputError(
             f"{file} cannot be read as JSON ({cause}). Correct it, or fetch it again."
         ) from error
-    if not isinstance(values, kind):
-        wanted = "object" if kind is dict else "list"
+    if not isinstance(values, expected):
+        wanted = "object" if expected is dict else "list"
         raise InputError(f"{file} holds no JSON {wanted}. Correct it, or fetch it again.")
     return values
 
 
 def _require_shallow(values: Any) -> None:
-    """What the parser just manages would fail later, when it is copied or written."""
+    """Nesting that the parser just manages would overflow the stack later, when it is copied or written."""
     level: list[Any] = [[values]]
     for _ in range(_DEEPEST_JSON):
-        inside = (own.values() if isinstance(own, dict) else own for own in level)
-        level = [own for items in inside for own in items if isinstance(own, (dict, list))]
+        inside = (value.values() if isinstance(value, dict) else value for value in level)
+        level = [value for items in inside for value in items if isinstance(value, (dict, list))]
     if level:
         raise RecursionError
 

@@ -28,7 +28,7 @@ _SMALL_FILES = [
 _IN_SUBFOLDERS = ["*/*"]
 
 
-class _NoBar(tqdm):
+class _NoProgressBar(tqdm):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options | {"disable": True})
 
@@ -41,24 +41,24 @@ def is_hub_id(name: str) -> bool:
     return True
 
 
-def fetch_description(hub_id: str) -> Path:
-    """A folder with all but the weights. Its name is the commit."""
+def fetch_snapshot(hub_id: str) -> Path:
+    """Downloads the config and tokenizer files into the cache. The folder's name is the commit."""
     options: dict[str, Any] = {"allow_patterns": _SMALL_FILES, "ignore_patterns": _IN_SUBFOLDERS}
-    with _explained(hub_id):
+    with _translated_errors(hub_id):
         try:
-            folder = huggingface_hub.snapshot_download(hub_id, tqdm_class=_NoBar, **options)
+            folder = huggingface_hub.snapshot_download(hub_id, tqdm_class=_NoProgressBar, **options)
         except Exception as error:
             if not _is_outage(hub_id, error):
                 raise
             # The client retries the download of a file, but not the request that looks a model up.
             http_backoff("GET", f"{huggingface_hub.constants.ENDPOINT}/api/models/{hub_id}")
-            folder = huggingface_hub.snapshot_download(hub_id, tqdm_class=_NoBar, **options)
+            folder = huggingface_hub.snapshot_download(hub_id, tqdm_class=_NoProgressBar, **options)
     return Path(str(folder))
 
 
 def fetch(hub_id: str, commit: str, file: str) -> bool:
-    """Adds a file to that folder, if the model has it."""
-    with _explained(hub_id):
+    """Downloads one more file into the snapshot. False if the model has no such file."""
+    with _translated_errors(hub_id):
         try:
             huggingface_hub.hf_hub_download(hub_id, file, revision=commit)
         except errors.RemoteEntryNotFoundError:
@@ -67,7 +67,7 @@ def fetch(hub_id: str, commit: str, file: str) -> bool:
 
 
 def cached_listing(hub_id: str, commit: str) -> set[str] | None:
-    """The model's files, unless the cache was filled a file at a time, as transformers fills it."""
+    """The names of the model's files. None if the cache was filled a file at a time, as by transformers."""
     try:
         return {file.path for file in huggingface_hub.get_cached_repo_tree(hub_id, revision=commit)}
     except errors.CachedRepoTreeNotFoundError:
@@ -75,12 +75,12 @@ def cached_listing(hub_id: str, commit: str) -> set[str] | None:
 
 
 def was_looked_up(hub_id: str, commit: str, file: str) -> bool:
-    """The cache also notes which files were asked for in vain."""
+    """Whether the cache has the file, or has recorded that the model lacks it."""
     return huggingface_hub.try_to_load_from_cache(hub_id, file, revision=commit) is not None
 
 
 @contextlib.contextmanager
-def _explained(hub_id: str) -> Iterator[None]:
+def _translated_errors(hub_id: str) -> Iterator[None]:
     try:
         yield
     except errors.GatedRepoError as error:
@@ -93,7 +93,7 @@ def _explained(hub_id: str) -> Iterator[None]:
             "Check the spelling; for a private model, log in with `hf auth login`."
         ) from error
     except Exception as error:  # the client's transport errors have no common base across its releases
-        hub, cause = huggingface_hub.constants.ENDPOINT, first_line(_reason(error)).rstrip(".")
+        hub, cause = huggingface_hub.constants.ENDPOINT, first_line(_root_cause(error)).rstrip(".")
         if _is_outage(hub_id, error):
             why = f"it is no file or folder, and it cannot be fetched from the hub at {hub} ({cause})"
             raise Outage(hub_id, why) from error
@@ -104,14 +104,14 @@ def _explained(hub_id: str) -> Iterator[None]:
         ) from error
 
 
-def _reason(error: BaseException) -> BaseException:
+def _root_cause(error: BaseException) -> BaseException:
     return (isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__) or error
 
 
 def _is_outage(hub_id: str, error: Exception) -> bool:
     if "/" in hub_id and Path(hub_id).parent.is_dir():
-        return False  # runs/frist is a mistyped path, whatever the hub's state
-    if isinstance(reason := _reason(error), errors.HfHubHTTPError):
+        return False  # probably a mistyped path, such as runs/frist
+    if isinstance(reason := _root_cause(error), errors.HfHubHTTPError):
         return reason.response.status_code in (408, 429) or reason.response.status_code >= 500
     is_local = isinstance(reason, OSError) and reason.errno is not None  # the cache's disk
     return not is_local and not huggingface_hub.constants.HF_HUB_OFFLINE

@@ -11,27 +11,27 @@ from google.protobuf.message import DecodeError
 
 from structxl_jax.errors import InputError
 from structxl_jax.interop.folder import ModelFolder, read_json
-from structxl_jax.text.json_tokenizer import Parts, layout_ids, steps_of
+from structxl_jax.text.fast_tokenizer import control_ids, pipeline_steps
 from structxl_jax.text.sentence_piece import XLNET_NORMALIZER, ModelProto, SentencePieceTokenizer
-from structxl_jax.text.templates import CLS_FIRST, CLS_LAST, TEMPLATES
-from structxl_jax.text.tokenizer import Tokenizer
+from structxl_jax.text.templates import CLS_FIRST, CLS_LAST, DOUBLE_SEP
+from structxl_jax.text.tokenizer import Tokenizer, TokenizerJson
 from structxl_jax.text.tokenizer_file import Companions, tokenizer_from_file
-from structxl_jax.text.word_piece import WordPieceTokenizer, bert_backend, guess_normalizer, read_pieces
+from structxl_jax.text.word_piece import WordPieceTokenizer, read_lines, word_piece_json
 
 logger = logging.getLogger(__name__)
 
-# In tokenizer_config.json, where transformers keeps it when it saves the tokenizer again.
+# Holds a SentencePiece normalizer in tokenizer_config.json, whose keys survive `save_pretrained`.
 NORMALIZER_KEY = "structxl_normalizer"
 
 Settings = Mapping[str, Any]
 
-# How transformers' classes lay texts out. Any other class does as its tokenizer.json says.
+# The template of each tokenizer class of transformers. Any other class follows its tokenizer.json.
 _CLASS_TEMPLATES = {
     **dict.fromkeys(("bert", "distilbert", "electra", "sbert", "structbert"), CLS_FIRST),
-    **dict.fromkeys(("roberta", "xlmroberta", "camembert", "mpnet"), TEMPLATES["<s> A </s></s> B </s>"]),
+    **dict.fromkeys(("roberta", "xlmroberta", "camembert", "mpnet"), DOUBLE_SEP),
     "xlnet": CLS_LAST,
 }
-# Those classes put these settings in the place of the file's.
+# In those classes, these keys of tokenizer_config.json override these fields of tokenizer.json.
 _STEP_SETTINGS = {
     "BertNormalizer": {
         "do_lower_case": "lowercase",
@@ -42,7 +42,7 @@ _STEP_SETTINGS = {
 }
 _ROLES = ("unk", "sep", "pad", "cls", "mask")
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
-_SAVE_AGAIN = "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) in transformers writes one."
+_HOW_TO_CONVERT = "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) in transformers writes one."
 
 
 def read_tokenizer(folder: ModelFolder) -> Tokenizer:
@@ -50,74 +50,84 @@ def read_tokenizer(folder: ModelFolder) -> Tokenizer:
         read_json(path) if (path := folder.path / f"{name}.json").exists() else dict[str, Any]()
         for name in ("config", "tokenizer_config", "special_tokens_map", "added_tokens", "tokenizer")
     )
-    if "added_tokens_decoder" not in settings:  # it has taken the place of the two older files
+    if "added_tokens_decoder" not in settings:  # that key replaces special_tokens_map.json
         settings |= special
-    kind = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "")
-    stem = (kind.partition("Tokenizer")[0] or kind or str(config.get("model_type", "bert"))).lower()
+    class_name = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "")
+    stem = (
+        class_name.partition("Tokenizer")[0] or class_name or str(config.get("model_type", "bert"))
+    ).lower()
     template = _CLASS_TEMPLATES.get(stem.replace("-", ""))
-    if kind and not (file or template or stem in ("pretrained", "tokenizersbackend")):
+    if class_name and not (file or template or stem in ("pretrained", "tokenizersbackend")):
         raise InputError(
-            f"{folder.name}: its tokenizer is a {kind}, which StructXL cannot follow. "
+            f"{folder.name}: its tokenizer is a {class_name}, which StructXL does not implement. "
             "Use a model with a tokenizer.json."
         )
     try:
-        companions = Companions(
-            names={role: _token(name).content for role in _ROLES if (name := settings.get(f"{role}_token"))},
-            added=list(_added_tokens(settings, added)),
+        extras = Companions(
+            special_tokens={
+                role: _token(name).content for role in _ROLES if (name := settings.get(f"{role}_token"))
+            },
+            added_tokens=list(_added_tokens(settings, added)),
             template=template,
-            gives_segments="token_type_ids" in settings.get("model_input_names", ["token_type_ids"]),
-            rows=config.get("vocab_size"),
+            returns_token_type_ids="token_type_ids" in settings.get("model_input_names", ["token_type_ids"]),
+            vocab_size=config.get("vocab_size"),
         )
-        return _read(folder, file, settings, companions)
+        return _read(folder, file, settings, extras)
     except (ValueError, KeyError, TypeError, AttributeError, DecodeError) as error:
         cause = error if isinstance(error, InputError) else repr(error)
         raise InputError(
             f"{folder.name}: its tokenizer cannot be read: {cause}. "
-            f"Put the model's own tokenizer.json beside its config; {_SAVE_AGAIN}"
+            f"Put the model's tokenizer.json beside its config; {_HOW_TO_CONVERT}"
         ) from error
 
 
-def _read(folder: ModelFolder, file: Parts, settings: Settings, companions: Companions) -> Tokenizer:
+def _read(folder: ModelFolder, file: TokenizerJson, settings: Settings, extras: Companions) -> Tokenizer:
     model_file = folder.path / "spiece.model"
     if model_file.exists() and (not file or NORMALIZER_KEY in settings or _normalizes_as_xlnet(file)):
         tokenizer = _sentence_piece(model_file.read_bytes(), settings)
-        registered = {token.content for token in companions.added}
+        registered = {token.content for token in extras.added_tokens}
         registered |= {token["content"] for token in file.get("added_tokens") or []}
-        if registered <= set(tokenizer.pieces(layout_ids(tokenizer.vocabulary, tokenizer.special))):
+        if registered <= set(tokenizer.pieces(control_ids(tokenizer.vocabulary, tokenizer.special))):
             return tokenizer
-        file = file or json.loads(tokenizer.new_backend().to_str())
+        file = file or tokenizer.to_json()
     vocabulary_file = folder.find("vocab.txt", "*vocab*.txt")
-    pieces = read_pieces(vocabulary_file.read_bytes()) if vocabulary_file else []
-    follows_settings = companions.template or not file
-    file = file or json.loads(_older_backend(folder, pieces, companions).to_str())
-    for step in steps_of(file) if follows_settings else ():
+    pieces = read_lines(vocabulary_file.read_bytes()) if vocabulary_file else []
+    follows_settings = extras.template or not file
+    file = file or _from_slow_tokenizer_files(folder, pieces, extras)
+    for step in pipeline_steps(file) if follows_settings else ():
         names = _STEP_SETTINGS.get(step["type"], {})
         step |= {field: settings[key] for key, field in names.items() if settings.get(key) is not None}
-    found = tokenizer_from_file(file, companions)
-    if not (companions.template or file.get("post_processor")):
-        logger.warning("%s: its tokenizer adds no special tokens to a text, but StructXL does.", folder.name)
-    # Only vocab.txt knows a piece that stands in it twice.
-    if isinstance(found, WordPieceTokenizer) and len(set(pieces)) < len(pieces) == found.size:
-        return WordPieceTokenizer(pieces, found.normalizer)
-    return found
+    fast_tokenizer = tokenizer_from_file(file, extras)
+    if not (extras.template or file.get("post_processor")):
+        logger.warning(
+            "%s: its tokenizer.json adds no CLS and SEP to a text, but StructXL will.", folder.name
+        )
+    # A tokenizer.json loses the first id of a piece that vocab.txt lists twice.
+    if (
+        isinstance(fast_tokenizer, WordPieceTokenizer)
+        and len(set(pieces)) < len(pieces) == fast_tokenizer.size
+    ):
+        return WordPieceTokenizer(pieces, fast_tokenizer.normalizer)
+    return fast_tokenizer
 
 
-def _older_backend(folder: ModelFolder, pieces: list[str], companions: Companions) -> tokenizers.Tokenizer:
-    """Of a folder without tokenizer.json."""
+def _from_slow_tokenizer_files(folder: ModelFolder, pieces: list[str], extras: Companions) -> TokenizerJson:
+    """The tokenizer.json of a folder that has only a vocab.txt, or a vocab.json and a merges.txt."""
     if pieces:
-        backend = bert_backend(pieces, guess_normalizer(pieces), companions.names.get("unk", "[UNK]"))
-        backend.normalizer.strip_accents = None  # so it follows the case, whatever the settings make that
-        return backend
+        file = word_piece_json(pieces)
+        file["model"]["unk_token"] = extras.special_tokens.get("unk", "[UNK]")
+        return file
     if not (folder.path / "merges.txt").exists():
         raise InputError("there is no vocabulary file that StructXL reads")
-    lines = read_pieces((folder.path / "merges.txt").read_bytes())
+    lines = read_lines((folder.path / "merges.txt").read_bytes())
     merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
     vocabulary = read_json(folder.path / "vocab.json")
-    return tokenizers.ByteLevelBPETokenizer(vocabulary, merges, add_prefix_space=False)._tokenizer
+    backend = tokenizers.ByteLevelBPETokenizer(vocabulary, merges, add_prefix_space=False)
+    return dict(json.loads(backend.to_str()))
 
 
-def _normalizes_as_xlnet(file: Parts) -> bool:
-    return any(step.get("pattern") == {"String": "``"} for step in steps_of(file))
+def _normalizes_as_xlnet(file: TokenizerJson) -> bool:
+    return any(step.get("pattern") == {"String": "``"} for step in pipeline_steps(file))
 
 
 def _sentence_piece(model: bytes, settings: Settings) -> Tokenizer:
@@ -126,8 +136,8 @@ def _sentence_piece(model: bytes, settings: Settings) -> Tokenizer:
         for piece in ModelProto.FromString(model).pieces
         if piece.piece[:1] in "<["
     }
-    if not {"cls", "sep", "mask"} <= pieces:  # they could be added, but the weights would not know them
-        raise InputError("spiece.model marks texts with other tokens than <cls>, <sep> and <mask>")
+    if not {"cls", "sep", "mask"} <= pieces:  # appended ones would have no trained embedding
+        raise InputError("spiece.model lacks one of the special tokens <cls>, <sep> and <mask>")
     if NORMALIZER_KEY in settings:
         return SentencePieceTokenizer.restore(model, settings[NORMALIZER_KEY])
     normalizer = dataclasses.replace(XLNET_NORMALIZER, lowercase=bool(settings.get("do_lower_case")))
@@ -136,7 +146,9 @@ def _sentence_piece(model: bytes, settings: Settings) -> Tokenizer:
     return SentencePieceTokenizer(model, normalizer)
 
 
-def _added_tokens(settings: Settings, older: Mapping[str, int]) -> Iterator[tokenizers.AddedToken]:
+def _added_tokens(
+    settings: Settings, added_tokens_json: Mapping[str, int]
+) -> Iterator[tokenizers.AddedToken]:
     """Each once, in the order in which transformers registers them."""
     named = [settings.get(f"{role}_token") for role in ("bos", "eos", *_ROLES)]
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
@@ -145,7 +157,9 @@ def _added_tokens(settings: Settings, older: Mapping[str, int]) -> Iterator[toke
     if "added_tokens_decoder" in settings:
         numbered = {int(index): _token(token) for index, token in settings["added_tokens_decoder"].items()}
     else:
-        numbered = {index: special.get(name, tokenizers.AddedToken(name)) for name, index in older.items()}
+        numbered = {
+            index: special.get(name, tokenizers.AddedToken(name)) for name, index in added_tokens_json.items()
+        }
     for index in sorted(numbered):
         special.pop(numbered[index].content, None)
         yield numbered[index]

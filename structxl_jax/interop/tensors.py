@@ -1,4 +1,4 @@
-"""Between transformers' named tensors and our parameter tree. Values and dtypes are left as they are."""
+"""Converts transformers' named tensors to our parameter tree, and back. Values and dtypes do not change."""
 
 import collections
 import logging
@@ -29,14 +29,14 @@ _CLASSES = {"classifier": SEQUENCES, "independent_span": "ForQuestionAnswering",
 _CURE = "Check that the config and the weights belong together, or fetch the model again."
 
 
-class Sorted(NamedTuple):
+class ConvertedTensors(NamedTuple):
     params: dict[str, Any]
-    unused: Tensors
-    redundant: Tensors
+    unused: Tensors  # of heads that StructXL does not have
+    redundant: Tensors  # buffers, and second copies of tied weights
 
 
 class _Shapes:
-    """What the letters of the name tables stand for in one model."""
+    """The names and shapes of a family's slots in one model."""
 
     def __init__(self, config: ModelConfig, vocab_size: int, classes: int) -> None:
         self._layers = config.layers
@@ -57,7 +57,7 @@ class _Shapes:
         return rows * slot.share[1], *others
 
     def ours(self, slot: Slot) -> tuple[int, ...]:
-        """Of one layer."""
+        """Without the axis of the stacked layers."""
         shape = tuple(math.prod(self._axes(word)) for word in slot.shape.split())
         return shape[::-1] if slot.transposed else shape
 
@@ -67,12 +67,12 @@ class _Shapes:
 
 def to_params(
     stored: Tensors, config: ModelConfig, vocab_size: int, declared: str | None, place: object
-) -> Sorted:
+) -> ConvertedTensors:
     """Accounts for every stored tensor. The encoder must be whole, and so must any head that is there."""
     family, tensors = family_of(config), _with_standard_names(stored, config, place)
     for copy, original in (pair for part in family.parts for pair in part.copies):
         if copy in tensors:
-            tensors.setdefault(original, tensors[copy])  # some keep only the copy
+            tensors.setdefault(original, tensors[copy])  # some files hold only the second name
     parts = family.parts_of(declared or family.class_with(tensors))
     classifier = next(part.slots[0].theirs for part in parts if part.module == "classifier")
     shapes = _Shapes(config, vocab_size, len(np.atleast_1d(tensors.get(classifier, ()))))
@@ -80,25 +80,26 @@ def to_params(
     used, redundant = set(), {f"{family.prefix}embeddings.{buffer}" for buffer in _BUFFERS}
     for part in parts:
         names = shapes.names(*part.slots)
-        is_there = part.module == "encoder" or any(name in tensors and name not in used for name in names)
-        if is_there and part.module not in params and _is_tied(part, tensors, place):
+        is_present = part.module == "encoder" or any(name in tensors and name not in used for name in names)
+        if is_present and part.module not in params and _is_tied(part, tensors, place):
             if missing := [name for name in names if name not in tensors]:
-                raise InputError(f"{place}: {_some(missing)} missing. {_CURE}")
-            params[part.module] = nest({s.ours: _gather(s, tensors, shapes, place) for s in part.slots})
+                raise InputError(f"{place}: {_name_tensors(missing)} missing. {_CURE}")
+            params[part.module] = nest({s.ours: _read_slot(s, tensors, shapes, place) for s in part.slots})
             used |= set(names)
             redundant |= {copy for copy, _ in part.copies}
     unused = {name: tensor for name, tensor in tensors.items() if name not in used | redundant}
     known = shapes.names(*(slot for part in parts for slot in part.slots))
-    if stray := [name for name in unused if name.startswith(family.prefix) and name not in known]:
+    if unexpected := [name for name in unused if name.startswith(family.prefix) and name not in known]:
         raise InputError(
-            f"{place}: {_some(stray)} stored, but the config's encoder has no place for that. {_CURE}"
+            f"{place}: {_name_tensors(unexpected)} stored, but the config's encoder has no place for that. "
+            f"{_CURE}"
         )
-    return Sorted(params, unused, {name: tensors[name] for name in redundant & tensors.keys()})
+    return ConvertedTensors(params, unused, {name: tensors[name] for name in redundant & tensors.keys()})
 
 
 def class_for(params: Mapping[str, Any]) -> str:
-    """The usual class of a model with these modules."""
-    return next((kind for module, kind in _CLASSES.items() if module in params), "Model")
+    """The usual transformers class of a model with these modules, without the family's prefix."""
+    return next((name for module, name in _CLASSES.items() if module in params), "Model")
 
 
 def to_tensors(params: Mapping[str, Any], config: ModelConfig, declared: str | None = None) -> Tensors:
@@ -116,7 +117,8 @@ def to_tensors(params: Mapping[str, Any], config: ModelConfig, declared: str | N
         fitting = [part for part in parts if _fits(part, arrays, shapes)]
         if not fitting:
             raise InputError(
-                f"transformers' {config.family_name} has no place for this {module}. Use the run itself."
+                f"transformers' {config.family_name} has no class with this model's {module}, so it "
+                "cannot be exported. Load the run directory with StructXL instead."
             )
         for slot in fitting[0].slots:
             pieces = arrays[slot.ours] if LAYER in slot.theirs else [arrays[slot.ours]]
@@ -124,7 +126,7 @@ def to_tensors(params: Mapping[str, Any], config: ModelConfig, declared: str | N
                 shares[name].append(
                     (piece.T if slot.transposed else piece).reshape(-1, *shapes.theirs(slot)[1:])
                 )
-    return {name: np.concatenate(own) if len(own) > 1 else own[0] for name, own in shares.items()}
+    return {name: np.concatenate(fused) if len(fused) > 1 else fused[0] for name, fused in shares.items()}
 
 
 def _with_standard_names(stored: Tensors, config: ModelConfig, place: object) -> Tensors:
@@ -132,7 +134,7 @@ def _with_standard_names(stored: Tensors, config: ModelConfig, place: object) ->
     for name, tensor in stored.items():
         standard = family_of(config).standard_name(name)
         if standard.startswith(TWO_WAY_HEAD) and tensor.shape[:1] == (3,):
-            # Another trainer's three classes are in an order that we cannot know.
+            # A three-class sentence head of another trainer, whose order of classes is unknown.
             standard = ASIDE + standard
         if sources.setdefault(standard, name) != name:
             raise InputError(
@@ -144,12 +146,17 @@ def _with_standard_names(stored: Tensors, config: ModelConfig, place: object) ->
 def _is_tied(part: Part, tensors: Tensors, place: object) -> bool:
     for copy, original in part.copies:
         if copy in tensors and not np.array_equal(tensors[copy], tensors[original]):
-            logger.warning("%s: %s is not tied to %s, so its head is not used.", place, copy, original)
+            logger.warning(
+                "%s: %s is not tied to %s, so the head that it belongs to is not loaded.",
+                place,
+                copy,
+                original,
+            )
             return False
     return True
 
 
-def _gather(slot: Slot, tensors: Tensors, shapes: _Shapes, place: object) -> np.ndarray:
+def _read_slot(slot: Slot, tensors: Tensors, shapes: _Shapes, place: object) -> np.ndarray:
     pieces, shape = [], shapes.ours(slot)
     for name in shapes.names(slot):
         tensor = tensors[name]
@@ -173,7 +180,7 @@ def _fits(part: Part, arrays: Mapping[str, np.ndarray], shapes: _Shapes) -> bool
     )
 
 
-def _some(names: Sequence[str]) -> str:
+def _name_tensors(names: Sequence[str]) -> str:
     return (
         f"the tensor {names[0]} is"
         if len(names) == 1

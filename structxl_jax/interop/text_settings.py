@@ -1,4 +1,4 @@
-"""How a released model wants its texts cut and cased, from every place where its libraries look."""
+"""A released model's truncation and lower-casing, as transformers and sentence-transformers read them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,13 +17,13 @@ _OUTPUTS = {
     "feature-extraction": ("last_hidden_state", "token_embeddings"),
     "sequence-classification": ("logits", "scores"),
 }
-_OLDER_NAMES = {
+_RENAMED_KEYS = {
     "model_args": "model_kwargs",
     "tokenizer_args": "processor_kwargs",
     "config_args": "config_kwargs",
 }
 
-# For each key, the values that we follow. None: any, since it is read below or changes no result.
+# For each key, the values that StructXL supports. None allows any: the key is read below, or is harmless.
 Known = Mapping[str, Sequence[Any] | None]
 _LOADING: Known = dict.fromkeys(
     ("trust_remote_code", "dtype", "torch_dtype", "attn_implementation", "add_pooling_layer", "use_cache")
@@ -39,12 +39,12 @@ _CALL: Known = {
 }
 _ENCODER: Known = {
     **dict.fromkeys(("max_seq_length", "query_length", "document_length", "do_lower_case")),
-    **dict.fromkeys(("processing_kwargs", "unpad_inputs", "backend", *_OLDER_NAMES.values())),
+    **dict.fromkeys(("processing_kwargs", "unpad_inputs", "backend", *_RENAMED_KEYS.values())),
 }
 
 
 class Unsupported(Exception):
-    """A module or a setting that would change a result. The message names it."""
+    """A module or a setting that would change a result, and that StructXL lacks. The message names it."""
 
 
 class TextSettings(NamedTuple):
@@ -56,26 +56,26 @@ class TextSettings(NamedTuple):
 
 
 def read_text_settings(folder: ModelFolder, task: str) -> TextSettings:
-    """As sentence-transformers' Transformer module of that task takes them."""
+    """The settings of sentence-transformers' Transformer module, whose transformer_task must be `task`."""
     file = next(filter(folder.optional_json, ENCODER_FILES), ENCODER_FILES[0])
-    saved = {_OLDER_NAMES.get(key, key): own for key, own in folder.optional_json(file).items()}
+    saved = {_RENAMED_KEYS.get(key, key): value for key, value in folder.optional_json(file).items()}
     method_output, module_output = _OUTPUTS[task]
-    of_task: Known = {
+    task_keys: Known = {
         "transformer_task": [task],
         "modality_config": [{"text": {"method": "forward", "method_output_name": method_output}}],
         "module_output_name": [module_output],
     }
-    require_only(saved, {**_ENCODER, **of_task}, file)
+    require_only(saved, {**_ENCODER, **task_keys}, file)
     tokenizer, calls = saved.get("processor_kwargs") or {}, saved.get("processing_kwargs") or {}
     call = (calls.get("text") or {}) | (calls.get("common") or {})
     loading = (saved.get("model_kwargs") or {}) | (saved.get("config_kwargs") or {})
-    for values, known in ((tokenizer, _TOKENIZER), (call, _CALL), (loading, _LOADING)):
-        require_only(values, known, file)
-    for_all = whole_number(call, "max_length")
+    for values, supported in ((tokenizer, _TOKENIZER), (call, _CALL), (loading, _LOADING)):
+        require_only(values, supported, file)
+    max_length = whole_number(call, "max_length")
     return TextSettings(
-        for_all or whole_number(tokenizer, "model_max_length") or whole_number(saved, "max_seq_length"),
-        None if for_all else whole_number(saved, "query_length"),
-        None if for_all else whole_number(saved, "document_length"),
+        max_length or whole_number(tokenizer, "model_max_length") or whole_number(saved, "max_seq_length"),
+        None if max_length else whole_number(saved, "query_length"),
+        None if max_length else whole_number(saved, "document_length"),
         bool(saved.get("do_lower_case")),
         tokenizer.get("truncation_side") or truncation_side(folder),
     )
@@ -92,9 +92,10 @@ def truncation_side(folder: ModelFolder) -> str:
     return "left" if str(side).lower() == "left" else "right"
 
 
-def require_only(values: Mapping[str, Any], known: Known, file: str) -> None:
+def require_only(values: Mapping[str, Any], supported: Known, file: str) -> None:
+    """Raises `Unsupported` for a key or a value that is not listed. A null is always allowed."""
     for key, value in values.items():
-        allowed = known.get(key, ())
+        allowed = supported.get(key, ())
         if value is not None and allowed is not None and value not in allowed:
             raise Unsupported(f"{key}={value!r:.80} of {file}")
 

@@ -1,92 +1,203 @@
-"""A SentencePiece model rebuilt in Hugging Face's `tokenizers`: for exports, and for offsets."""
+"""A fast tokenizer: any tokenizer.json, run by Hugging Face's `tokenizers`."""
 
+import dataclasses
+import functools
+import hashlib
+import json
 import re
-import sys
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import tokenizers
-from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
-from structxl_jax.errors import InputError
-from structxl_jax.text.tokenizer import Tokenizer
-from structxl_jax.text.words import SPACE
+from structxl_jax.errors import InputError, first_line
+from structxl_jax.text.templates import SpecialIds, detect_template
+from structxl_jax.text.tokenizer import Tokenizer, TokenizerJson
+from structxl_jax.text.words import SPACE, Piece, fallback_piece, piece_of_bytes
 
-if TYPE_CHECKING:
-    from structxl_jax.text.sentence_piece import Normalizer
+RESERVED = re.compile(r"\[\w+\]|</?\w+>")  # a piece such as [unused0] or </s>
+# Control tokens even where no template uses them, as beside XLNet's <cls> or MPNet's [UNK].
+_CONTROL_NAMES = ("<s>", "</s>", "<unk>", "<eop>")
+_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+# Byte-level BPE writes a printable byte as its Latin-1 character, and numbers the others from 256.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTES = {chr(byte): bytes([byte]) for byte in _PRINTABLE} | {
+    chr(point): bytes([byte]) for point, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}), 256)
+}
 
-_FINAL_SIGMA = r"(?<=\p{Cased})Σ(?!\p{Case_Ignorable}*\p{Cased})"
+
+@dataclasses.dataclass(frozen=True)
+class PipelineSummary:
+    """Equal for two files that give the same ids."""
+
+    digest: str
+    lowercase: bool
 
 
-def twin_of(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
-    return tokenizer.backend
+class FastTokenizer(Tokenizer):
+    kind = "json"
+    vocabulary_file = "tokenizer.json"
+    options_key = "special"
+    reads_running_text = True
 
+    def __init__(self, file: TokenizerJson, special: SpecialIds, normalizer: Any = None) -> None:
+        """Takes a file with every field written out. `tokenizer_from_file` takes any."""
+        # The bytes take a fraction of the parsed file's memory.
+        self._content, self.special = json.dumps(file, ensure_ascii=False).encode(), special
+        self.vocabulary = vocabulary_of(file)
+        self._control_ids = control_ids(self.vocabulary, special)
+        backend = parse_backend(_with_unmatchable(file, set(self.pieces(self._control_ids))))
+        detected = detect_template(backend.post_processor)
+        self.template = detected.template if detected else None
+        backend.post_processor, backend.encode_special_tokens = None, True
+        if backend.normalizer is None:
+            backend.normalizer = tokenizers.normalizers.Sequence([])
+        self.backend = backend
+        lowercase = "A" not in backend.normalizer.normalize_str("A")
+        self.normalizer = normalizer or PipelineSummary(self._digest(file), lowercase)
 
-def sentence_piece_twin(
-    proto: Any, normalizer: "Normalizer", unknown: int, markers: Sequence[str]
-) -> tokenizers.Tokenizer:
-    """It adds no special tokens, and finds none of the markers in the text."""
-    backend, own = tokenizers.Tokenizer(_pieces_model(proto, unknown)), proto.normalizer_spec
-    steps = list(_normalizing_steps(normalizer))
-    if own.precompiled_charsmap:
-        steps.append(normalizers.Precompiled(own.precompiled_charsmap))
-    steps += [normalizers.Replace(Regex(r"\A +| +\z"), ""), normalizers.Replace(Regex(" {2,}"), " ")]
-    backend.normalizer = normalizers.Sequence(steps)
-    spaces: dict[str, Any] = {
-        "replacement": SPACE,
-        "prepend_scheme": "always" if own.add_dummy_prefix else "never",
-    }
-    backend.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Metaspace(**spaces, split=proto.trainer_spec.split_by_whitespace),
-            pre_tokenizers.Split(_end_of_marker(markers), "merged_with_next"),
+    @classmethod
+    def restore(cls, vocabulary: bytes, options: dict[str, Any]) -> Self:
+        return cls(json.loads(vocabulary), SpecialIds(**options))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dataclasses.asdict(self.special)
+
+    def vocabulary_bytes(self) -> bytes:
+        return self._content
+
+    def new_backend(self) -> tokenizers.Tokenizer:
+        return tokenizers.Tokenizer.from_buffer(self._content)
+
+    def to_json(self) -> TokenizerJson:
+        # Not through `tokenizers`, which would change the last digits of a unigram model's scores.
+        file: TokenizerJson = json.loads(self._content)
+        return file
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [each.ids for each in self.backend.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return str(self.normalizer.digest)
+
+    def _digest(self, file: TokenizerJson) -> str:
+        """Hashes what decides the ids. The file's bytes change whenever transformers saves it."""
+        model = dict(file["model"])
+        pieces = model.pop("vocab")
+        decisive = [
+            self.vocabulary,
+            self.options,
+            [f"{score:.5g}" for _, score in pieces] if isinstance(pieces, list) else [],
+            [_canonical(step) for step in (model, *pipeline_steps(file))],
+            [_canonical(token) for token in file["added_tokens"] if token["id"] not in self._control_ids],
         ]
-    )
-    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace(**spaces)])
-    return backend
+        return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:32]
+
+    def _describe_pieces(self) -> list[Piece]:
+        file = self.to_json()
+        describe = _piece_describer(file, self.vocabulary)
+        added = {token["id"]: token for token in file["added_tokens"]}
+        special = self._control_ids | {index for index, token in added.items() if token["special"]}
+        return [
+            Piece(special=True)
+            if index in special or self._is_reserved(piece)
+            else Piece(piece.strip(), after_space=True)
+            if index in added
+            else describe(piece)
+            for index, piece in enumerate(self.vocabulary)
+        ]
+
+    def _is_reserved(self, piece: str) -> bool:
+        return bool(RESERVED.fullmatch(piece)) and not _BYTE_PIECE.fullmatch(piece)
 
 
-def _pieces_model(proto: Any, unknown: int) -> models.Model:
-    spec, scored = proto.trainer_spec, [(piece.piece, piece.score) for piece in proto.pieces]
-    if spec.model_type == spec.UNIGRAM:
-        return models.Unigram(scored, unknown, spec.byte_fallback)
-    if spec.model_type != spec.BPE:
-        raise InputError(
-            "transformers has no tokenizer for this SentencePiece model. Use a unigram or BPE one."
-        )
-    ids = {piece: index for index, (piece, _) in enumerate(scored)}
-    merges = [
-        (piece[:cut], piece[cut:])
-        for piece, _ in sorted(scored, key=lambda entry: -entry[1])
-        for cut in range(1, len(piece))
-        if piece[:cut] in ids and piece[cut:] in ids
+def parse_backend(file: Mapping[str, Any]) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_str(json.dumps(file))
+    except Exception as error:  # the library raises nothing narrower
+        cause = first_line(error).partition(" at line ")[0]  # a line of our dump, not of the user's file
+        raise InputError(f"the `tokenizers` library refuses it ({cause})") from error
+
+
+def vocabulary_of(file: TokenizerJson) -> list[str]:
+    pieces = file["model"]["vocab"]
+    if isinstance(pieces, list):
+        by_id = {index: piece for index, (piece, _) in enumerate(pieces)}
+    else:
+        by_id = {index: piece for piece, index in pieces.items()}
+    by_id |= {token["id"]: token["content"] for token in file["added_tokens"]}
+    if max(by_id, default=0) >= 2 * len(by_id):
+        raise InputError("most of its ids have no piece")
+    # A piece that was listed twice in vocab.txt keeps only its last id, which leaves a gap.
+    return [by_id.get(index, f"[gap{index}]") for index in range(max(by_id) + 1)]
+
+
+def control_ids(vocabulary: Sequence[str], special: SpecialIds) -> set[int]:
+    """The ids of the tokens that are never matched in text."""
+    named = (vocabulary.index(name) for name in _CONTROL_NAMES if name in vocabulary)
+    return {*dataclasses.astuple(special), *named}
+
+
+def pipeline_steps(file: Mapping[str, Any]) -> Iterator[TokenizerJson]:
+    """The normalizers and then the pre-tokenizers, with each `Sequence` flattened."""
+    pending = [file.get("normalizer"), file.get("pre_tokenizer")]
+    while pending:
+        step = pending.pop(0)
+        if step and step["type"] == "Sequence":
+            pending[:0] = step.get("normalizers", step.get("pretokenizers"))
+        elif step:
+            yield step
+
+
+def _canonical(step: TokenizerJson) -> TokenizerJson:
+    """One spelling for settings that mean the same."""
+    if step.get("type") == "BertNormalizer" and step["strip_accents"] is None:
+        step = step | {"strip_accents": step["lowercase"]}
+    return {key: value for key, value in step.items() if value and key != "trim_offsets"}
+
+
+def _with_unmatchable(file: TokenizerJson, pieces: set[str]) -> TokenizerJson:
+    """Renames these pieces to what no text holds, since a model would match `<s>` like any other piece."""
+    names, model = {piece: f"\uffff{piece}\ufffe" for piece in pieces}, dict(file["model"])
+    if isinstance(model["vocab"], list):
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    else:
+        model["vocab"] = {names.get(piece, piece): index for piece, index in model["vocab"].items()}
+        model["unk_token"] = names.get(model["unk_token"], model["unk_token"])
+    if "merges" in model:
+        prefix = model["continuing_subword_prefix"] or ""
+        model["merges"] = [
+            (left, right)
+            for left, right in model["merges"]
+            if pieces.isdisjoint((left, right, left + right.removeprefix(prefix)))
+        ]
+    added = [
+        token | {"content": names[token["content"]], "special": True, "normalized": False}
+        if token["content"] in pieces
+        else token | {"special": False}
+        for token in file["added_tokens"]
     ]
-    return models.BPE(
-        ids, merges, unk_token=scored[unknown][0], fuse_unk=True, byte_fallback=spec.byte_fallback
-    )
+    return file | {"model": model, "added_tokens": added}
 
 
-def _normalizing_steps(normalizer: "Normalizer") -> Iterator[normalizers.Normalizer]:
-    for old, new in normalizer.replacements:
-        yield normalizers.Replace(old, new)
-    if normalizer.unicode_form:
-        yield getattr(normalizers, normalizer.unicode_form)()
-    if normalizer.strip_marks:
-        # StripAccents would take the vowel signs of Indian scripts too.
-        yield normalizers.Replace(_any_of(unicodedata.combining), "")
-    if normalizer.lowercase:
-        yield normalizers.Replace(Regex(_FINAL_SIGMA), "ς")
-        yield normalizers.Lowercase()
-    yield normalizers.Replace(_any_of(lambda character: character.isspace() and character != " "), " ")
+def _piece_describer(file: TokenizerJson, vocabulary: Sequence[str]) -> Callable[[str], Piece]:
+    """Reads a piece by the file's way of marking words: byte-level spaces, `##`, `</w>` or `▁`."""
+    model, steps = file["model"], {step["type"]: step for step in pipeline_steps(file)}
+    if "ByteLevel" in steps:
+        return lambda piece: piece_of_bytes(b"".join(_BYTES.get(each) or each.encode() for each in piece))
+    prefix, suffix = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix")
+    space = steps.get("Metaspace", {}).get("replacement", SPACE)
+    marks_spaces = any(piece.startswith(space) for piece in vocabulary)
 
+    def describe(piece: str) -> Piece:
+        if model.get("byte_fallback") and _BYTE_PIECE.fullmatch(piece):
+            return fallback_piece(piece)
+        if prefix:
+            return Piece(piece.removeprefix(prefix) or piece, after_space=not piece.startswith(prefix))
+        if suffix:
+            return Piece(piece.removesuffix(suffix), before_space=piece.endswith(suffix))
+        return Piece(piece.lstrip(space), after_space=piece.startswith(space) or not marks_spaces)
 
-def _any_of(belongs: Callable[[str], object]) -> Regex:
-    points = (point for point in range(sys.maxunicode + 1) if belongs(chr(point)))
-    return Regex("[" + "".join(f"\\x{{{point:X}}}" for point in points) + "]")
-
-
-def _end_of_marker(markers: Sequence[str]) -> Regex:
-    """A cut there keeps text such as `<s>` or `<0x41>` from being read as the piece of that name."""
-    openings = [re.escape(marker[:-1]) for marker in markers if len(marker) > 1 and marker[-1] in ">]"]
-    return Regex(rf"(?<={'|'.join([*openings, '<0x[0-9A-F][0-9A-F]'])})[>\]]")
+    return describe

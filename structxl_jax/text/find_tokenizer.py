@@ -8,16 +8,16 @@ from etils import epath
 
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import raise_if_outage
-from structxl_jax.text.json_tokenizer import JsonTokenizer
+from structxl_jax.text.fast_tokenizer import FastTokenizer
 from structxl_jax.text.sentence_piece import SentencePieceTokenizer
 from structxl_jax.text.tokenizer import FORMAT_VERSION, SETTINGS_FILE, Tokenizer
 from structxl_jax.text.tokenizer_file import Companions, tokenizer_from_file
-from structxl_jax.text.word_piece import WordPieceTokenizer
+from structxl_jax.text.word_piece import WordPieceTokenizer, read_lines
 
 logger = logging.getLogger(__name__)
 
-_KINDS: dict[str, type[Tokenizer]] = {
-    k.kind: k for k in (SentencePieceTokenizer, WordPieceTokenizer, JsonTokenizer)
+_STORED_KINDS: dict[str, type[Tokenizer]] = {
+    entry.kind: entry for entry in (SentencePieceTokenizer, FastTokenizer, WordPieceTokenizer)
 }
 _CHOICES = (
     "Pass a tokenizer.json, a SentencePiece .model file, a vocab.txt, a token store or a run directory."
@@ -27,7 +27,7 @@ _JSON_START = re.compile(rb'\{\s*"\w+"\s*:')
 
 
 def find_tokenizer(name: epath.PathLike) -> Tokenizer:
-    """The tokenizer of a vocabulary file of any kind, a token store or a run directory."""
+    """The tokenizer of a vocabulary file, a token store or a run directory."""
     path = epath.Path(name)
     if not path.exists():
         raise InputError(f"{path}: no such tokenizer. {_CHOICES}")
@@ -41,11 +41,11 @@ def find_tokenizer(name: epath.PathLike) -> Tokenizer:
             raise InputError("too large to be a vocabulary")
         content = path.read_bytes()
         if path.suffix == ".json" or _JSON_START.match(content):
-            return _from_json(content)
-        # A model stores a score of 0.0 for its unknown piece; a list of pieces holds no NUL.
+            return _read_tokenizer_json(content)
+        # A SentencePiece model has NUL bytes, in its unknown piece's score of 0.0. A vocab.txt has none.
         if b"\0" in content:
             return SentencePieceTokenizer(content)
-        tokenizer = WordPieceTokenizer.from_vocabulary(content)
+        tokenizer = WordPieceTokenizer(read_lines(content))
     except (InputError, OSError) as error:
         raise_if_outage(error, path)
         raise InputError(f"{path}: {error}. {_CHOICES}") from error
@@ -54,7 +54,7 @@ def find_tokenizer(name: epath.PathLike) -> Tokenizer:
     return tokenizer
 
 
-def _from_json(content: bytes) -> Tokenizer:
+def _read_tokenizer_json(content: bytes) -> Tokenizer:
     try:
         file = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -70,10 +70,11 @@ def load_tokenizer(folder: epath.PathLike) -> Tokenizer:
     try:
         settings = json.loads((folder / SETTINGS_FILE).read_text())
         if settings["version"] == FORMAT_VERSION:
-            kind = _KINDS[settings["kind"]]
-            tokenizer = kind.restore((folder / kind.vocabulary_file).read_bytes(), settings[kind.options_key])
+            entry = _STORED_KINDS[settings["kind"]]
+            vocabulary = (folder / entry.vocabulary_file).read_bytes()
+            tokenizer = entry.restore(vocabulary, settings[entry.options_key])
             if tokenizer.fingerprint != settings["fingerprint"]:
-                raise ValueError("its files were changed")
+                raise ValueError("its files were changed after it was saved")
             return tokenizer
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise_if_outage(error, folder)

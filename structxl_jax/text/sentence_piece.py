@@ -1,10 +1,12 @@
-"""SentencePiece vocabularies: new ones, XLNet's released one, and any other."""
+"""A SentencePiece tokenizer, and its conversion to a fast tokenizer for exports and for offsets."""
 
 import dataclasses
+import functools
 import logging
 import re
+import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,10 +14,10 @@ import sentencepiece
 import tokenizers
 from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from structxl_jax.errors import InputError
 from structxl_jax.text.documents import collapse_spaces
-from structxl_jax.text.fast_tokenizer import sentence_piece_twin
 from structxl_jax.text.templates import SpecialIds
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.text.words import SPACE, Piece, fallback_piece
@@ -27,7 +29,8 @@ _Type = ModelProto.SentencePiece
 _MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _OTHER_ASCII_SPACES = "\t\n\v\f\r\x1c\x1d\x1e\x1f"
-_NEEDED = ("cls", "sep", "pad", "mask")
+_FINAL_SIGMA = r"(?<=\p{Cased})Σ(?!\p{Case_Ignorable}*\p{Cased})"
+_REQUIRED_ROLES = ("cls", "sep", "pad", "mask")
 _XLNET_FIRST_PIECES = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>"]
 
 
@@ -57,7 +60,7 @@ class Normalizer:
         return collapse_spaces(text)
 
 
-# SentencePiece cannot tell its own space symbol from a space, and cannot learn from NUL.
+# SentencePiece cannot tell a literal ▁ from a space, and cannot learn from NUL.
 NEW_NORMALIZER = Normalizer(((SPACE, " "), ("\ufeff", ""), ("\0", "")), "NFKC")
 XLNET_NORMALIZER = Normalizer((("``", '"'), ("''", '"')), "NFKD", strip_marks=True)
 
@@ -70,10 +73,10 @@ class SentencePieceTokenizer(Tokenizer):
     def __init__(self, model: bytes, normalizer: Normalizer | None = None) -> None:
         """Takes a `.model` file's content. Without a normalizer, the one that the model expects is used."""
         proto = _parse(model)
-        self._model = _with_needed_pieces(model, proto)
+        self._model = _with_required_pieces(model, proto)
         self.vocabulary = [piece.piece for piece in proto.pieces]
         self.normalizer = normalizer or _expected_normalizer(proto)
-        self._ascii_triggers = None
+        self._ascii_triggers = None  # ASCII text without these needs no normalizing
         if proto.normalizer_spec.remove_extra_whitespaces and not self.normalizer.lowercase:
             replaced = (old for old, _ in self.normalizer.replacements if old.isascii())
             self._ascii_triggers = (*replaced, *_OTHER_ASCII_SPACES)
@@ -100,19 +103,19 @@ class SentencePieceTokenizer(Tokenizer):
 
     def new_backend(self) -> tokenizers.Tokenizer:
         markers = self.pieces(np.flatnonzero(self.is_special))
-        return sentence_piece_twin(_parse(self._model), self.normalizer, self.special.unk, markers)
+        return _to_fast_tokenizer(_parse(self._model), self.normalizer, self.special.unk, markers)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._processor.encode(self._normalize(texts), num_threads=1) if texts else []
 
     def encode_flat(self, texts: Sequence[str]) -> tuple[np.ndarray, list[int]]:
-        # Making a Python integer of each id would cost half as much again as finding it.
+        # Python lists of ids would take half as long again as arrays.
         normalized = self._normalize(texts)
         encoded = self._processor.encode(normalized, num_threads=1, out_type="numpy") if texts else []
         return np.concatenate([np.empty(0, np.int32), *encoded]), list(map(len, encoded))
 
     def _normalize(self, texts: Sequence[str]) -> list[str]:
-        """One search through all the texts usually shows that those in ASCII need nothing done."""
+        """Skips the ASCII texts where one search through all texts shows that they would not change."""
         joined = "".join(texts)
         if self._ascii_triggers is None or any(trigger in joined for trigger in self._ascii_triggers):
             return list(map(self.normalizer, texts))
@@ -122,16 +125,16 @@ class SentencePieceTokenizer(Tokenizer):
         return [self._describe(index) for index in range(self.size)]
 
     def _describe(self, index: int) -> Piece:
-        text, kind = self.vocabulary[index], self._types[index]
-        if kind == _Type.BYTE:
+        text, piece_type = self.vocabulary[index], self._types[index]
+        if piece_type == _Type.BYTE:
             return fallback_piece(text)
-        if kind in (_Type.NORMAL, _Type.USER_DEFINED):
+        if piece_type in (_Type.NORMAL, _Type.USER_DEFINED):
             return Piece(text.lstrip(SPACE), after_space=text.startswith(SPACE))
         return Piece(special=True)
 
 
 def with_rounded_scores(model: bytes) -> bytes:
-    """With exact sums, `tokenizers` (float64) breaks ties as SentencePiece (float32) does."""
+    """Rounded scores sum exactly, so `tokenizers` (float64) breaks ties as SentencePiece (float32) does."""
     proto = _parse(model)
     for piece in proto.pieces:
         piece.score = round(piece.score * 256) / 256
@@ -149,7 +152,7 @@ def _parse(model: bytes) -> Any:
 
 
 def _special_ids(proto: Any) -> dict[str, int]:
-    roles = {name: role for role in (*_NEEDED, "eod") for name in (f"<{role}>", f"[{role.upper()}]")}
+    roles = {name: role for role in (*_REQUIRED_ROLES, "eod") for name in (f"<{role}>", f"[{role.upper()}]")}
     ids = {}
     for index, piece in enumerate(proto.pieces):
         if role := "unk" if piece.type == _Type.UNKNOWN else roles.get(piece.piece):
@@ -157,13 +160,15 @@ def _special_ids(proto: Any) -> dict[str, int]:
     return ids
 
 
-def _with_needed_pieces(model: bytes, proto: Any) -> bytes:
+def _with_required_pieces(model: bytes, proto: Any) -> bytes:
     """Appends the special pieces that a model trained for another purpose lacks. Other ids do not move."""
     present = _special_ids(proto)
-    missing = [f"<{role}>" for role in _NEEDED if role not in present]
+    missing = [f"<{role}>" for role in _REQUIRED_ROLES if role not in present]
     if not missing:
         return model
-    logger.info("The SentencePiece model lacks %s: added at its end.", " ".join(missing))
+    logger.info(
+        "The SentencePiece model lacks the special tokens %s, so they are appended.", " ".join(missing)
+    )
     for name in missing:
         proto.pieces.add(piece=name, score=0.0, type=_Type.CONTROL)
     return proto.SerializeToString()
@@ -173,5 +178,79 @@ def _expected_normalizer(proto: Any) -> Normalizer:
     first_pieces = [piece.piece for piece in proto.pieces[: len(_XLNET_FIRST_PIECES)]]
     if first_pieces == _XLNET_FIRST_PIECES:
         return XLNET_NORMALIZER
-    is_ours = first_pieces[:-1] == _XLNET_FIRST_PIECES[:-1] and proto.normalizer_spec.name == "identity"
-    return NEW_NORMALIZER if is_ours else Normalizer()
+    is_trained_by_prepare = (
+        first_pieces[:-1] == _XLNET_FIRST_PIECES[:-1] and proto.normalizer_spec.name == "identity"
+    )
+    return NEW_NORMALIZER if is_trained_by_prepare else Normalizer()
+
+
+def _to_fast_tokenizer(
+    proto: Any, normalizer: Normalizer, unknown_id: int, special_pieces: Sequence[str]
+) -> tokenizers.Tokenizer:
+    """Gives the same ids. It adds no special tokens, and matches none of the special pieces in text."""
+    fast_tokenizer, spec = tokenizers.Tokenizer(_fast_model(proto, unknown_id)), proto.normalizer_spec
+    steps = list(_fast_normalizers(normalizer))
+    if spec.precompiled_charsmap:
+        steps.append(normalizers.Precompiled(spec.precompiled_charsmap))
+    steps += [normalizers.Replace(Regex(r"\A +| +\z"), ""), normalizers.Replace(Regex(" {2,}"), " ")]
+    fast_tokenizer.normalizer = normalizers.Sequence(steps)
+    spaces: dict[str, Any] = {
+        "replacement": SPACE,
+        "prepend_scheme": "always" if spec.add_dummy_prefix else "never",
+    }
+    fast_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Metaspace(**spaces, split=proto.trainer_spec.split_by_whitespace),
+            pre_tokenizers.Split(_closing_bracket_of(special_pieces), "merged_with_next"),
+        ]
+    )
+    fast_tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace(**spaces)])
+    return fast_tokenizer
+
+
+def _fast_model(proto: Any, unknown_id: int) -> models.Model:
+    spec, scored = proto.trainer_spec, [(piece.piece, piece.score) for piece in proto.pieces]
+    if spec.model_type == spec.UNIGRAM:
+        return models.Unigram(scored, unknown_id, spec.byte_fallback)
+    if spec.model_type != spec.BPE:
+        raise InputError(
+            "the SentencePiece model is of the word or character type, which the `tokenizers` library "
+            "cannot run. Use a unigram or BPE model."
+        )
+    ids = {piece: index for index, (piece, _) in enumerate(scored)}
+    merges = [
+        (piece[:cut], piece[cut:])
+        for piece, _ in sorted(scored, key=lambda entry: -entry[1])
+        for cut in range(1, len(piece))
+        if piece[:cut] in ids and piece[cut:] in ids
+    ]
+    return models.BPE(
+        ids, merges, unk_token=scored[unknown_id][0], fuse_unk=True, byte_fallback=spec.byte_fallback
+    )
+
+
+def _fast_normalizers(normalizer: Normalizer) -> Iterator[normalizers.Normalizer]:
+    for old, new in normalizer.replacements:
+        yield normalizers.Replace(old, new)
+    if normalizer.unicode_form:
+        yield getattr(normalizers, normalizer.unicode_form)()
+    if normalizer.strip_marks:
+        # StripAccents would remove the vowel signs of Indian scripts too.
+        yield normalizers.Replace(Regex(_character_class(unicodedata.combining)), "")
+    if normalizer.lowercase:
+        yield normalizers.Replace(Regex(_FINAL_SIGMA), "ς")
+        yield normalizers.Lowercase()
+    yield normalizers.Replace(Regex(_character_class(str.isspace)), " ")
+
+
+@functools.cache
+def _character_class(belongs: Callable[[str], object]) -> str:
+    """A pattern for the characters with this property, other than the plain space."""
+    characters = filter(belongs, map(chr, range(sys.maxunicode + 1)))
+    return "[" + "".join(f"\\x{{{ord(each):X}}}" for each in characters if each != " ") + "]"
+
+
+def _closing_bracket_of(special_pieces: Sequence[str]) -> Regex:
+    """A split there keeps text such as `<s>` or `<0x41>` from being read as the piece of that name."""
+    openings = [re.escape(piece[:-1]) for piece in special_pieces if len(piece) > 1 and piece[-1] in ">]"]
+    return Regex(rf"(?<={'|'.join([*openings, '<0x[0-9A-F][0-9A-F]'])})[>\]]")

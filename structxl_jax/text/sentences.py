@@ -8,13 +8,13 @@ import sentencex
 from structxl_jax.text.words import is_unspaced
 
 MAX_SENTENCE_CHARACTERS = 4096
-# sentencex takes quadratic time on some runs of quotes, so it sees a long paragraph a window at a time.
+# sentencex takes quadratic time on some sequences of quotes, so it sees a long paragraph a window at a time.
 _WINDOW = 2 * MAX_SENTENCE_CHARACTERS
-# Ends that sentencex does not know.
+# Sentence ends that sentencex does not know.
 _OTHER_ENDS = re.compile(
     r"(?<=[。！？])(?=[0-9A-Za-z])"  # Chinese or Japanese that goes on with a year or a name
     r"|(?<=[།។]) (?![།។])"  # Tibetan and Khmer
-    # Thai and Lao end a sentence with a space, which also parts the short items of a list.
+    # Thai and Lao end a sentence with a space, which also separates the short items of a list.
     r"|(?<=[\u0e01-\u0eff]{20}) (?=[\u0e01-\u0e45\u0e81-\u0ec4])"
 )
 _HAS_OTHER_ENDS = re.compile(r"[。！？།។\u0e01-\u0eff]")
@@ -57,7 +57,7 @@ def _cut_point(text: str, start: int, limit: int = MAX_SENTENCE_CHARACTERS) -> i
 
 
 def _segment(text: str, language: str) -> list[str]:
-    """Parts that add up to the text."""
+    """Sentences with their spaces, so that joining them gives the text."""
     parts = _segment_outside_quotes(text, language)
     return [sentence for part in parts for sentence in _segment_inside_quotes(part, language)]
 
@@ -69,14 +69,14 @@ def _segment_inside_quotes(text: str, language: str) -> Iterator[str]:
     for part in _segment_outside_quotes(unmarked.rstrip(), language)[:-1] if marks else ():
         closing = _CLOSING_MARKS.match(text, seen + len(part.rstrip()))
         seen += len(part)
-        if part.strip() and closing and not (closing[0].strip() and _goes_on(text[closing.end()])):
+        if part.strip() and closing and not (closing[0].strip() and _continues_sentence(text[closing.end()])):
             yield text[start : closing.end()]
             start = closing.end()
     yield text[start:]
 
 
-def _goes_on(character: str) -> bool:
-    """After a closing mark, as in `"Why?" she asked`."""
+def _continues_sentence(character: str) -> bool:
+    """Whether the sentence continues after a closing quotation mark, as in `"Why?" she asked`."""
     return character.islower() or character in ".,;:-–—"
 
 

@@ -1,4 +1,8 @@
-"""What every tokenizer offers, and how one is saved."""
+"""The interface that all tokenizers share, and how one is saved.
+
+There are two implementations. `FastTokenizer` runs a tokenizer.json in Hugging Face's `tokenizers`, and
+`SentencePieceTokenizer` runs a .model file in `sentencepiece`.
+"""
 
 import abc
 import bisect
@@ -7,7 +11,8 @@ import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +20,6 @@ import tokenizers
 from etils import epath
 
 from structxl_jax.config.schema import ModelConfig
-from structxl_jax.text.offsets import tokens_with_offsets
 from structxl_jax.text.templates import CLS_FIRST, CLS_LAST, SpecialIds, Template
 from structxl_jax.text.words import Piece, WordStarts
 
@@ -24,19 +28,23 @@ SETTINGS_FILE = "settings.json"
 # Normalizers differ in what they do to case, accents, compatibility forms, quotes and Chinese.
 _PROBE = "The Café's ``ﬁne'' Ｘ, (naïve) 中国 한국."
 
+TokenizerJson = dict[str, Any]  # the parsed content of a tokenizer.json, or one object inside it
+
 
 class Tokenizer(abc.ABC):
-    """Turns text into ids. Text never becomes a token of the layout, whatever it spells."""
+    """Turns text into ids. Text that spells a special token, such as `[SEP]`, stays ordinary text."""
 
+    # How it is stored: see docs/store-format.md.
     kind: ClassVar[str]
     vocabulary_file: ClassVar[str]
-    options_key: ClassVar[str] = "normalizer"  # in the settings file
-    reads_running_text: ClassVar[bool] = False  # so a sentence's ids may depend on what stands before it
+    options_key: ClassVar[str] = "normalizer"
+    # Whether `prepare` encodes a document whole, since a sentence's ids may depend on the text before it.
+    reads_running_text: ClassVar[bool] = False
 
     special: SpecialIds
-    normalizer: Any  # A frozen dataclass of options, which each kind defines.
+    normalizer: Any  # a frozen dataclass of options, which has at least `lowercase`
     vocabulary: list[str]
-    template: Template | None = None  # a bare vocabulary has none
+    template: Template | None = None  # only a tokenizer.json has one
 
     @abc.abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -53,10 +61,15 @@ class Tokenizer(abc.ABC):
 
     @abc.abstractmethod
     def new_backend(self) -> tokenizers.Tokenizer:
-        """The same in Hugging Face's `tokenizers`, for an export to complete."""
+        """This tokenizer in Hugging Face's `tokenizers`, as a copy that the caller may change."""
 
     @abc.abstractmethod
     def _describe_pieces(self) -> list[Piece]: ...
+
+    def to_json(self) -> TokenizerJson:
+        """This tokenizer as a tokenizer.json that the caller may change."""
+        file: TokenizerJson = json.loads(self.new_backend().to_str())
+        return file
 
     @property
     def size(self) -> int:
@@ -64,16 +77,16 @@ class Tokenizer(abc.ABC):
 
     @property
     def options(self) -> dict[str, Any]:
-        """What the vocabulary file does not say."""
+        """What is stored in the settings file, since the vocabulary file does not say it."""
         return dataclasses.asdict(self.normalizer)
 
     @functools.cached_property
     def backend(self) -> tokenizers.Tokenizer:
-        """Gives our ids with their offsets. It adds no token of the layout, and finds none in the text."""
+        """Gives the ids of `encode` with their offsets. It neither adds nor matches special tokens."""
         return self.new_backend()
 
     def gives_same_ids(self, other: "Tokenizer") -> bool:
-        """Also where one is the other as transformers saves it, in other bytes or as another kind."""
+        """Also true where transformers has saved one of the two again, in another file format."""
         if (self.vocabulary, self.special) != (other.vocabulary, other.special):
             return False
         if self.kind == other.kind:
@@ -84,9 +97,9 @@ class Tokenizer(abc.ABC):
         return self.backend.normalizer.normalize_str(_PROBE).split(), self.encode([_PROBE])
 
     def template_for(self, model: ModelConfig) -> Template:
-        """Its own, if that has CLS where the model's heads read; and otherwise BERT's or XLNet's."""
-        usual = CLS_LAST if model.traits.pools_last else CLS_FIRST
-        template = self.template if self.template and self.template.cls_last == usual.cls_last else usual
+        """The tokenizer's template if it has CLS where the model pools; otherwise BERT's or XLNet's."""
+        default = CLS_LAST if model.traits.pools_last else CLS_FIRST
+        template = self.template if self.template and self.template.cls_last == default.cls_last else default
         has_one_segment = model.traits.embeds_segments and model.segment_types < 2
         return dataclasses.replace(template, numbers_segments=False) if has_one_segment else template
 
@@ -96,15 +109,36 @@ class Tokenizer(abc.ABC):
         return np.fromiter(itertools.chain.from_iterable(encoded), np.int32), list(map(len, encoded))
 
     def encode_running(self, texts: Sequence[str]) -> tuple[np.ndarray, list[int]]:
-        """As `encode_flat`, of parts that add up to one text, with the ids that the whole has."""
+        """Like `encode_flat`, but joins the texts and encodes them as one."""
         encoded = self.backend.encode("".join(texts))
         offsets, starts = encoded.offsets, itertools.accumulate(map(len, texts[:-1]))
         cuts = [0, *(bisect.bisect_left(offsets, (start,)) for start in starts), len(offsets)]
         return np.array(encoded.ids, np.int32), np.diff(cuts).tolist()
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], np.ndarray]:
-        """The text's ids, and as [L, 2] where each starts and stops in it, without the spaces around."""
-        return tokens_with_offsets(text, self.backend)
+        """The text's ids, and as [L, 2] the characters where each starts and stops, without spaces."""
+        encoded, offsets = self.backend.encode(text), []
+        for start, stop in self._character_offsets(encoded, text):
+            while start < stop and text[start].isspace():
+                start += 1
+            while start < stop and text[stop - 1].isspace():
+                stop -= 1
+            # An accent that the normalizer dropped or composed still belongs to its letter.
+            while start < stop < len(text) and unicodedata.combining(text[stop]):
+                stop += 1
+            offsets.append((start, stop))
+        return encoded.ids, np.array(offsets, np.int32).reshape(-1, 2)
+
+    def _character_offsets(self, encoded: tokenizers.Encoding, text: str) -> Iterator[tuple[int, int]]:
+        """Gives a byte-fallback token its character's offsets. `tokenizers` gives the whole span."""
+        for (start, stop), tokens in itertools.groupby(encoded.offsets):
+            count, spans = len(list(tokens)), []
+            if count > 1:
+                edges = [at for at in range(start + 1, stop) if not unicodedata.combining(text[at])]
+                for first, last in itertools.pairwise([start, *edges, stop]):
+                    character = self.backend.normalizer.normalize_str(text[first:last])
+                    spans += [(first, last)] * len(character.encode())
+            yield from spans if len(spans) == count else [(start, stop)] * count
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self.vocabulary[index] for index in ids]
@@ -122,8 +156,8 @@ class Tokenizer(abc.ABC):
     def word_starts(self, ids_L: np.ndarray) -> np.ndarray:
         """Which tokens start a word, along the last axis of ids in text order.
 
-        A row's first token, a special token and the token after it do. Punctuation is a word of its own,
-        and so is each piece of a script without spaces. A character's bytes and marks stay together.
+        A row's first token, a special token and the token after it do. A punctuation mark is a word, and so
+        is each piece of a script without spaces. A character's bytes and accents stay together.
         """
         return self._word_starts(ids_L)
 
@@ -133,7 +167,10 @@ class Tokenizer(abc.ABC):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers with the same vocabulary and normalizer."""
+        """Equal for tokenizers with the same vocabulary and normalizer. Stores and runs record it."""
+        return self._hash_stored_files()
+
+    def _hash_stored_files(self) -> str:
         options = json.dumps([self.kind, self.options], sort_keys=True)
         return hashlib.sha256(options.encode() + self.vocabulary_bytes()).hexdigest()[:32]
 

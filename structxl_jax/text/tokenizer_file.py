@@ -1,4 +1,4 @@
-"""Makes a tokenizer of a `tokenizer.json` and of what transformers keeps beside it."""
+"""Makes a tokenizer of any tokenizer.json and of what transformers keeps beside it."""
 
 import dataclasses
 import json
@@ -9,11 +9,10 @@ from typing import Any
 import tokenizers
 
 from structxl_jax.errors import InputError
-from structxl_jax.text.json_tokenizer import JsonTokenizer, Parts, layout_ids, parse_backend, vocabulary_of
-from structxl_jax.text.post_processors import layout_of, processor_for
-from structxl_jax.text.templates import SpecialIds, Template
-from structxl_jax.text.tokenizer import Tokenizer
-from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
+from structxl_jax.text.fast_tokenizer import FastTokenizer, parse_backend, vocabulary_of
+from structxl_jax.text.templates import SpecialIds, Template, detect_template, to_post_processor
+from structxl_jax.text.tokenizer import TokenizerJson
+from structxl_jax.text.word_piece import as_word_piece
 
 logger = logging.getLogger(__name__)
 
@@ -25,98 +24,80 @@ _USUAL_NAMES = {
     "mask": ("[MASK]", "<mask>"),
     "eod": ("[EOD]", "<eod>"),
 }
-_BERTS_MODEL = {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
 
 
 @dataclasses.dataclass(frozen=True)
 class Companions:
-    """What a model's other files say of its tokenizer."""
+    """What a model's tokenizer_config.json and config.json add to its tokenizer.json."""
 
-    names: Mapping[str, str] = dataclasses.field(default_factory=dict)  # of special tokens, by role
-    added: Sequence[tokenizers.AddedToken] = ()  # in the order of their ids
-    template: Template | None = None  # where the file has no post-processor
-    gives_segments: bool = True
-    rows: int | None = None  # of the embedding
+    special_tokens: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by role, such as "cls"
+    added_tokens: Sequence[tokenizers.AddedToken] = ()  # in the order of their ids
+    template: Template | None = None  # used where the file has no post-processor
+    returns_token_type_ids: bool = True
+    vocab_size: int | None = None  # of the model's embedding
 
 
-def tokenizer_from_file(file: Mapping[str, Any], companions: Companions) -> Tokenizer:
-    """BERT's own WordPiece comes back as that kind, which the stores that were made with it hold."""
-    backend = parse_backend({**file, "truncation": None, "padding": None})
-    known = {token.content for token in backend.get_added_tokens_decoder().values()}
-    backend.add_tokens([token for token in companions.added if token.content not in known])
-    parts = json.loads(backend.to_str())
-    parts["model"]["vocab"] = file["model"]["vocab"]  # the library would change the scores' last digits
-    if parts["model"].get("dropout"):
-        parts["model"]["dropout"] = None
-    _drop_tokens_without_rows(parts, companions.rows)
+def tokenizer_from_file(source: Mapping[str, Any], config: Companions) -> FastTokenizer:
+    """Takes the content of any tokenizer.json."""
+    backend = parse_backend({**source, "truncation": None, "padding": None})
+    registered = {token.content for token in backend.get_added_tokens_decoder().values()}
+    backend.add_tokens([token for token in config.added_tokens if token.content not in registered])
+    file = json.loads(backend.to_str())
+    file["model"]["vocab"] = source["model"]["vocab"]  # the library would change the scores' last digits
+    if file["model"].get("dropout"):
+        file["model"]["dropout"] = None
+    _drop_tokens_without_embedding(file, config.vocab_size)
 
-    vocabulary, layout = vocabulary_of(parts), layout_of(backend.post_processor)
-    marked = {"cls": layout.cls, "sep": layout.sep} if layout else {}
-    special = _special_ids(parts["model"], vocabulary, companions.names, marked)
-    _require_unknown_piece(backend)
-    template = layout.template if layout else companions.template
-    if template and not layout:
-        parts["post_processor"] = json.loads(processor_for(template, special, vocabulary).__getstate__())
-    is_usual = not template or (
-        template.separators == 1 and (template.numbers_segments or not companions.gives_segments)
+    vocabulary, detected = vocabulary_of(file), detect_template(backend.post_processor)
+    template_ids = {"cls": detected.cls, "sep": detected.sep} if detected else {}
+    special = _special_ids(file["model"], vocabulary, config.special_tokens, template_ids)
+    _require_unknown_token(backend)
+    template = detected.template if detected else config.template
+    if template and not detected:
+        file["post_processor"] = json.loads(to_post_processor(template, special, vocabulary).__getstate__())
+    # BERT's tokenizer must have one fingerprint, whether it comes from a vocab.txt or a tokenizer.json.
+    has_default_template = not template or (
+        template.separators == 1 and (template.numbers_segments or not config.returns_token_type_ids)
     )
-    if is_usual and (word_piece := _as_word_piece(parts, vocabulary, special)):
+    if has_default_template and (word_piece := as_word_piece(file, vocabulary, special)):
         return word_piece
-    return JsonTokenizer(json.dumps(parts, ensure_ascii=False).encode(), special)
+    return FastTokenizer(file, special)
 
 
-def _drop_tokens_without_rows(parts: Parts, rows: int | None) -> None:
-    first = max(rows or 0, len(parts["model"]["vocab"]))
-    if rows and (beyond := [token for token in parts["added_tokens"] if token["id"] >= first]):
+def _drop_tokens_without_embedding(file: TokenizerJson, vocab_size: int | None) -> None:
+    limit = max(vocab_size or 0, len(file["model"]["vocab"]))
+    if vocab_size and (dropped := [token for token in file["added_tokens"] if token["id"] >= limit]):
         logger.warning(
-            "%d added tokens, such as %r, have no row in the model's embedding, so their text is cut into "
-            "ordinary pieces. To use them, call resize_token_embeddings in transformers.",
-            *(len(beyond), beyond[0]["content"]),
+            "%d added tokens, such as %r, have no embedding in the model, so they are tokenized as ordinary "
+            "text. To use them, call resize_token_embeddings in transformers.",
+            *(len(dropped), dropped[0]["content"]),
         )
-        parts["added_tokens"] = [token for token in parts["added_tokens"] if token["id"] < first]
+        file["added_tokens"] = [token for token in file["added_tokens"] if token["id"] < limit]
 
 
 def _special_ids(
-    model: Parts, vocabulary: Sequence[str], names: Mapping[str, str], marked: Mapping[str, int]
+    model: TokenizerJson, vocabulary: Sequence[str], names: Mapping[str, str], template_ids: Mapping[str, int]
 ) -> SpecialIds:
-    ids, found = {piece: index for index, piece in enumerate(vocabulary)}, {}
+    ids, special = {piece: index for index, piece in enumerate(vocabulary)}, {}
     for role, usual in _USUAL_NAMES.items():
         choices = (model.get(f"{role}_token"), names.get(role), *usual)
         if present := [ids[name] for name in choices if name in ids]:
-            found[role] = present[0]
-    found |= {**marked, **({} if model.get("unk_id") is None else {"unk": model["unk_id"]})}
+            special[role] = present[0]
+    special |= {**template_ids, **({} if model.get("unk_id") is None else {"unk": model["unk_id"]})}
     for role in ("cls", "sep", "pad", "mask"):
-        if found.get(role, len(vocabulary)) >= len(vocabulary):
+        if special.get(role, len(vocabulary)) >= len(vocabulary):
             raise InputError(
-                f"it has no {role} token: none is called {' or '.join(_USUAL_NAMES[role])}, "
-                f"and no tokenizer_config.json gives one of its pieces as {role}_token"
+                f"it has no {role} token: its vocabulary has no {' or '.join(_USUAL_NAMES[role])}, "
+                f"and no tokenizer_config.json names one of its tokens as {role}_token"
             )
-    # Bytes spell any text, so such a vocabulary may do without an unknown piece.
-    return SpecialIds(**{"unk": found["pad"], "eod": found["sep"], **found})
+    # A byte-level vocabulary spells any text, so it may have no unknown token.
+    return SpecialIds(**{"unk": special["pad"], "eod": special["sep"], **special})
 
 
-def _require_unknown_piece(backend: tokenizers.Tokenizer) -> None:
+def _require_unknown_token(backend: tokenizers.Tokenizer) -> None:
     try:
         backend.encode("\U00010300")
     except Exception as error:  # the library raises nothing narrower
-        raise InputError(f"it has no token for a character that it does not know ({error})") from error
-
-
-def _as_word_piece(parts: Parts, vocabulary: list[str], special: SpecialIds) -> WordPieceTokenizer | None:
-    """If that gives exactly what the file says."""
-    model, normalizer, reserved = parts["model"], parts["normalizer"] or {}, layout_ids(vocabulary, special)
-    roles = {role: vocabulary[index] for role, index in dataclasses.asdict(special).items()}
-    if not (
-        model.items() >= {"type": "WordPiece", **_BERTS_MODEL}.items()
-        and normalizer.items() >= {"type": "BertNormalizer", "clean_text": True}.items()
-        and parts["pre_tokenizer"] == {"type": "BertPreTokenizer"}
-        and all(token["id"] in reserved for token in parts["added_tokens"])
-        and all(name in (_USUAL_NAMES[role][0], "[SEP]") for role, name in roles.items())
-        and not any("\n" in piece for piece in vocabulary)
-    ):
-        return None
-    lowercase, strip_accents = normalizer["lowercase"], normalizer["strip_accents"]
-    strips = lowercase if strip_accents is None else strip_accents
-    return WordPieceTokenizer(
-        vocabulary, BertNormalizer(lowercase, strips, normalizer["handle_chinese_chars"])
-    )
+        raise InputError(
+            f"it has no unknown token for characters outside its vocabulary ({error})"
+        ) from error

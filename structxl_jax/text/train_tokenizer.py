@@ -28,18 +28,18 @@ _THREADS = 8
 def sample_passages(paragraphs: Iterable[str], characters: int) -> list[str]:
     """The distinct passages with the lowest hashes: a uniform sample, whatever the order of the corpus."""
     heap: list[tuple[int, str]] = []  # Hashes are negated, so that the highest is on top.
-    held: set[str] = set()
+    sampled: set[str] = set()
     size, threshold = 0, 1 << 32
     for paragraph in paragraphs:
         for passage in cut_to_length(paragraph, _PASSAGE_CHARACTERS):
             key = zlib.crc32(passage.encode())
-            if key < threshold and passage not in held:
+            if key < threshold and passage not in sampled:
                 heapq.heappush(heap, (-key, passage))
-                held.add(passage)
+                sampled.add(passage)
                 size += len(passage)
                 while size > characters and len(heap) > 1:
                     negated, dropped = heapq.heappop(heap)
-                    held.remove(dropped)
+                    sampled.remove(dropped)
                     size, threshold = size - len(dropped), -negated
     return [passage for _, passage in sorted(heap)]
 
@@ -79,17 +79,17 @@ def train_tokenizer(passages: Sequence[str], vocab_size: int) -> SentencePieceTo
     return tokenizer
 
 
-def _limit_alphabet(texts: list[str], room: int) -> tuple[list[str], float]:
+def _limit_alphabet(texts: list[str], limit: int) -> tuple[list[str], float]:
     """Leaves the rarest characters to byte pieces where, as in Chinese, they would fill the vocabulary.
 
-    SentencePiece's own way, a lower character coverage, stops at 98%.
+    Lowering SentencePiece's character_coverage would do the same, but it cannot go below 98%.
     """
     counts = np.zeros(0x110000, np.int64)
     for start in range(0, len(texts), 4096):
         points = np.frombuffer(" ".join(texts[start : start + 4096]).encode("utf-32-le"), "<u4")
-        found = np.bincount(points)
-        counts[: len(found)] += found
-    commonest = np.argsort(-counts, kind="stable")[:room]
+        occurrences = np.bincount(points)
+        counts[: len(occurrences)] += occurrences
+    commonest = np.argsort(-counts, kind="stable")[:limit]
     if counts[commonest].sum() >= _COVERAGE * counts.sum():
         return texts, _COVERAGE
     rare = re.compile(f"[^ {re.escape(''.join(map(chr, commonest)))}]+")

@@ -1,74 +1,73 @@
-"""A tokenizer that cuts each word by itself, so that `( Rome )` and `(Rome)` have the same pieces.
-
-Byte-level BPE and SentencePiece mark the space before a word. A tagger that learns from words with spaces
-between them would otherwise meet other pieces in raw text, and some that hold parts of two words.
-"""
+"""Tokenizes word by word, for taggers."""
 
 import functools
-import json
 from typing import Any
 
 import numpy as np
 
-from structxl_jax.text.json_tokenizer import JsonTokenizer, Parts, steps_of
-from structxl_jax.text.tokenizer import Tokenizer
+from structxl_jax.text.fast_tokenizer import FastTokenizer, pipeline_steps
+from structxl_jax.text.tokenizer import Tokenizer, TokenizerJson
 from structxl_jax.text.words import SPACE
 
-SYMBOL = r"[\p{So}\p{Sc}][\p{M}\p{Sk}\x{200D}]*"  # an emoji with its tone, or a currency's sign
-_CHARACTER_WORDS = r"[\p{Han}\p{Hiragana}\p{Katakana}]"  # whose sets are tagged a character at a time
-
-
-def _split(pattern: str, behavior: str) -> Parts:
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": False}
-
-
-def _mark_words(space: str) -> Parts:
-    return {"type": "Metaspace", "replacement": space, "prepend_scheme": "always", "split": False}
-
-
-_WORDS = [{"type": "BertPreTokenizer"}, _split(rf"{SYMBOL}|{_CHARACTER_WORDS}\p{{M}}*", "Isolated")]
+SYMBOL = r"[\p{So}\p{Sc}][\p{M}\p{Sk}\x{200D}]*"  # an emoji with its skin tone, or a currency sign
+_CHARACTER_WORDS = r"[\p{Han}\p{Hiragana}\p{Katakana}]"  # scripts that are tagged a character at a time
 
 
 @functools.lru_cache(maxsize=1)
 def word_by_word(tokenizer: Tokenizer) -> Tokenizer:
-    """With the same ids for the same pieces. Its own `tokenizer.json` does the same in transformers."""
-    is_file = isinstance(tokenizer, JsonTokenizer)  # The library would change its scores' last digits.
-    parts = json.loads(tokenizer.vocabulary_bytes() if is_file else tokenizer.new_backend().to_str())
-    steps = list(steps_of({"pre_tokenizer": parts["pre_tokenizer"]}))
-    if _WORDS[-1] in steps:
+    """The tokenizer with a pre-tokenizer that splits text into words, as a tagger's data is split.
+
+    Byte-level BPE and SentencePiece mark the space before a word, so they would give `( Rome )` in the data
+    other pieces than `(Rome)` in raw text. The vocabulary stays, and transformers can load the result.
+    """
+    file = tokenizer.to_json()
+    steps = list(pipeline_steps({"pre_tokenizer": file["pre_tokenizer"]}))
+    if _word_splitters()[-1] in steps:
         return tokenizer
-    parts["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": _by_words(steps, parts)}
-    parts["post_processor"] = _untrimmed(parts["post_processor"])
-    return JsonTokenizer(json.dumps(parts, ensure_ascii=False).encode(), tokenizer.special)
+    file["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": _with_word_splitters(steps, file)}
+    file["post_processor"] = _without_trimming(file["post_processor"])
+    return FastTokenizer(file, tokenizer.special)
 
 
 def encode_by_words(tokenizer: Tokenizer, text: str) -> tuple[list[int], np.ndarray]:
-    """As `encode_with_offsets`, without the tokens that some vocabularies have for runs of spaces."""
+    """Like `encode_with_offsets`, word by word, and without any token that stands only for spaces."""
     ids, offset_L2 = word_by_word(tokenizer).encode_with_offsets(text)
     is_word_L = offset_L2[:, 0] < offset_L2[:, 1]
     return np.array(ids, np.int32)[is_word_L].tolist(), offset_L2[is_word_L]
 
 
-def _by_words(steps: list[Parts], parts: Parts) -> list[Parts]:
-    """Each word gets the mark of a space before it, but for the characters that never have one."""
-    kinds = {step["type"]: step for step in steps}
-    if "ByteLevel" in kinds:
-        kinds["ByteLevel"]["add_prefix_space"] = False
-        return [*_WORDS, _mark_words(" "), _split(f" (?={_CHARACTER_WORDS})", "Removed"), *steps]
-    space = kinds.get("Metaspace", {}).get("replacement", SPACE)
-    if "Metaspace" in kinds:
-        kinds["Metaspace"]["prepend_scheme"] = "always"
-    elif any(step.get("content") == space for step in steps_of(parts)):  # The normalizer marks spaces.
-        steps = [_mark_words(space), *steps]
+def _with_word_splitters(steps: list[TokenizerJson], file: TokenizerJson) -> list[TokenizerJson]:
+    """Every word gets the marker of a space before it, except in scripts that are written without spaces."""
+    by_type, words = {step["type"]: step for step in steps}, _word_splitters()
+    if "ByteLevel" in by_type:
+        by_type["ByteLevel"]["add_prefix_space"] = False
+        return [*words, _metaspace(" "), _split(f" (?={_CHARACTER_WORDS})", "Removed"), *steps]
+    space = by_type.get("Metaspace", {}).get("replacement", SPACE)
+    if "Metaspace" in by_type:
+        by_type["Metaspace"]["prepend_scheme"] = "always"
+    elif any(step.get("content") == space for step in pipeline_steps(file)):  # the normalizer marks spaces
+        steps = [_metaspace(space), *steps]
     else:
-        return [*_WORDS, *(step for step in steps if step not in _WORDS)]
-    return [_split(space, "Removed"), *_WORDS, *steps, _split(f"{space}(?={_CHARACTER_WORDS})", "Removed")]
+        return [*words, *(step for step in steps if step not in words)]
+    return [_split(space, "Removed"), *words, *steps, _split(f"{space}(?={_CHARACTER_WORDS})", "Removed")]
 
 
-def _untrimmed(processor: Any) -> Any:
-    """Trimming would take a word's first letter for the space that was put before it."""
+def _word_splitters() -> list[TokenizerJson]:
+    return [{"type": "BertPreTokenizer"}, _split(rf"{SYMBOL}|{_CHARACTER_WORDS}\p{{M}}*", "Isolated")]
+
+
+def _split(pattern: str, behavior: str) -> TokenizerJson:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": False}
+
+
+def _metaspace(space: str) -> TokenizerJson:
+    return {"type": "Metaspace", "replacement": space, "prepend_scheme": "always", "split": False}
+
+
+def _without_trimming(processor: Any) -> Any:
+    """`trim_offsets` would cut off a word's first letter, taking it for the space that was put before it."""
     if isinstance(processor, list):
-        return list(map(_untrimmed, processor))
+        return list(map(_without_trimming, processor))
     if isinstance(processor, dict):
-        return {key: key != "trim_offsets" and _untrimmed(value) for key, value in processor.items()}
+        return {key: key != "trim_offsets" and _without_trimming(value) for key, value in processor.items()}
     return processor

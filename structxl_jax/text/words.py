@@ -15,15 +15,15 @@ _OPENS, _CLOSES, _JOINS_PREVIOUS, _JOINS_NEXT, _SPECIAL = 1, 2, 4, 8, 16
 _FLAG_VALUES = 32
 _LEAD_BYTE = 0xC0
 _LATER_BYTES = bytes(range(0x80, _LEAD_BYTE))
-# What a piece has to do with a character that is spread over pieces.
+# A piece's part in a UTF-8 character whose bytes are spread over several pieces.
 _SPELLING = np.dtype(
     [
-        ("lead", np.uint8),  # the first byte of the one that it begins
-        ("second", np.uint8),  # and the next, if it holds that too
-        ("missing", np.int8),  # how many bytes that one still lacks
-        ("first", np.uint8),  # its first byte of the one that it continues
-        ("supplies", np.int8),  # how many bytes it holds of that one
-        ("takes", np.uint8),  # which flags such a character decides, by standing at the piece's edge
+        ("lead", np.uint8),  # the first byte of the character that the piece begins
+        ("second", np.uint8),  # the second byte, if the piece holds that too
+        ("missing", np.int8),  # how many bytes that character still lacks
+        ("first", np.uint8),  # the piece's first byte, where it continues a character
+        ("supplies", np.int8),  # how many bytes of that character it holds
+        ("inherits", np.uint8),  # the flags that the piece inherits from a character at its edge
     ]
 )
 
@@ -43,7 +43,7 @@ _UNSPACED_SCRIPTS = (
 
 
 class Piece(NamedTuple):
-    """A vocabulary entry without its tokenizer's markup."""
+    """A vocabulary entry without markers such as `##` or `▁`."""
 
     text: str = ""
     after_space: bool = False
@@ -55,7 +55,7 @@ class Piece(NamedTuple):
 
 
 def fallback_piece(name: str) -> Piece:
-    """One such as `<0xE4>`."""
+    """A byte-fallback piece, such as `<0xE4>`."""
     byte = int(name[1:-1], 16)
     if byte < 0x80:
         return Piece(chr(byte), byte=byte)
@@ -106,17 +106,17 @@ class WordStarts:
             last = np.minimum(last + (missing > 0), ids_L.shape[-1] - 1)
             ended = self._spelling_V[ids_L[*rows, last]]
             missing = missing - ended["supplies"]
-        flags_L[*rows, first] |= flags & begun["takes"] & (_OPENS | _JOINS_PREVIOUS)
-        flags_L[*rows, last] |= flags & ended["takes"] & _CLOSES
+        flags_L[*rows, first] |= flags & begun["inherits"] & (_OPENS | _JOINS_PREVIOUS)
+        flags_L[*rows, last] |= flags & ended["inherits"] & _CLOSES
 
 
 def _spelling(piece: Piece) -> tuple[int, ...]:
     lead, second = piece.tail.ljust(2, b"\0")[:2]
     missing = 2 + (lead >= 0xE0) + (lead >= 0xF0) - len(piece.tail)
-    takes = 0 if piece.head or piece.text or piece.after_space else _OPENS | _JOINS_PREVIOUS
-    takes |= 0 if piece.head and (piece.text or piece.tail) else _CLOSES
+    inherits = 0 if piece.head or piece.text or piece.after_space else _OPENS | _JOINS_PREVIOUS
+    inherits |= 0 if piece.head and (piece.text or piece.tail) else _CLOSES
     first = piece.head[0] if piece.head else piece.byte or 0
-    return lead, second, missing, first, len(piece.head) or 1, takes
+    return lead, second, missing, first, len(piece.head) or 1, inherits
 
 
 @functools.cache

@@ -63,7 +63,7 @@ def test_an_outage_exits_1_and_a_wrong_name_2(statuses, capsys, status, exit_cod
 
 def test_an_outage_that_passes_is_waited_out(statuses):
     statuses += [503, None, 503, 200]
-    assert hub.fetch_description("someone/model").name == COMMIT
+    assert hub.fetch_snapshot("someone/model").name == COMMIT
 
 
 def test_a_mistyped_path_and_offline_mode_are_no_outage(statuses, tmp_path, capsys, monkeypatch):

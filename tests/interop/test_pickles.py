@@ -7,8 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from structxl_jax.interop.pickles import read_pickle
-from structxl_jax.interop.weight_files import read_tensors
+from structxl_jax.interop.weight_files import read_pickle, read_tensors
 
 pytestmark = pytest.mark.full
 

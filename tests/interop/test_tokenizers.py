@@ -15,7 +15,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.interop.load import load_model, tokenizer_of
 from structxl_jax.interop.write_tokenizer import tokenizer_files
 from structxl_jax.text.sentence_piece import XLNET_NORMALIZER, SentencePieceTokenizer
-from structxl_jax.text.templates import TEMPLATES
+from structxl_jax.text.templates import DOUBLE_SEP
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
 from tests.interop import folders
 from tests.interop.texts import TEXTS, sentences, trained_tokenizer
@@ -46,7 +46,7 @@ def letters():
     return WordPieceTokenizer(pieces, BertNormalizer(lowercase=True, strip_accents=False))
 
 
-KINDS = {
+TOKENIZERS = {
     "ours": trained_tokenizer,
     "like XLNet's": lambda: foreign("unigram", dataclasses.replace(XLNET_NORMALIZER, lowercase=True)),
     "bpe": lambda: foreign("bpe", XLNET_NORMALIZER),
@@ -54,9 +54,9 @@ KINDS = {
 }
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(scope="module", params=TOKENIZERS)
 def pair(request):
-    ours = KINDS[request.param]()
+    ours = TOKENIZERS[request.param]()
     files = tokenizer_files(ours, RELATIVE)
     return ours, tokenizers.Tokenizer.from_str(files["tokenizer.json"].decode()), files
 
@@ -155,14 +155,14 @@ def test_tokens_added_to_a_sentence_piece_model_are_kept_whole(tmp_path):
     assert ours.encode([*TEXTS, "covid"]) == [*base.encode(TEXTS), [base.size]]
 
 
-def test_an_added_token_without_a_row_of_the_embedding_is_left_out(tmp_path, caplog):
+def test_an_added_token_without_an_embedding_is_left_out(tmp_path, caplog):
     backend = saved.like_bert()
     backend.add_tokens(["covid", "sars"])
-    rows = backend.get_vocab_size() - 1
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert", "vocab_size": rows}))
+    vocab_size = backend.get_vocab_size() - 1
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert", "vocab_size": vocab_size}))
     ours = read(tmp_path, backend)
-    assert (ours.size, ours.vocabulary[-1]) == (rows, "covid")
-    assert "'sars', have no row" in caplog.text
+    assert (ours.size, ours.vocabulary[-1]) == (vocab_size, "covid")
+    assert "'sars', have no embedding" in caplog.text
 
 
 def test_a_bert_with_a_unigram_file_and_robertas_tokens_loads(tmp_path):
@@ -181,7 +181,7 @@ def test_the_settings_name_special_tokens_and_the_class_gives_a_missing_layout(t
     backend.post_processor = None
     backend.add_special_tokens(["<blank>"])
     ours = read(tmp_path, backend, tokenizer_class="RobertaTokenizerFast", mask_token={"content": "<blank>"})
-    assert (ours.special.mask, ours.template) == (ours.size - 1, TEMPLATES["<s> A </s></s> B </s>"])
+    assert (ours.special.mask, ours.template) == (ours.size - 1, DOUBLE_SEP)
 
 
 def test_an_older_folder_is_read_or_told_how_to_be_saved_again(tmp_path):
@@ -196,7 +196,7 @@ def test_an_older_folder_is_read_or_told_how_to_be_saved_again(tmp_path):
 
 @pytest.mark.parametrize("name", saved.FILES)
 @pytest.mark.parametrize("config", [ABSOLUTE, RELATIVE, ModelConfig(segment_types=1)])
-def test_a_file_is_handed_back_with_the_models_layout(tmp_path, name, config):
+def test_a_file_is_exported_with_the_models_layout(tmp_path, name, config):
     ours = read(tmp_path, saved.FILES[name]())
     theirs, settings, again = exported(ours, tmp_path / "out", config, length=64)
     texts = [TEXTS[0], "a    b [unused0]"]

@@ -1,4 +1,4 @@
-"""The Family table: each `model_type` that loads."""
+"""The registry of model families: an entry for each `model_type` of transformers that loads."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,18 +27,19 @@ FAMILIES = {
 
 
 def family_of(config: ModelConfig) -> Family:
-    """What a model is exported as."""
+    """The family that a model is exported as."""
     family = FAMILIES.get(config.family_name)
     if not family or family.implied["backbone"] != config.backbone:
         named = f" of the type {config.family}" if config.family else ""
         raise InputError(
-            f"transformers has no model{named} with the {config.backbone} backbone. Use the run itself."
+            f"transformers has no model{named} with the {config.backbone} backbone, so it cannot be "
+            "exported. Load the run directory with StructXL instead."
         )
     return family
 
 
 def family_named_in(values: Mapping[str, Any], place: object) -> Family:
-    # The original releases, AliceMind's among them, name no type.
+    # The original releases of BERT, StructBERT and XLNet have no model_type.
     untyped = (name for name, family in FAMILIES.items() if family.keys["width"] in values)
     model_type = values.get("model_type") or next(untyped, None)
     if not isinstance(model_type, str) or model_type not in FAMILIES:

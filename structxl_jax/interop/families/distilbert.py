@@ -15,7 +15,7 @@ from structxl_jax.interop.families.family import (
     Slot,
     dense,
     embeddings,
-    heads_aside,
+    extra_heads,
     in_layers,
     norm,
 )
@@ -70,7 +70,7 @@ DISTILBERT = DistilBert(
         Part("pooler", dense("", f"{ASIDE}pooler")),
         CLASSIFIER,
         INDEPENDENT_SPAN,
-        *heads_aside(),
+        *extra_heads(),
     ],
     classes=[
         ("pre_classifier.weight", SEQUENCES),

@@ -1,5 +1,6 @@
-"""A row of the Family table: which config key and which tensor of transformers is which of ours.
+"""A model family: how one `model_type`'s config keys and tensor names map to StructXL's.
 
+Throughout, "ours" is StructXL's name and "theirs" is transformers'.
 A shape is transformers', in the letters of the models package, with I for the inner width, W for twice
 the width and S for segments. Each word is one axis of ours: "D HE" is [D, H, E] there, [D, H * E] here.
 """
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 from structxl_jax.config.schema import ModelConfig
 
 LAYER = "{layer}"
-ASIDE = "structxl."  # starts the tensors that transformers has no place for, which get a file of their own
+ASIDE = "structxl."  # of the tensors that transformers has no class for, which go in a second file
 SEQUENCES, CHOICES = "ForSequenceClassification", "ForMultipleChoice"
 TWO_WAY_HEAD = "cls.seq_relationship"
 
@@ -26,12 +27,14 @@ ACTIVATIONS = {
 
 
 class Slot(NamedTuple):
+    """One parameter, and the tensor that holds it in a checkpoint."""
+
     ours: str  # a dotted path below the part's module
     theirs: str
     shape: str
     transposed: bool = False
-    share: tuple[int, int] = (0, 1)  # which of how many equal parts of a fused tensor's rows
-    in_first_layer: str = ""  # the whole name that it has there, if that is another
+    share: tuple[int, int] = (0, 1)  # in a fused tensor such as Wqkv: which of how many equal parts
+    in_first_layer: str = ""  # the full name in layer 0, where that differs
 
 
 class Part(NamedTuple):
@@ -47,40 +50,40 @@ class Part(NamedTuple):
 class Family:
     model_type: str
     class_prefix: str
-    keys: Mapping[str, str]  # of ModelConfig: of config.json
+    keys: Mapping[str, str]  # from a key of ModelConfig to its key in config.json
     defaults: Mapping[str, Any]  # what transformers assumes for a key that is absent
     fixed: Mapping[str, Any]  # any other value is an architecture that we do not have
     implied: Mapping[str, Any]  # the keys of ModelConfig that the type itself settles
     prefix: str  # of the encoder's tensors, in a model with a head
     roots: str  # a pattern for how the names below that prefix start
-    parts: Sequence[Part]  # of those for one module, the first that fits counts
+    parts: Sequence[Part]  # where several have the same module, the first that fits is used
     classes: Sequence[tuple[str, str]]  # the first of these tensors that a model has tells its class
-    overruled: Mapping[str, Any] = field(default_factory=dict)  # in an export, whatever the source said
-
-    token_ids: Mapping[str, str] = field(default_factory=lambda: {"pad": "pad"})  # the config's roles: ours
+    overruled: Mapping[str, Any] = field(default_factory=dict)  # what an export always sets
+    # An export's `bos_token_id` and the like: from the role in that key to the field of SpecialIds.
+    token_ids: Mapping[str, str] = field(default_factory=lambda: {"pad": "pad"})
 
     def read(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
-        """The keys of ModelConfig that take more than another name."""
+        """The keys of ModelConfig that must be computed from config.json, and not just renamed."""
         return {}
 
     def write(self, config: ModelConfig, trained: Mapping[str, Any]) -> dict[str, Any]:
-        """Likewise the keys of config.json. `trained` has the dotted keys of the model's run, if any."""
+        """The reverse of `read`. `trained` is the flattened config of the model's run, if it has one."""
         return {}
 
     def declared_class(self, theirs: Mapping[str, Any]) -> str | None:
-        """The one that a config.json names, without its prefix."""
+        """The class in config.json's `architectures`, without the family's prefix."""
         names = [str(name) for name in theirs.get("architectures") or []]
-        own = [name for name in names if name.lower().startswith(self.class_prefix.lower())]
-        return own[0][len(self.class_prefix) :] if own else None
+        matching = [name for name in names if name.lower().startswith(self.class_prefix.lower())]
+        return matching[0][len(self.class_prefix) :] if matching else None
 
     def class_with(self, tensors: Container[str], usual: str = "") -> str:
-        """Where classes share their tensors' names, only the usual one for the model's heads can tell."""
+        """The class that has these tensors. `usual` decides where several classes have the same names."""
         if any(usual in part.only_in for part in self.parts):
             return usual
-        return next((kind for name, kind in self.classes if name in tensors), "Model")
+        return next((class_name for name, class_name in self.classes if name in tensors), "Model")
 
-    def parts_of(self, kind: str) -> list[Part]:
-        return [part for part in self.parts if kind in part.only_in or not part.only_in]
+    def parts_of(self, class_name: str) -> list[Part]:
+        return [part for part in self.parts if class_name in part.only_in or not part.only_in]
 
     def standard_name(self, name: str) -> str:
         """The name that today's transformers gives a tensor, whoever saved it."""
@@ -138,6 +141,6 @@ INDEPENDENT_SPAN = Part("independent_span", dense("", "qa_outputs", outputs="2")
 TASK_HEADS = ("classifier", "independent_span", "conditional_span")
 
 
-def heads_aside() -> list[Part]:
-    """For a family that has no heads of its own for sentences and for XLNet's spans."""
+def extra_heads() -> list[Part]:
+    """For a family that has no sentence head, nor XLNet's span head, in transformers."""
     return [NEXT_SENTENCE_HEAD, THREE_WAY_HEAD, conditional_span(ASIDE)]

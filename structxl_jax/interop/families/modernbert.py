@@ -15,7 +15,7 @@ from structxl_jax.interop.families.family import (
     Part,
     Slot,
     dense,
-    heads_aside,
+    extra_heads,
     in_layers,
     norm,
 )
@@ -72,12 +72,12 @@ def _every(period: int) -> str:
 
 
 def _pattern(theirs: Mapping[str, Any]) -> str:
-    """The shortest that gives the layers, so that they can be scanned."""
+    """The shortest pattern that repeats to give the layer types, so that the layers can be scanned."""
     usual = _every(theirs["global_attn_every_n_layers"])
     by_type = {name: letter for letter, name in _LAYER_TYPES.items()}
     letters = "".join(by_type[name] for name in theirs.get("layer_types", []))
     candidates = [usual, *(letters[:stop] for stop in range(1, len(letters) + 1))]
-    return next(own for own in candidates if (own * len(letters)).startswith(letters))
+    return next(pattern for pattern in candidates if (pattern * len(letters)).startswith(letters))
 
 
 def _head(theirs: str) -> list[Slot]:
@@ -142,7 +142,7 @@ MODERNBERT = ModernBert(
         Part("pooler", _head(f"{ASIDE}pooler")),
         Part("independent_span", dense("", "classifier", outputs="2"), only_in=(_ANSWERS,)),
         CLASSIFIER,
-        *heads_aside(),
+        *extra_heads(),
     ],
     classes=[("classifier.weight", SEQUENCES), ("decoder.bias", "ForMaskedLM")],
     token_ids={"pad": "pad", "bos": "cls", "eos": "sep", "cls": "cls", "sep": "sep"},

@@ -20,7 +20,7 @@ _LAYER = [
 
 class MPNet(Roberta):
     def read(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
-        return super().read({**theirs, "pad_token_id": 1})  # likewise
+        return super().read({**theirs, "pad_token_id": 1})  # transformers ignores the config's
 
 
 MPNET = MPNet(

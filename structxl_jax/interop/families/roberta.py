@@ -13,20 +13,20 @@ from structxl_jax.interop.families.family import (
     Part,
     Slot,
     dense,
-    heads_aside,
+    extra_heads,
     norm,
 )
 
 
 class Roberta(Bert):
     def read(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
-        """Positions are counted on from the padding token's id."""
+        """RoBERTa's position ids start after the padding token's id."""
         first = theirs["pad_token_id"] + 1
         return {"first_position": first, "max_positions": theirs["max_position_embeddings"] - first}
 
     def write(self, config: ModelConfig, trained: Mapping[str, Any]) -> dict[str, Any]:
-        rows = config.first_position + config.max_positions
-        return super().write(config, trained) | {"max_position_embeddings": rows}
+        positions = config.first_position + config.max_positions
+        return super().write(config, trained) | {"max_position_embeddings": positions}
 
 
 def roberta_heads(prefix: str) -> list[Part]:
@@ -48,7 +48,7 @@ def roberta_heads(prefix: str) -> list[Part]:
         Part("classifier", dense("", "classifier.out_proj", outputs="C"), only_in=(SEQUENCES,)),
         CLASSIFIER,
         INDEPENDENT_SPAN,
-        *heads_aside(),
+        *extra_heads(),
     ]
 
 

@@ -91,8 +91,8 @@ def test_words_and_offsets_point_at_the_texts_own_characters(read, theirs):
     ours, text = read(theirs), "The café  owner, (naïve) किताब cat"
     ids, offsets = ours.encode_with_offsets(text)
     words = np.split(offsets, np.flatnonzero(ours.word_starts(np.array(ids)))[1:])
-    found = [text[word[0, 0] : word[-1, 1]].strip() for word in words]
-    assert found == ["The", "café", "owner", ",", "(", "naïve", ")", "किताब", "cat"]
+    spelled = [text[word[0, 0] : word[-1, 1]].strip() for word in words]
+    assert spelled == ["The", "café", "owner", ",", "(", "naïve", ")", "किताब", "cat"]
 
 
 def test_words_do_not_depend_on_where_bytes_are_cut():
@@ -131,7 +131,7 @@ def test_a_file_that_cannot_serve_is_refused_with_the_cause(read, tmp_path):
     no_unknown.model = models.Unigram([(name, 0.0) for name in files.ANGLED])
     for backend, message in [
         (odd, "A </s> B </s>.* only these layouts: CLS A SEP B SEP; A SEP B SEP CLS"),
-        (no_unknown, "a character that it does not know"),
+        (no_unknown, "no unknown token for characters"),
         (Tokenizer(models.BPE({"a": 0}, [])), "no cls token"),
         (Tokenizer(models.BPE()), "no piece"),
     ]:
