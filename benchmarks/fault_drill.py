@@ -1,8 +1,9 @@
-"""Troubles a two-process run again and again, and checks that it ends as the uninterrupted run does.
+"""Injects faults into a two-process run, and checks that it ends exactly as an uninterrupted run does.
 
     python -m benchmarks.fault_drill --faults 100 --place bucket
 
 Both tasks have dropout and memory; `structxl` is the real command. It exits 1 on any difference.
+If a host ends when it should not, or with another exit code, the drill stops and prints both hosts' logs.
 The bucket is an emulator (requirements-full.txt). A full disk is a file size limit of zero (Linux only).
 """
 
@@ -37,7 +38,7 @@ from tests.training.bucket_emulator import Emulator, emulated_bucket
 from tests.training.small_runs import logged, parameter_bytes, pretrain_words, write_corpus
 from tests.training.troubled_hosts import Fault, Start, limit_files
 
-STEPS_A_FAULT = 8
+STEPS_PER_FAULT = 8
 SPARE_STEPS = 150  # a data worker that is stopped has built many batches ahead
 
 
@@ -93,7 +94,7 @@ TASKS = {"toy": train_toy, "structxl": train_model}
 
 
 def by_start(faults: Sequence[Fault]) -> Iterator[list[Fault]]:
-    """Each list is in the order of a start's moments, and only its last fault may end the processes."""
+    """Groups the faults by the start that suffers them. Only a group's last fault may end the processes."""
     pending = list(faults)
     while pending:
         last = next((fault for fault in pending if fault.exit_code is not None), pending[-1])
@@ -119,7 +120,7 @@ def drill(
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     imports = ["structxl_jax.jobs.pretrain"]
     multiprocessing.set_forkserver_preload([*imports, "tensorboardX", *["gcsfs"] * bool(emulator)])
-    steps, chance = SPARE_STEPS + STEPS_A_FAULT * len(faults), random.Random(seed)
+    steps, chance = SPARE_STEPS + STEPS_PER_FAULT * len(faults), random.Random(seed)
     calm, troubled = folder / "calm", place / "troubled"
 
     def start(workdir: object, last: Fault | None = None) -> Start:
@@ -131,16 +132,16 @@ def drill(
         if is_new_host := last and last.moment == "starting":
             shutil.rmtree(folder / "staged")
         train = functools.partial(TASKS[task], str(place / "store"), str(workdir), settings)
-        return Start(train, folder / "log", emulator, 0 if is_new_host else resource.RLIM_INFINITY)
+        return Start(train, folder, emulator, 0 if is_new_host else resource.RLIM_INFINITY)
 
     with start(calm) as hosts:
         hosts.expect_end(0, "no fault")
-    for number, own in enumerate(by_start(faults)):
-        print(f"start {number + 1}: {', '.join(map(str, own))}", file=sys.stderr, flush=True)
-        with start(troubled, own[-1]) as hosts:
+    for number, start_faults in enumerate(by_start(faults)):
+        print(f"start {number + 1}: {', '.join(map(str, start_faults))}", file=sys.stderr, flush=True)
+        with start(troubled, start_faults[-1]) as hosts:
             if number == 0:
                 hosts.save()  # so that every later start has something to restore
-            for fault in own:
+            for fault in start_faults:
                 hosts.suffer(fault, chance)
     with start(troubled) as hosts:
         hosts.expect_end(0, "no fault")

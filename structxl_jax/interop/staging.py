@@ -1,8 +1,6 @@
-"""Puts an export's files in place, so that one that is killed can be run again."""
+"""Writes an export to a scratch folder and then moves it into place, so a killed export can be rerun."""
 
 import contextlib
-import errno
-import fcntl
 import json
 import os
 import shutil
@@ -10,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
 from etils import epath
 
 from structxl_jax.errors import InputError, first_line
@@ -23,10 +22,11 @@ from structxl_jax.files.paths import (
     write_json,
     write_whole,
 )
+from structxl_jax.training.runs.lock import LOCK, lock_file
 
-# In a bucket, the list of the files of an upload that has not ended. On a disk, the scratch folder's suffix.
+# In a bucket, the list of an unfinished upload's files. On a disk, it ends the scratch folder's name.
 _UNFINISHED = "export.partial"
-_JOURNAL, _LOCK = "files.json", "lock"  # in the scratch folder
+_JOURNAL = "files.json"  # in the scratch folder: the size and time of each file that is to be moved
 _FILE_SUFFIXES = (
     *(".onnx", ".ort", ".safetensors", ".bin", ".pt", ".pth", ".pt2", ".pte", ".torchscript", ".ckpt"),
     *(".h5", ".hdf5", ".keras", ".pb", ".tflite", ".gguf", ".ggml", ".mlmodel", ".mlpackage", ".engine"),
@@ -37,7 +37,7 @@ _FILE_SUFFIXES = (
 
 
 def require_empty(out: epath.PathLike) -> epath.Path:
-    """What an unfinished export left there does not count."""
+    """Refuses an --out that holds anything but the leftovers of an unfinished export."""
     folder = open_path(out)
     try:
         if os.fspath(out).lower().endswith(_FILE_SUFFIXES) and not folder.is_dir():
@@ -75,8 +75,13 @@ def staged(folder: epath.Path, last: str) -> Iterator[Path]:
     staging = scratch / "model"
     scratch.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as locks:
-        for own in filter(Path.is_dir, (inside, beside)):
-            _lock(own, folder, locks)
+        try:
+            for existing in filter(Path.is_dir, (inside, beside)):
+                lock_file(existing / LOCK, locks)
+        except filelock.Timeout:
+            raise InputError(
+                f"another export is writing {folder}. Wait for it, or give another --out."
+            ) from None
         for leftover in _leftovers(local):
             (shutil.rmtree if leftover.is_dir() else os.remove)(leftover)
         for stale in {inside, beside, staging} - {scratch}:
@@ -93,24 +98,13 @@ def staged(folder: epath.Path, last: str) -> Iterator[Path]:
         if scratch == beside:
             staging.rename(local)
         else:
-            for entry in sorted(staging.iterdir(), key=lambda own: own.name == last):
+            for entry in sorted(staging.iterdir(), key=lambda path: path.name == last):
                 entry.rename(local / entry.name)
     shutil.rmtree(scratch)  # NFS cannot remove a folder while a file in it is open
 
 
 def _scratch_folders(local: Path) -> tuple[Path, Path]:
     return local / f".{_UNFINISHED}", local.parent / f".{local.name}.{_UNFINISHED}"
-
-
-def _lock(scratch: Path, folder: object, locks: contextlib.ExitStack) -> None:
-    """The kernel lets go when the holder dies."""
-    try:
-        fcntl.flock(locks.enter_context((scratch / _LOCK).open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InputError(f"another export is writing {folder}. Wait for it, or give another --out.") from None
-    except OSError as error:
-        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):  # a file system without locks
-            raise
 
 
 def _leftovers(local: Path) -> list[Path]:
@@ -129,7 +123,7 @@ def _leftovers(local: Path) -> list[Path]:
 
 
 def _stamp(file: Path) -> list[int]:
-    """A rename keeps it."""
+    """Tells whether a file has changed. A rename leaves it the same."""
     status = file.lstat()
     return [status.st_size, status.st_mtime_ns]
 

@@ -12,21 +12,22 @@ import jax
 from etils import epath
 
 from structxl_jax.data.prefetch import Batch, Batches, Prefetcher
-from structxl_jax.errors import Diverged, StoppedBySignal
+from structxl_jax.errors import Diverged, InputError, StoppedBySignal
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.utilization import peak_flops
 from structxl_jax.training.observer import Observer
+from structxl_jax.training.runs import checksums
 from structxl_jax.training.runs.checkpoint_folder import BEST
 from structxl_jax.training.runs.logs import TENSORBOARD, UNLOGGED, Logs, complete_log, finite_or_none
 from structxl_jax.training.runs.restoring import Restored, restore_newest
 from structxl_jax.training.runs.run import Claim, RunSpec, changed_keys, claim_run
 from structxl_jax.training.runs.saving import Saver
 from structxl_jax.training.runs.state import Params, TrainState
-from structxl_jax.training.signals import StopSignal
 from structxl_jax.training.step import Requests, StepMetrics
+from structxl_jax.training.stopping import StopSignal, Watchdog
 from structxl_jax.training.tally import Speedometer, Tally
+from structxl_jax.training.task import FROZEN
 from structxl_jax.training.trainer import Trainer
-from structxl_jax.training.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -36,17 +37,15 @@ class Job(NamedTuple):
 
     trainer: Trainer
     batches: Batches
-    evaluate: Callable[[Params], Mapping[str, Any]]  # numbers; its `loss` stands as step 0's
+    evaluate: Callable[[Params], Mapping[str, Any]]  # held-out scores; its `loss` is logged for step 0
     tokens_per_step: int
     flops_per_step: float | None = None
     initial_params: Callable[[], Params] | None = None  # called only when no checkpoint exists
     first_state: Callable[[TrainState], Restored] | None = None  # likewise, to go on from another run
     best_by: str | None = None  # the evaluation's key whose highest value picks the run's model
-    on_best: Callable[[], None] = lambda: (
-        None
-    )  # on the first host, after an evaluation that is the best so far
-    start_can_win: Callable[[], bool] = lambda: False  # whether step 0 may be the best; asked once it exists
-    # From the logged lines and the run's length, a warning for each fault, by its name.
+    on_best: Callable[[], None] = lambda: None  # called on the first host after each new best evaluation
+    start_can_win: Callable[[], bool] = lambda: False  # whether step 0, once evaluated, may be the best
+    # Given the logged lines and the run's length, returns warnings by name. Each is shown once.
     diagnose: Callable[[Sequence[Mapping[str, Any]], int], Mapping[str, str]] = lambda lines, steps: {}
 
 
@@ -67,9 +66,11 @@ def train(
             if UNLOGGED in restored.notes and hosts.is_first_host():
                 complete_log(claim.run.path, restored.notes[UNLOGGED])
             return restored.notes.get(BEST) or {"step": restored.step, **restored.notes["evaluation"]}
-        if not restored and job.first_state:
-            restored = job.first_state(trainer.abstract_state)
         loop = _Loop(job, claim, stop, (observer if hosts.is_first_host() else None) or Observer(), stack)
+        if restored:
+            loop.require_same_frozen(restored)
+        elif job.first_state:
+            restored = job.first_state(trainer.abstract_state)
         loop.begin(restored)
         del restored  # under pmap it is a second copy of the state
         return loop.finish(watchdog)
@@ -87,11 +88,21 @@ class _Loop:
         self.tally, self.speed = Tally(), Speedometer()
         self.evaluation: dict[str, Any] = {}
         self.best: dict[str, Any] | None = None  # a step and its evaluation
-        self.compiled: set[tuple] = set()
+        self.compiled_shapes: set[tuple] = set()
         self.warned: set[str] = set()
-        self.agreed = Requests()
+        self.agreed = Requests()  # the requests of any host that are still to be acted on
         self.saved_at = time.monotonic()
         self.profile = stack.enter_context(contextlib.ExitStack())
+        # A checkpoint holds only the checksums of the frozen arrays.
+        self.frozen = checksums.describe(self.trainer.global_frozen())
+
+    def require_same_frozen(self, restored: Restored) -> None:
+        stored = restored.notes.get(FROZEN, {})
+        if changed := [path for path in stored | self.frozen if stored.get(path) != self.frozen.get(path)]:
+            raise InputError(
+                f"{self.claim.run.path} was trained with other frozen weights: {changed[0]} differs. "
+                "Give the same models to resume it, or another --workdir for a new run."
+            )
 
     def begin(self, restored: Restored | None) -> None:
         self.step = self.first_step = restored.step if restored else 0
@@ -106,7 +117,8 @@ class _Loop:
             logger.info("Resuming %s from step %d.", self.claim.run.path, self.step)
             if not restored.exact:
                 logger.warning(
-                    "this checkpoint has no memory, so the resume is not exact: rows start afresh."
+                    "the resume is not exact: older checkpoints do not keep the recurrence memory, so every "
+                    "row of the batch starts with an empty one."
                 )
         else:
             self.state = self.trainer.init_state(
@@ -115,7 +127,7 @@ class _Loop:
         if hosts.is_first_host():
             first_new_line, notes = (self.step + 1, restored.notes) if restored else (0, {})
             self.logs = self.stack.enter_context(
-                Logs(self.claim.run.path, first_new_line, self._start(restored), notes.get(UNLOGGED, []))
+                Logs(self.claim.run.path, first_new_line, self._start_line(restored), notes.get(UNLOGGED, []))
             )
         self.observer.started(self.step, self.config.steps, self.job.tokens_per_step)
         if not restored:
@@ -152,11 +164,11 @@ class _Loop:
 
     @contextlib.contextmanager
     def _compiling(self, batch: Batch) -> Iterator[None]:
-        """The step compiles for each new shape of a batch. That time says nothing of the pace."""
-        if (shapes := tuple(leaf.shape for leaf in jax.tree.leaves(batch))) in self.compiled:
+        """The step compiles for each new shape of a batch. That time is left out of the speed."""
+        if (shapes := tuple(leaf.shape for leaf in jax.tree.leaves(batch))) in self.compiled_shapes:
             yield
             return
-        self.compiled.add(shapes)
+        self.compiled_shapes.add(shapes)
         self.observer.compiling()
         with self.speed.paused():
             yield
@@ -227,7 +239,9 @@ class _Loop:
                 self.best = {"step": self.step, **self.evaluation}
                 hosts.on_first_host(self.job.on_best)
         # Tables, such as scores by class, are kept for the best checkpoint alone.
-        return {f"heldout_{name}": own for name, own in self.evaluation.items() if not isinstance(own, dict)}
+        return {
+            f"heldout_{name}": score for name, score in self.evaluation.items() if not isinstance(score, dict)
+        }
 
     def _log(self, line: dict[str, Any]) -> None:
         if not self.logs:  # only the first host has them, and an observer
@@ -252,6 +266,8 @@ class _Loop:
     def _save(self) -> None:
         state = self.trainer.to_global(self.state)
         notes: dict[str, Any] = {"tally": self.tally.to_json()} | ({BEST: self.best} if self.best else {})
+        if self.frozen:
+            notes[FROZEN] = self.frozen
         if self.logs and (unlogged := self.logs.unlogged()):  # the first host's notes are the ones stored
             notes[UNLOGGED] = unlogged
         if self.step == self.config.steps:
@@ -270,7 +286,7 @@ class _Loop:
             jax.block_until_ready(self.state)
             self.profile.close()
 
-    def _start(self, restored: Restored | None) -> dict[str, Any]:
+    def _start_line(self, restored: Restored | None) -> dict[str, Any]:
         placement = self.trainer.placement
         return {
             "step": self.step,

@@ -24,7 +24,7 @@ SLACK = 0.9  # memory falls a little less than in proportion to the micro-batch
 class Fit(NamedTuple):
     fits: bool
     hbm_bytes: int
-    state_bytes: int  # parameters, optimizer and carry: what stays on a chip between steps
+    state_bytes: int  # what stays on a chip between steps: parameters, optimizer, carry and frozen arrays
 
 
 def device_bytes(tree: Any) -> int:
@@ -34,9 +34,12 @@ def device_bytes(tree: Any) -> int:
 
 
 def measure(trainer: Trainer, batch: Batch, limit_bytes: int) -> Fit:
-    execution, state = trainer.placement.execution, device_bytes(trainer.abstract_state)
+    execution, state = (
+        trainer.placement.execution,
+        device_bytes((trainer.abstract_state, trainer.abstract_frozen)),
+    )
     logger.info(
-        "Compiling for %d chips with accumulation %d, remat %s and fsdp %d.",
+        "Compiling for %d chips with execution.accumulation=%d, execution.remat=%s and execution.fsdp=%d.",
         *(trainer.placement.device_count, execution.accumulation, execution.remat, execution.fsdp),
     )
     try:
@@ -55,10 +58,10 @@ def _refused_bytes(message: str, state_bytes: int) -> int | None:
     """The compiler's own figure, from any of the ways in which it says that memory ran out."""
     if "RESOURCE_EXHAUSTED" not in message:
         return None
-    if found := re.search(r"(?:Used |temporaries \()([\d.]+)([BKMGT])", message):
-        return int(float(found[1]) * UNITS[found[2]])
-    if found := re.search(r"Allocation \(size=(\d+)\) would exceed", message):
-        return int(found[1]) + state_bytes
+    if match := re.search(r"(?:Used |temporaries \()([\d.]+)([BKMGT])", message):
+        return int(float(match[1]) * UNITS[match[2]])
+    if match := re.search(r"Allocation \(size=(\d+)\) would exceed", message):
+        return int(match[1]) + state_bytes
     return None
 
 

@@ -12,20 +12,20 @@ from structxl_jax.data.prefetch import Batch
 from structxl_jax.models.shards import FSDP, gathered, is_shard
 from structxl_jax.training.optimizer import is_layer_matrix
 from structxl_jax.training.runs.state import Carry, Params, TrainState
-from structxl_jax.training.task import CoupledTask, Noise, Task, Term
+from structxl_jax.training.task import CoupledTask, Noise, Task, Term, with_frozen
 
 Axes = str | tuple[str, ...]
 
 
-class Dials(NamedTuple):
+class StepScalars(NamedTuple):
     """What a step depends on besides its batch. As arguments, they stay out of the compiled program."""
 
     seed: Any  # uint32
-    rate: Any  # float32
+    learning_rate: Any  # float32
 
 
 class Requests(NamedTuple):
-    """What a host wants done. The step adds these up, so that all hosts act at the same step."""
+    """A host's wish to save or stop. The step sums these over hosts, so that all act at the same step."""
 
     save: Any = False
     stop: Any = False
@@ -49,6 +49,7 @@ def global_gradient(
     accumulation: int,
     axes: Axes,
     params: Params,
+    frozen: Params,
     carry: Carry,
     batch: Batch,
     seed: jax.Array,
@@ -65,7 +66,7 @@ def global_gradient(
 
     def micro_gradient(carry: Carry, batch: Batch, rows_B: jax.Array) -> tuple[Any, Carry]:
         def loss_share(params: Params) -> tuple[jax.Array, tuple[dict[str, Term], Carry]]:
-            terms, next_carry = task.measure(_usable(params), carry, batch, Noise(seed, rows_B))
+            terms, next_carry = task.measure(_usable(params, frozen), carry, batch, Noise(seed, rows_B))
             return _weighted_total(terms, scales), (terms, next_carry)
 
         grads, (terms, next_carry) = jax.grad(loss_share, has_aux=True)(params)
@@ -74,8 +75,8 @@ def global_gradient(
     if isinstance(task, CoupledTask):
 
         def coupled_share(params: Params) -> tuple[jax.Array, dict[str, Term]]:
-            own = _encode(task, accumulation, _usable(params), batch, Noise(seed, rows_B))
-            terms = task.compare(own, lax.all_gather(own, axes, tiled=True), rows_B)
+            local = _encode(task, accumulation, _usable(params, frozen), batch, Noise(seed, rows_B))
+            terms = task.compare(local, lax.all_gather(local, axes, tiled=True), rows_B)
             return _weighted_total(terms, scales), terms
 
         grads, terms = jax.grad(coupled_share, has_aux=True)(params)
@@ -88,14 +89,15 @@ def global_gradient(
     return gradient if lax.axis_size(axes) == 1 else _summed(gradient, axes), carry
 
 
-def _usable(params: Params) -> Params:
-    """The layers' matrices stay divided until a product needs one. The rest is gathered now."""
+def _usable(params: Params, frozen: Params) -> Params:
+    """The tree that the task reads. Under FSDP a layer's matrix is gathered when used, and the rest now."""
 
     def usable(path: jax.tree_util.KeyPath, leaf: Any) -> Any:
-        can_wait = is_shard(leaf) and is_layer_matrix(path) and leaf.axis != -leaf.part.ndim
-        return leaf if can_wait else gathered(leaf, jnp.float32)
+        if not is_shard(leaf) or (is_layer_matrix(path) and leaf.axis != -leaf.part.ndim):
+            return leaf
+        return gathered(leaf, leaf.part.dtype)
 
-    return jax.tree.map_with_path(usable, params, is_leaf=is_shard)
+    return jax.tree.map_with_path(usable, with_frozen(params, frozen), is_leaf=is_shard)
 
 
 def _summed(gradient: Gradient, axes: Axes) -> Gradient:
@@ -152,7 +154,7 @@ def apply_gradient(
     gradient: Gradient,
     rate: jax.Array,
 ) -> tuple[TrainState, StepMetrics]:
-    """One update. If anything is not finite, nothing is learned and the rows forget their carry."""
+    """One update. If the loss or the gradient is not finite, it is skipped and the carry is reset."""
     norm = optax.tree.norm(gradient.grads)
     totals = [term.total for term in gradient.terms.values()]
     finite = jnp.isfinite(jnp.stack([norm, *totals])).all()

@@ -8,9 +8,16 @@ import jax
 from structxl_jax.data.prefetch import Batch
 from structxl_jax.training.runs.state import Carry, Params
 
+FROZEN = "frozen"  # the key under which a task finds the trainer's frozen arrays among its `params`
+
+
+def with_frozen(params: Params, frozen: Params) -> Params:
+    """The tree that a task reads: the trained parameters and, if there are any, the frozen arrays."""
+    return {**params, FROZEN: frozen} if frozen else params
+
 
 class Term(NamedTuple):
-    """A mean that is not divided yet, so that micro-batches and devices can be added up exactly."""
+    """A mean as its sum and weight, so that micro-batches and devices can be added up exactly."""
 
     total: jax.Array
     weight: jax.Array
@@ -40,15 +47,21 @@ class Task(Protocol):
     def measure(
         self, params: Params, carry: Carry, batch: Batch, noise: Noise | None
     ) -> tuple[dict[str, Term], Carry]:
-        """The loss terms and any other means worth reporting. Without noise, dropout is off."""
+        """The loss terms and any other means worth reporting. Without noise, dropout is off.
+
+        If the trainer was given frozen arrays, such as a teacher's weights, they are `params[FROZEN]`.
+        """
 
 
 @runtime_checkable
 class CoupledTask(Protocol):
-    """A task with no carry whose rows' losses depend on one another. Training calls these, not `measure`."""
+    """A loss that couples the rows of a batch, as in-batch negatives do. It has no carry.
+
+    The step calls these two methods in the place of `measure`.
+    """
 
     def encode(self, params: Params, batch: Batch, noise: Noise | None) -> Any:
-        """Arrays with a row for each of the batch's, which depends on no other."""
+        """Encodes each row of the batch independently of the others."""
 
-    def compare(self, own: Any, whole: Any, rows_B: jax.Array) -> dict[str, Term]:
-        """These rows' share of the loss terms. `whole` has all rows of the global batch, encoded."""
+    def compare(self, local: Any, gathered: Any, rows_B: jax.Array) -> dict[str, Term]:
+        """This device's share of the loss terms, from its encoded rows and those of the global batch."""

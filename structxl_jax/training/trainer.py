@@ -1,8 +1,8 @@
-"""The step compiled for devices, in two ways: jit over a mesh, and pmap."""
+"""Compiles the training step for the devices, by jit over a mesh or by pmap."""
 
 import abc
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,12 +13,20 @@ from structxl_jax.config.schema import OptimizerConfig, TrainConfig
 from structxl_jax.data.prefetch import Batch
 from structxl_jax.errors import InputError
 from structxl_jax.models.shards import as_parts, as_shards
-from structxl_jax.training.devices.empty_arrays import hide_if_empty, restore_empty
-from structxl_jax.training.devices.placement import AXES, Placement, put_whole
+from structxl_jax.training.devices.placement import AXES, Placement, hide_if_empty, put_whole, restore_empty
 from structxl_jax.training.optimizer import UpdateScales, learning_rate, update_direction
 from structxl_jax.training.runs.state import Params, TrainState
-from structxl_jax.training.step import Dials, Gradient, Requests, StepMetrics, apply_gradient, global_gradient
-from structxl_jax.training.task import Task
+from structxl_jax.training.step import (
+    Gradient,
+    Requests,
+    StepMetrics,
+    StepScalars,
+    apply_gradient,
+    global_gradient,
+)
+from structxl_jax.training.task import FROZEN, Task, with_frozen
+
+Tree = TypeVar("Tree")
 
 NO_REQUESTS = Requests()
 
@@ -33,6 +41,11 @@ class Trainer(abc.ABC):
 
     A state between steps is in the strategy's own layout. `to_global` and `from_global` convert to and from
     the one that checkpoints and evaluation use: global arrays with the shardings of `abstract_state`.
+
+    `frozen` is a nested dict of arrays that the task reads as `params[FROZEN]`, such as a teacher's weights.
+    They are sharded like parameters and keep their dtype. They are no part of the state, so they get no
+    gradient and no optimizer state, and no checkpoint holds them: every start must be given them again.
+    To plan a step without running it, their shapes and dtypes are enough.
     """
 
     def __init__(
@@ -43,6 +56,7 @@ class Trainer(abc.ABC):
         train: TrainConfig,
         seed: int,
         update_scales: UpdateScales | None = None,
+        frozen: Params | None = None,
     ) -> None:
         placement.require_divisible(train.batch_size)
         self.task, self.placement, self.train, self.seed = task, placement, train, seed
@@ -51,20 +65,27 @@ class Trainer(abc.ABC):
         self._gradient = functools.partial(global_gradient, task, placement.execution.accumulation)
         # To skip a step, a select would copy both moments on a CPU, and a branch would stall a GPU.
         self._update = functools.partial(apply_gradient, self._direction, placement.platform == "cpu")
-        self._init_params = jax.jit(lambda seed: task.init_params(jax.random.key(seed)))
+        # One jitted function gives both the shapes and the values, so the model's init is traced once.
+        self._fresh_state = jax.jit(lambda seed: self._complete(task.init_params(jax.random.key(seed))))
+        self._frozen_on_host = frozen or {}
+        self.abstract_frozen = jax.tree.map(
+            _abstract, self._frozen_on_host, placement.split_weights(self._frozen_on_host)
+        )
         self._put_requests = functools.cache(self._requests_by_device)
 
     @functools.cached_property
     def abstract_state(self) -> TrainState:
         """Each leaf's shape, dtype and sharding."""
-        shapes = jax.eval_shape(self._complete, self._init_params.eval_shape(np.uint32(0)))
+        shapes = self._fresh_state.eval_shape(np.uint32(0))
+        if FROZEN in shapes.params:
+            raise ValueError(f"a task's parameters may not have the key {FROZEN!r}, which is reserved")
         params, optimizer = self.placement.split_weights((shapes.params, shapes.optimizer))
         shardings = TrainState(params, optimizer, jax.tree.map(lambda _: self.placement.by_row, shapes.carry))
-        return jax.tree.map(_described, shapes, shardings)
+        return jax.tree.map(_abstract, shapes, shardings)
 
     @property
     def shardings(self) -> TrainState:
-        return jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
+        return _shardings_of(self.abstract_state)
 
     @property
     def parameter_count(self) -> int:
@@ -78,20 +99,20 @@ class Trainer(abc.ABC):
     def init_state(self, params: Params | None = None) -> TrainState:
         """A state at step 0, with fresh parameters or a copy of the given ones, made already sharded."""
         if params is None:
-            fresh = jax.jit(
-                lambda seed: self._complete(self._init_params(seed)), out_shardings=self.shardings
-            )
+            fresh = jax.jit(lambda seed: self._fresh_state(seed), out_shardings=self.shardings)
             return self.from_global(fresh(np.uint32(self.seed)))
-        params = jax.tree.map(_conformed, self.abstract_state.params, params)
+        params = jax.tree.map(_checked_like, self.abstract_state.params, params)
         complete = jax.jit(self._complete, out_shardings=self.shardings)
         return self.from_global(complete(put_whole(params, self.shardings.params)))
 
     def step(
         self, state: TrainState, batch: Batch, step: int, requests: Requests = NO_REQUESTS
     ) -> tuple[TrainState, StepMetrics]:
-        """Starts the update after `step` finished ones, on this host's rows. `state` is used up."""
-        dials = Dials(step_seed(self.seed, step), np.float32(self.rate(step)))
-        return self._compiled_step(state, self._put_rows(batch), dials, self._put_requests(requests))
+        """Starts the update after `step` finished ones, on this host's rows. `state` is donated."""
+        scalars = StepScalars(step_seed(self.seed, step), np.float32(self.rate(step)))
+        return self._compiled_step(
+            state, self._frozen, self._put_rows(batch), scalars, self._put_requests(requests)
+        )
 
     def fetch(self, metrics: StepMetrics) -> StepMetrics:
         """Waits for a step's metrics, and gives them as NumPy scalars."""
@@ -105,13 +126,23 @@ class Trainer(abc.ABC):
         return self._global(self.abstract_state, state)
 
     def global_params(self, state: TrainState) -> Params:
-        return self._global(self.abstract_state.params, state.params)
+        """What the task reads, with any frozen arrays, as global arrays for an evaluation."""
+        return with_frozen(self._global(self.abstract_state.params, state.params), self.global_frozen())
+
+    def global_frozen(self) -> Params:
+        return self._global(self.abstract_frozen, self._frozen)
+
+    @functools.cached_property
+    def _frozen(self) -> Params:
+        placed = self.from_global(put_whole(self._frozen_on_host, _shardings_of(self.abstract_frozen)))
+        del self._frozen_on_host  # so that the host's copy can be freed
+        return placed
 
     @abc.abstractmethod
     def _global(self, like: Any, tree: Any) -> Any: ...
 
     @abc.abstractmethod
-    def from_global(self, state: TrainState) -> TrainState: ...
+    def from_global(self, tree: Tree) -> Tree: ...
 
     @property
     @abc.abstractmethod
@@ -132,25 +163,31 @@ class MeshTrainer(Trainer):
     @functools.cached_property
     def _compiled_step(self) -> Any:
         rows, whole = P(AXES), P()
-        specs = jax.tree.map(lambda sharding: sharding.spec, self.shardings.params)
+        frozen_shardings = _shardings_of(self.abstract_frozen)
+        specs, frozen_specs = jax.tree.map(
+            lambda sharding: sharding.spec, (self.shardings.params, frozen_shardings)
+        )
 
         # Inside shard_map a model sees plain local arrays, so it needs no annotations.
-        def own_gradient(params: Params, *others: Any) -> Any:
-            return as_parts(self._gradient(AXES, as_shards(params, specs), *others))
+        def local_gradient(params: Params, frozen: Params, *others: Any) -> Any:
+            shards = as_shards(params, specs), as_shards(frozen, frozen_specs)
+            return as_parts(self._gradient(AXES, *shards, *others))
 
         gradient_specs = Gradient(specs, whole, whole)  # type: ignore[arg-type]
         gradient_of = self.placement.shard_map(
-            own_gradient, (specs, rows, rows, whole, rows), (gradient_specs, rows)
+            local_gradient, (specs, frozen_specs, rows, rows, whole, rows), (gradient_specs, rows)
         )
 
-        def train_step(state: TrainState, batch: Batch, dials: Dials, requests: Requests) -> Any:
-            gradient, carry = gradient_of(state.params, state.carry, batch, dials.seed, requests)
-            return self._update(state._replace(carry=carry), gradient, dials.rate)
+        def train_step(
+            state: TrainState, frozen: Params, batch: Batch, scalars: StepScalars, requests: Requests
+        ) -> Any:
+            gradient, carry = gradient_of(state.params, frozen, state.carry, batch, scalars.seed, requests)
+            return self._update(state._replace(carry=carry), gradient, scalars.learning_rate)
 
         by_row, replicated = self.placement.by_row, self.placement.replicated
         return jax.jit(
             train_step,
-            in_shardings=(self.shardings, by_row, replicated, by_row),
+            in_shardings=(self.shardings, frozen_shardings, by_row, replicated, by_row),
             out_shardings=(self.shardings, replicated),
             donate_argnums=0,
             compiler_options=self.placement.compiler_options,
@@ -164,14 +201,18 @@ class MeshTrainer(Trainer):
         requests = with_rows(self.placement.device_count, Requests(np.float32(0), np.float32(0)))
         batch = with_rows(self.train.batch_size, batch)
         return self._compiled_step.trace(
-            self.abstract_state, batch, Dials(np.uint32(0), np.float32(0)), requests
+            self.abstract_state,
+            self.abstract_frozen,
+            batch,
+            StepScalars(np.uint32(0), np.float32(0)),
+            requests,
         )
 
     def _global(self, like: Any, tree: Any) -> Any:
         return tree
 
-    def from_global(self, state: TrainState) -> TrainState:
-        return state
+    def from_global(self, tree: Tree) -> Tree:
+        return tree
 
     def _put_rows(self, batch: Batch) -> Batch:
         return self.placement.put_rows(batch)
@@ -182,16 +223,20 @@ class PmapTrainer(Trainer):
 
     @functools.cached_property
     def _compiled_step(self) -> Any:
-        def train_step(state: TrainState, batch: Batch, dials: Dials, requests: Requests) -> Any:
+        def train_step(
+            state: TrainState, frozen: Params, batch: Batch, scalars: StepScalars, requests: Requests
+        ) -> Any:
             batch = restore_empty(batch)
-            gradient, carry = self._gradient("data", state.params, state.carry, batch, dials.seed, requests)
-            return self._update(state._replace(carry=carry), gradient, dials.rate)
+            gradient, carry = self._gradient(
+                "data", state.params, frozen, state.carry, batch, scalars.seed, requests
+            )
+            return self._update(state._replace(carry=carry), gradient, scalars.learning_rate)
 
         devices = list(self.placement.mesh.devices.flat)
-        return jax.pmap(train_step, "data", in_axes=(0, 0, None, 0), devices=devices, donate_argnums=0)
+        return jax.pmap(train_step, "data", in_axes=(0, 0, 0, None, 0), devices=devices, donate_argnums=0)
 
     def trace(self, batch: Batch) -> jax.stages.Traced:
-        raise InputError("config: only the mesh can be compiled ahead. Set execution.strategy=mesh.")
+        raise InputError("config: a pmap step cannot be compiled ahead of time. Set execution.strategy=mesh.")
 
     def _global(self, like: Any, tree: Any) -> Any:
         def joined(like: jax.ShapeDtypeStruct, stacked: jax.Array) -> jax.Array:
@@ -200,7 +245,7 @@ class PmapTrainer(Trainer):
 
         return jax.tree.map(joined, like, tree)
 
-    def from_global(self, state: TrainState) -> TrainState:
+    def from_global(self, tree: Tree) -> Tree:
         devices = self.placement.mesh.local_devices
         by_device = NamedSharding(Mesh(np.array(devices), "data"), P("data"))
 
@@ -209,7 +254,7 @@ class PmapTrainer(Trainer):
             shape = (len(devices), *pieces[0].shape[1:])
             return jax.make_array_from_single_device_arrays(shape, by_device, pieces)
 
-        return jax.tree.map(stacked, state)
+        return jax.tree.map(stacked, tree)
 
     def _put_rows(self, batch: Batch) -> Batch:
         devices = len(self.placement.mesh.local_devices)
@@ -228,9 +273,10 @@ def make_trainer(
     train: TrainConfig,
     seed: int,
     update_scales: UpdateScales | None = None,
+    frozen: Params | None = None,
 ) -> Trainer:
-    kind = PmapTrainer if placement.execution.strategy == "pmap" else MeshTrainer
-    return kind(task, placement, optimizer, train, seed, update_scales)
+    trainer_class = PmapTrainer if placement.execution.strategy == "pmap" else MeshTrainer
+    return trainer_class(task, placement, optimizer, train, seed, update_scales, frozen)
 
 
 def _with_device_axis(piece: jax.Array) -> jax.Array:
@@ -241,11 +287,15 @@ def _without_device_axis(piece: jax.Array) -> jax.Array:
     return piece.reshape(piece.shape[1:])
 
 
-def _described(leaf: jax.ShapeDtypeStruct, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
+def _shardings_of(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.sharding, tree)
+
+
+def _abstract(leaf: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
 
 
-def _conformed(like: jax.ShapeDtypeStruct, leaf: Any) -> np.ndarray:
+def _checked_like(like: jax.ShapeDtypeStruct, leaf: Any) -> np.ndarray:
     if leaf.shape != like.shape:
         raise ValueError(f"an initial parameter has the shape {leaf.shape}, where {like.shape} is needed")
     return np.asarray(leaf, like.dtype)

@@ -7,7 +7,7 @@ import numpy as np
 import structxl_jax
 from structxl_jax.data import heartbeat
 from structxl_jax.data.prefetch import Prefetcher
-from structxl_jax.training import watchdog
+from structxl_jax.training import stopping
 from tests.processes import CHECKOUT, PATIENCE_SECONDS
 
 HANG = """
@@ -32,7 +32,7 @@ def test_a_run_that_hangs_prints_its_stacks_and_exits_1(tmp_path):
 
 def looks_until_the_end(minutes, at_look):
     """Runs the watch in this thread, with no waiting."""
-    dog, looks = watchdog.Watchdog(0), []
+    dog, looks = stopping.Watchdog(0), []
     dog._minutes, dog._end_process = minutes, dog._closed.set
 
     def wait(_):
@@ -51,8 +51,8 @@ def test_a_start_gets_an_hour_and_any_batch_taken_is_a_sign_of_life():
             with Prefetcher(lambda step, rows: step, range(1), np.arange(1)) as batches:
                 list(batches)
 
-    assert looks_until_the_end(2, lambda dog, look: None) == 30 * watchdog.LOOKS
-    assert looks_until_the_end(2, evaluating_for_100_looks) == 100 + watchdog.LOOKS
+    assert looks_until_the_end(2, lambda dog, look: None) == 30 * stopping.POLLS_PER_LIMIT
+    assert looks_until_the_end(2, evaluating_for_100_looks) == 100 + stopping.POLLS_PER_LIMIT
 
 
 def test_scoring_a_dev_set_is_a_sign_of_life():

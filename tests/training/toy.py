@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from structxl_jax.config import schema as configs
+from structxl_jax.config.keys import build
+from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.evaluation import Evaluator, Group
 from structxl_jax.training.loop import Job, train
@@ -68,7 +69,7 @@ class ToyTokenizer:
 
 
 def toy_config(settings=None):
-    return configs.build(configs.PretrainConfig, SETTINGS | (settings or {}))
+    return build(PretrainConfig, SETTINGS | (settings or {}))
 
 
 def toy_trainer(settings=None, task=None, devices=None):

@@ -1,6 +1,7 @@
 """The two processes of one start of the fault drill, and how each fault is done to them."""
 
 import contextlib
+import faulthandler
 import math
 import multiprocessing
 import os
@@ -8,6 +9,7 @@ import random
 import resource
 import signal
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -40,8 +42,7 @@ def be_host(
 
     os.setpgrp()
     os.environ.update(variables)
-    for stream in (1, 2):
-        os.dup2(os.open(variables["LOG"], os.O_WRONLY | os.O_APPEND), stream)
+    log_to(variables["LOG"])
     if "STORAGE_EMULATOR_HOST" in os.environ:
         hurry()
 
@@ -69,6 +70,19 @@ def be_host(
         limit_files(os.getpid(), resource.RLIM_INFINITY)  # for a traceback
 
 
+def log_to(path: str) -> None:
+    """Python's messages go straight to the file, where a full disk stops them as it would a user's.
+
+    What native code says before it aborts passes through `cat`, whose files have no limit.
+    """
+    sys.stderr = open(path, "a", buffering=1)  # noqa: PTH123, SIM115
+    relay = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=sys.stderr)
+    assert relay.stdin
+    for stream in (1, 2):
+        os.dup2(relay.stdin.fileno(), stream)
+    faulthandler.enable(2)
+
+
 def limit_files(pid: int, size: int) -> None:
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
@@ -76,20 +90,21 @@ def limit_files(pid: int, size: int) -> None:
 class Start(contextlib.AbstractContextManager["Start"]):
     """Both hosts, forked from a process that has done the imports. They are ended together."""
 
-    def __init__(self, train: Callable[[], int], log: Path, emulator: Emulator | None, room: int) -> None:
-        self._log, self._emulator = log, emulator
-        log.write_text("")
+    def __init__(self, train: Callable[[], int], folder: Path, emulator: Emulator | None, room: int) -> None:
+        self._logs, self._emulator = [folder / f"host-{index}.log" for index in range(2)], emulator
+        for log in self._logs:
+            log.write_text("")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
         context = multiprocessing.get_context("forkserver")
         self._moments, theirs = context.Pipe()
         self._is_held = False
         self._data_workers: list[int] = []
-        common = {"STRUCTXL_COORDINATOR": coordinator, "STRUCTXL_PROCESS_COUNT": "2", "LOG": str(log)}
-        self._hosts = [
-            context.Process(target=be_host, args=(train, common | {"STRUCTXL_PROCESS_ID": index}, pipe, room))
-            for index, pipe in (("0", theirs), ("1", None))
-        ]
+        common = {"STRUCTXL_COORDINATOR": coordinator, "STRUCTXL_PROCESS_COUNT": "2"}
+        self._hosts = []
+        for index, pipe in enumerate((theirs, None)):
+            variables = common | {"STRUCTXL_PROCESS_ID": str(index), "LOG": str(self._logs[index])}
+            self._hosts.append(context.Process(target=be_host, args=(train, variables, pipe, room)))
         self._pids: list[Any] = []
         for host in self._hosts:
             host.start()
@@ -130,7 +145,9 @@ class Start(contextlib.AbstractContextManager["Start"]):
         if fault.exit_code is not None:
             self.expect_end(fault.exit_code, fault)
         if "SIGSTOP" in fault.what:
-            self._require("__iter__" in self._log.read_text(), "no stack shows the wait for a batch")
+            self._let_logs_settle()
+            has_stack = any("in __iter__" in log.read_text() for log in self._logs)
+            self._require(has_stack, "no stack shows the wait for a batch")
 
     def save(self) -> None:
         """Returns when a new checkpoint is whole, which a second save waits for."""
@@ -182,9 +199,16 @@ class Start(contextlib.AbstractContextManager["Start"]):
             self._moments.send(order)
         self._is_held = False
 
+    def _let_logs_settle(self) -> None:
+        time.sleep(1)
+        for host in self._hosts:
+            host.join(1)
+
     def _require(self, holds: bool, otherwise: str) -> None:
         if not holds:
-            for host in self._hosts:
-                host.join(1)
-            codes = [host.exitcode for host in self._hosts]
-            raise RuntimeError(f"{otherwise} (exit codes {codes}):\n{self._log.read_text()}")
+            self._let_logs_settle()
+            reports = [
+                f"--- host {index}, exit code {host.exitcode} ---\n{log.read_text(errors='replace')}"
+                for index, (host, log) in enumerate(zip(self._hosts, self._logs, strict=True))
+            ]
+            raise RuntimeError("\n".join([f"{otherwise}:", *reports]))

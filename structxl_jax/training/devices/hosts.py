@@ -1,8 +1,11 @@
 """Starting JAX on one host or many, and keeping the hosts in agreement."""
 
+import ctypes
+import importlib.util
 import json
 import logging
 import os
+import platform
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,20 +16,21 @@ from jax.experimental import multihost_utils
 
 from structxl_jax.errors import InputError, StructXLError
 from structxl_jax.files.paths import cache_folder
-from structxl_jax.training.devices.allocator import keep_freed_memory
 
 Result = TypeVar("Result")
 
 JOIN_SECONDS = 1800  # each host first copies the store, and they do not finish together
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+_NEVER = -1
 
 
 def start_jax() -> None:
     """Call before anything touches a device. It joins the other hosts, if the environment names any."""
-    keep_freed_memory()
+    _keep_freed_memory()
     if not jax.distributed.is_initialized():
         _join_hosts()
-    # Of several processes only the first writes entries, and one that finds an entry skips the part of
-    # compiling in which the others wait for it.
+    # Only the first process writes to the cache. After a hit it would skip the part of compiling in which
+    # the other processes wait for it, so several processes get no cache by default.
     if not jax.distributed.is_initialized() or jax.process_count() == 1:
         _enable_compilation_cache()
     _require_expected_devices()
@@ -50,7 +54,7 @@ def gather(value: Any) -> list[Any]:
 
 
 def on_first_host(action: Callable[[], Result]) -> Result:
-    """Runs `action` on one host. All get its result, which must suit JSON, or its refusal."""
+    """Runs `action` on the first host. Every host gets its result, as JSON, or raises its error."""
     if jax.process_count() == 1:
         return action()
     outcome: dict[str, Any] = {}
@@ -63,6 +67,19 @@ def on_first_host(action: Callable[[], Result]) -> Result:
     if "error" in outcome:
         raise (InputError if outcome["is_input"] else StructXLError)(outcome["error"])
     return outcome["result"]
+
+
+def _keep_freed_memory() -> None:
+    """Tunes glibc's allocator for training on a CPU. It must run before JAX starts its threads.
+
+    XLA allocates a step's scratch memory anew each time, and glibc hands large blocks back to the system when
+    they are freed. So every step would take a page fault for each 4 KB of it.
+    """
+    has_plugin = any(importlib.util.find_spec(name) for name in ("libtpu", "jax_plugins"))
+    if (has_plugin and os.environ.get("JAX_PLATFORMS") != "cpu") or platform.libc_ver()[0] != "glibc":
+        return
+    for option, value in [(_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, _NEVER)]:
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def _enable_compilation_cache() -> None:
@@ -82,7 +99,7 @@ def _join_hosts() -> None:
     if not coordinator and not mode:
         return
     _keep_standard_output_for_python()
-    # JAX's service would swallow SIGTERM. The loop agrees on a step to stop at by itself.
+    # JAX's preemption service would swallow SIGTERM. The loop itself agrees on a step to stop at.
     jax.config.update("jax_enable_preemption_service", False)
     if coordinator:
         count, index = _whole_number("STRUCTXL_PROCESS_COUNT"), _whole_number("STRUCTXL_PROCESS_ID")
@@ -121,11 +138,11 @@ def _whole_number(variable: str) -> int:
 
 
 def _require_expected_devices() -> None:
-    # Not the user's input: a restart cures it when another process held the chips.
-    platform = os.environ.get("STRUCTXL_EXPECT_PLATFORM")
-    if platform and jax.default_backend() != platform:
+    # Exit code 1 and not 2, so that a launcher tries again: another process may have held the chips.
+    backend = os.environ.get("STRUCTXL_EXPECT_PLATFORM")
+    if backend and jax.default_backend() != backend:
         raise StructXLError(
-            f"STRUCTXL_EXPECT_PLATFORM is {platform}, but JAX runs on {jax.default_backend()}. "
+            f"STRUCTXL_EXPECT_PLATFORM is {backend}, but JAX runs on {jax.default_backend()}. "
             "End any process that holds the chips, and check that the tpu or cuda extra is installed."
         )
     if os.environ.get("STRUCTXL_EXPECT_DEVICES"):

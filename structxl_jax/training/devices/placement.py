@@ -3,9 +3,11 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding
@@ -16,11 +18,10 @@ from structxl_jax.data.prefetch import Batch
 from structxl_jax.errors import InputError
 from structxl_jax.models.shards import FSDP
 from structxl_jax.training.devices import hosts
-from structxl_jax.training.devices.empty_arrays import hide_if_empty, restore_empty
 
 AXES = ("data", FSDP)
-_MOST_SCORED_ROWS = 32  # a device: a pod's batch would not fit on the one machine that scores its model
-_WORKERS_A_DEVICE = 2
+_MAX_SCORED_ROWS_PER_DEVICE = 32  # a pod's batch would not fit on the one machine that scores its model
+_WORKERS_PER_DEVICE = 2
 PALLAS_CHIPS = ("TPU v5 lite", "TPU v5", "TPU v6 lite")  # v4 cannot roll each row by another amount
 
 
@@ -58,18 +59,18 @@ class Placement:
 
     @property
     def data_workers(self) -> int:
-        """Left to choose, a CPU keeps its cores for the step."""
+        """The processes that build batches. By default a CPU has none, since the step needs its cores."""
         if self.execution.data_workers >= 0 or self.platform == "cpu":
             return max(0, self.execution.data_workers)
-        return min(_WORKERS_A_DEVICE * len(self.mesh.local_devices), (os.cpu_count() or 1) // 2)
+        return min(_WORKERS_PER_DEVICE * len(self.mesh.local_devices), (os.cpu_count() or 1) // 2)
 
     @property
     def memory_limit(self) -> int | None:
-        """The smallest device's bytes, or None on a CPU. Every host must ask."""
+        """The memory of the smallest device in bytes, or None on a CPU. Every host must read it."""
         if self.platform == "cpu":
             return None
-        own = min((device.memory_stats() or {}).get("bytes_limit", 0) for device in self.mesh.local_devices)
-        return min(hosts.gather(own))
+        local = min((device.memory_stats() or {}).get("bytes_limit", 0) for device in self.mesh.local_devices)
+        return min(hosts.gather(local))
 
     def shard_map(self, function: Callable[..., Any], in_specs: tuple, out_specs: Any) -> Callable[..., Any]:
         """`jax.shard_map` over the mesh, for arguments that may hold arrays of size 0."""
@@ -87,7 +88,7 @@ class Placement:
         return lambda *wholes: mapped(*jax.tree.map(hidden, wholes, jax.tree.broadcast(in_specs, wholes)))
 
     def split_weights(self, tree: Any) -> Any:
-        """A sharding for each leaf: its longest axis that `fsdp` divides is divided."""
+        """An FSDP sharding for each leaf, along its longest axis whose size is a multiple of `fsdp`."""
         ways = self.execution.fsdp
 
         def sharding(leaf: Any) -> NamedSharding:
@@ -100,17 +101,17 @@ class Placement:
         return jax.tree.map(sharding, tree)
 
     def whole_rows(self, rows: int) -> int:
-        """The least row count, from `rows` up, that gives every device the same share."""
+        """`rows`, rounded up to a multiple of the device count."""
         return self.device_count * max(1, math.ceil(rows / self.device_count))
 
     def scoring_rows(self, batch_size: int) -> int:
         """The most rows to score at once, for a model that was trained at this batch size."""
-        return min(batch_size // self.execution.accumulation, _MOST_SCORED_ROWS * self.device_count)
+        return min(batch_size // self.execution.accumulation, _MAX_SCORED_ROWS_PER_DEVICE * self.device_count)
 
     def local_rows(self, rows: int) -> np.ndarray:
         """The global indices of this host's rows, ascending."""
-        mine = [device.process_index == jax.process_index() for device in self.mesh.devices.flat]
-        return np.arange(rows).reshape(self.device_count, -1)[mine].ravel()
+        is_local = [device.process_index == jax.process_index() for device in self.mesh.devices.flat]
+        return np.arange(rows).reshape(self.device_count, -1)[is_local].ravel()
 
     def put_rows(self, batch: Batch) -> Batch:
         """Global arrays from this host's rows."""
@@ -145,6 +146,25 @@ def put_whole(tree: Any, shardings: Any) -> Any:
         return jax.make_array_from_callback(values.shape, sharding, lambda index: np.array(values[index]))
 
     return jax.tree.map(put, tree, shardings)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _EmptyArray:
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+def hide_if_empty(array: Any, shape_on_device: tuple[int, ...]) -> Any:
+    """An array of size 0 crashes jax 0.11's compiler inside shard_map or pmap, so only its shape enters."""
+    return array if array.size else _EmptyArray(shape_on_device, array.dtype)
+
+
+def restore_empty(tree: Any) -> Any:
+    def is_empty(leaf: Any) -> bool:
+        return isinstance(leaf, _EmptyArray)
+
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype) if is_empty(x) else x, tree, is_leaf=is_empty)
 
 
 def _choose(devices: Sequence[Any], wanted: int) -> list[Any]:

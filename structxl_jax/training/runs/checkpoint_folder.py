@@ -1,4 +1,4 @@
-"""The folder of checkpoints: which are whole, what each says of itself, and which may go."""
+"""The folder of checkpoints: which are complete, their records, and pruning old ones."""
 
 import contextlib
 import json
@@ -11,17 +11,17 @@ from structxl_jax.errors import InputError, first_line
 from structxl_jax.files.paths import is_remote, names_in, raise_if_outage
 
 RECORD, CARRY = "record", "carry"
-BEST = "best"  # among a record's notes: the step that has scored best so far, with its scores
+BEST = "best"  # a key of a record's notes: the step that has scored best so far, with its scores
 DAMAGED, DISCARDED = ".damaged", ".discarded"
 UNFINISHED = ".orbax-checkpoint-tmp"
 COMMITTED = "commit_success.txt"  # a bucket cannot rename, so there orbax writes this file last
 
 
 class DamagedCheckpoint(Exception):
-    """What is stored is not what was saved."""
+    """A checkpoint's files no longer hold what was saved."""
 
 
-def sealed(record: dict[str, Any]) -> dict[str, Any]:
+def with_crc32(record: dict[str, Any]) -> dict[str, Any]:
     return {"crc32": zlib.crc32(json.dumps(record, sort_keys=True).encode()), "record": record}
 
 
@@ -46,7 +46,7 @@ class CheckpointFolder:
         return sorted(int(name) for name in self.names() if name.isdecimal() and self._is_committed(name))
 
     def has_carry(self, step: int) -> bool:
-        """False also for one whose pruning was cut short."""
+        """Also false if pruning was interrupted while it deleted the carry."""
         return CARRY in names_in(self.at(step)) and self._is_committed(f"{step}/{CARRY}")
 
     def set_aside_names(self) -> list[str]:
@@ -55,7 +55,7 @@ class CheckpointFolder:
     def record(self, step: int) -> dict[str, Any]:
         try:
             stored = json.loads((self.at(step) / RECORD / "metadata").read_bytes())
-            intact = sealed(stored["record"]) == stored and stored["record"]["step"] == step
+            intact = with_crc32(stored["record"]) == stored and stored["record"]["step"] == step
         except (
             FileNotFoundError,
             NotADirectoryError,
@@ -70,7 +70,7 @@ class CheckpointFolder:
         return stored["record"]
 
     def best_steps(self, steps: list[int]) -> list[int]:
-        """The best step that each of these names, if it is readable and its run picks one."""
+        """The best step so far according to each of these checkpoints, where its record has one."""
         best = []
         for step in steps:
             with contextlib.suppress(DamagedCheckpoint, KeyError):
@@ -78,7 +78,7 @@ class CheckpointFolder:
         return best
 
     def kept_steps(self) -> list[int]:
-        """Those that a running trainer will not delete, and the best."""
+        """The steps that a running trainer will never prune, and the best step."""
         steps, kept = self.steps(), []
         for step in steps:
             with contextlib.suppress(DamagedCheckpoint):
@@ -101,20 +101,20 @@ class CheckpointFolder:
                 (self.path / name).rmtree()
 
     def prune(self, rolling_count: int) -> None:
-        """The newest few stay whole. Older ones stay, without their carry, if kept or still the best."""
+        """Keeps the newest few whole. Of the older ones, the kept and the best lose only their carry."""
         steps = self.steps()
         best = self.best_steps(steps[-rolling_count:])  # a resume may go back to any of these
         for step in steps[:-rolling_count]:
             try:
                 kept = self.record(step)["kept"] or step in best
             except DamagedCheckpoint:
-                continue  # it may be one that was to be kept
-            doomed = self.at(step) / CARRY if kept else self.at(step)
-            if doomed.exists():
-                self._discard(doomed)
+                continue  # without its record, we cannot tell that it may go
+            unwanted = self.at(step) / CARRY if kept else self.at(step)
+            if unwanted.exists():
+                self._discard(unwanted)
 
     def _discard(self, folder: epath.Path) -> None:
-        # First make it stop counting, so that a kill midway leaves no half that looks damaged.
+        # Uncommit it first, so that a kill during the deletion leaves nothing that looks damaged.
         if is_remote(folder):
             (folder / COMMITTED).unlink(missing_ok=True)
         else:

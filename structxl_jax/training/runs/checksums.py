@@ -1,24 +1,28 @@
-"""Checksums of array values, computed where the arrays lie and the same however they are sharded.
+"""Checksums of array values, which do not depend on how the arrays are sharded.
 
-They are part of the run format (docs/run-format.md). Orbax restores a flipped bit without complaint.
+Orbax restores a flipped bit without complaint. The formula is part of the run format (docs/run-format.md).
 """
 
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-GOLDEN = np.uint32(0x9E3779B1)
+_GOLDEN_RATIO = np.uint32(0x9E3779B1)  # the usual odd multiplier of hashes
+# Up to this many elements, NumPy is quicker than compiling, and its temporary arrays stay at 1 MiB each.
+_MAX_NUMPY_SIZE = 2**18
 
 
 def describe(tree: Any) -> dict[str, dict[str, Any]]:
-    """Each leaf's shape, dtype and checksum, by its path."""
+    """Each leaf's shape, dtype and checksum, by its path. Every host must call it."""
     leaves = named_leaves(tree)
-    sums = jax.device_get(_checksums(leaves))
+    checksums = {name: _checksum(np, np.asarray(leaf)) for name, leaf in leaves.items() if _suits_numpy(leaf)}
+    if others := {name: leaf for name, leaf in leaves.items() if name not in checksums}:
+        checksums |= jax.device_get(_checksums_on_devices(others))
     return {
-        name: {"shape": list(leaf.shape), "dtype": leaf.dtype.name, "checksum": int(sums[name])}
+        name: {"shape": list(leaf.shape), "dtype": leaf.dtype.name, "checksum": int(checksums[name])}
         for name, leaf in leaves.items()
     }
 
@@ -28,17 +32,30 @@ def named_leaves(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in paths_and_leaves}
 
 
+def _suits_numpy(leaf: Any) -> bool:
+    """Whether the leaf is small, and all of it is in this host's main memory."""
+    if leaf.size > _MAX_NUMPY_SIZE:
+        return False
+    if not isinstance(leaf, jax.Array):
+        return True
+    is_on_cpu = all(device.platform == "cpu" for device in leaf.sharding.device_set)
+    return is_on_cpu and (leaf.is_fully_addressable or leaf.is_fully_replicated)
+
+
 @jax.jit
-def _checksums(leaves: dict[str, jax.Array]) -> dict[str, jax.Array]:
-    return {name: _checksum(leaf) for name, leaf in leaves.items()}
+def _checksums_on_devices(leaves: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    return {name: _checksum(jnp, leaf) for name, leaf in leaves.items()}
 
 
-def _checksum(leaf: jax.Array) -> jax.Array:
-    """The sum of each element's bits mixed with its place. The mix is one-to-one: one change always shows."""
-    if leaf.dtype != jnp.bool_:
-        leaf = lax.bitcast_convert_type(leaf, np.dtype(f"uint{8 * leaf.dtype.itemsize}"))
-    place = jnp.uint32(0)
-    for axis, size in enumerate(leaf.shape):
-        place = place * np.uint32(size) + lax.broadcasted_iota(jnp.uint32, leaf.shape, axis)
-    mixed = (leaf.astype(jnp.uint32) + place * GOLDEN) * GOLDEN
-    return jnp.sum((mixed ^ (mixed >> 15)) * GOLDEN, dtype=jnp.uint32)
+def _checksum(xp: ModuleType, leaf: Any) -> Any:
+    """Sums each element's bits, mixed with its index. `xp` is NumPy or jax.numpy.
+
+    The mix is one-to-one, so a change to a single element always changes the sum.
+    """
+    words = xp.atleast_1d(leaf).view(f"uint{8 * leaf.dtype.itemsize}").astype(np.uint32)
+    # Built axis by axis, since flattening a sharded array would gather it.
+    flat_index, *later_indices = xp.indices(words.shape, np.uint32, sparse=True)
+    for size, index in zip(words.shape[1:], later_indices, strict=True):
+        flat_index = flat_index * np.uint32(size) + index
+    mixed = (words + flat_index * _GOLDEN_RATIO) * _GOLDEN_RATIO
+    return xp.sum((mixed ^ (mixed >> 15)) * _GOLDEN_RATIO, dtype=np.uint32)

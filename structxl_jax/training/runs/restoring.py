@@ -1,4 +1,4 @@
-"""Restores only what matches its checksums, and falls back loudly when a checkpoint does not."""
+"""Restores checkpoints and verifies their checksums. After damage it warns, and uses an older one."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ from structxl_jax.training.runs.state import Params, TrainState
 
 logger = logging.getLogger(__name__)
 
-# The statuses of tensorstore and XLA that say nothing against the files themselves.
+# Statuses of tensorstore and XLA that mean a failure to read, and not a damaged file.
 NOT_DAMAGE = re.compile(
     r"\b(ABORTED|CANCELLED|DEADLINE_EXCEEDED|INTERNAL|PERMISSION_DENIED|RESOURCE_EXHAUSTED|UNAUTHENTICATED"
     r"|UNAVAILABLE|UNKNOWN): "
@@ -36,7 +36,7 @@ class Restored(NamedTuple):
     step: int
     state: TrainState
     notes: dict[str, Any]
-    exact: bool
+    exact: bool  # false if the checkpoint's carry had been pruned
 
 
 def restore_newest(folder: CheckpointFolder, like: TrainState) -> Restored | None:
@@ -48,7 +48,7 @@ def restore_newest(folder: CheckpointFolder, like: TrainState) -> Restored | Non
         except DamagedCheckpoint as damage:
             damaged[step] = str(damage)
             continue
-        # Only now: had all been moved aside, the next start would find none and begin again.
+        # Rename damaged checkpoints only once an intact one is found: otherwise nothing may change.
         hosts.on_first_host(functools.partial(_set_aside, folder, damaged, step))
         return restored
     moved_aside = hosts.on_first_host(folder.set_aside_names)
@@ -58,7 +58,7 @@ def restore_newest(folder: CheckpointFolder, like: TrainState) -> Restored | Non
 
 
 def restore_step(folder: CheckpointFolder, step: int, like: TrainState) -> Restored:
-    """Of another run, which is left as it is."""
+    """Restores one step of another run, whose folder is left unchanged."""
     try:
         return _restore(folder, step, like)
     except DamagedCheckpoint as damage:
@@ -90,7 +90,7 @@ def read_params(folder: CheckpointFolder, step: int | None = None) -> tuple[int,
 def _read_params(folder: CheckpointFolder, step: int) -> Params:
     with _reading(folder.at(step)):
         described = {k: v for k, v in folder.record(step)["arrays"].items() if k.startswith("params/")}
-        like = nest({path: np.empty((), own["dtype"]) for path, own in described.items()}, "/")
+        like = nest({path: np.empty((), array["dtype"]) for path, array in described.items()}, "/")
         arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like["params"])
         params = _read_item(folder.at(step) / "params", like["params"], arguments)
     _verify({"params": params}, described)
@@ -109,7 +109,7 @@ def _restore(folder: CheckpointFolder, step: int, like: TrainState) -> Restored:
     except DamagedCheckpoint as damage:
         problem = str(damage)
     # A host reads only its own shards, so the others may have seen nothing wrong.
-    if problems := [found for found in hosts.gather(problem) if found]:
+    if problems := list(filter(None, hosts.gather(problem))):
         raise DamagedCheckpoint(problems[0])
     _verify(items, record["arrays"])
     exact = CARRY in items or not jax.tree.leaves(like.carry)
@@ -138,7 +138,7 @@ def _restore_item(checkpoint: epath.Path, item: str, like: Any, described: dict[
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
-class _Tidy:
+class _AwaitsAllReads:
     """When one read fails, orbax abandons the others, and their tracebacks would bury our warning."""
 
     async def deserialize(self, *arguments: Any, **options: Any) -> Any:
@@ -151,17 +151,17 @@ class _Tidy:
             raise
 
 
-class _TidyArrays(_Tidy, ocp.type_handlers.ArrayHandler):
+class _ArrayReader(_AwaitsAllReads, ocp.type_handlers.ArrayHandler):
     pass
 
 
-class _TidyNumpy(_Tidy, ocp.type_handlers.NumpyHandler):
+class _NumpyReader(_AwaitsAllReads, ocp.type_handlers.NumpyHandler):
     pass
 
 
 def _read_item(path: epath.Path, like: Any, restore_args: Any) -> Any:
     readers = ocp.type_handlers.create_type_handler_registry(
-        (jax.Array, _TidyArrays()), (np.ndarray, _TidyNumpy())
+        (jax.Array, _ArrayReader()), (np.ndarray, _NumpyReader())
     )
     # The handler, unlike a Checkpointer, waits at no barrier that a host with a damaged file would miss.
     handler = ocp.PyTreeCheckpointHandler(type_handler_registry=readers)
@@ -211,8 +211,8 @@ def _set_aside(folder: CheckpointFolder, damaged: dict[int, str], used: int) -> 
 
 
 def _none_intact(folder: CheckpointFolder, damaged: dict[int, str]) -> InputError:
-    causes = "; ".join(f"step {step}: {cause}" for step, cause in damaged.items()) or "all were moved aside"
+    causes = "; ".join(f"step {step}: {cause}" for step, cause in damaged.items())
     return InputError(
-        f"{folder.path} has no intact checkpoint to use: damaged ({causes}). Nothing was changed. "
-        "Put back a copy of one, or start again in another run directory."
+        f"{folder.path} has no intact checkpoint: all are damaged ({causes or 'see STEP.damaged'}). "
+        "Nothing was changed. Restore one from a backup, or start again with another --workdir."
     )
