@@ -12,7 +12,7 @@ import sentencepiece
 from races.turns import ROUNDS, Inputs, Step
 
 _HOST_ROWS = np.arange(256)  # an 8-chip host's share of a batch of 8,192 on 256 chips
-_BATCHES = 10  # a round
+_BATCHES = 10  # in each timed round
 _THREADS = 2
 
 
@@ -32,7 +32,7 @@ def batches(inputs: Inputs) -> list[Step]:
 
 
 def prepare(inputs: Inputs) -> list[Step]:
-    """As a user runs it, from the start of Python."""
+    """The whole command, including Python's start-up."""
 
     def step() -> None:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""`structxl inspect`"""
+"""`structxl inspect`: prints one row of a pretraining batch."""
 
 import argparse
 import itertools
@@ -20,8 +20,12 @@ _LABELS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_config(parser)
     flags.add_stores(parser)
-    parser.add_argument("--step", type=int, default=0, metavar="N", help="the batch, from 0 (default: 0)")
-    parser.add_argument("--row", type=int, default=0, metavar="N", help="its row, from 0 (default: 0)")
+    parser.add_argument(
+        "--step", type=int, default=0, metavar="N", help="the training step, from 0 (default: 0)"
+    )
+    parser.add_argument(
+        "--row", type=int, default=0, metavar="N", help="the row of its batch, from 0 (default: 0)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -46,11 +50,11 @@ def _render(example: dict[str, Any]) -> str:
             f"⟪{' '.join(pieces[first:stop])}⟫ was {' '.join(map(_printable, trigram['answer']))}"
         )
 
-    direction = "reversed" if example["reversed"] else "forwards"
+    direction = "backwards" if example["reversed"] else "forwards"
     lines = [
         f"Step {example['step']}, row {example['row']}: read {direction}, "
         f"with {example['memory_tokens']} tokens of memory and {example['padding']} of padding.",
-        "Marks: ⟦N:target⟧ ⟪shuffled⟫",
+        "⟦N:token⟧ marks target N, and ⟪tokens⟫ marks tokens that were shuffled.",
     ]
     parts = [
         (position < example["reused_tokens"], segment) for position, segment in enumerate(example["segments"])
@@ -58,9 +62,8 @@ def _render(example: dict[str, Any]) -> str:
     for (is_reused, segment), cells in itertools.groupby(
         zip(parts, marked, strict=True), key=lambda cell: cell[0]
     ):
-        lines += _section(
-            f"{'Reused part, s' if is_reused else 'S'}egment {segment}", " ".join(cell[1] for cell in cells)
-        )
+        title = f"Segment {segment}" + (", the reused part: it becomes the next step's memory" * is_reused)
+        lines += _section(title, " ".join(piece for _, piece in cells))
     lines += _section(
         "Targets, in the order of prediction" if ordered else "Masked targets", "  ".join(targets)
     )

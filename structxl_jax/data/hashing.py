@@ -1,7 +1,7 @@
 """Random numbers as pure functions of keys.
 
-The data's order is part of the run format, so it cannot rest on NumPy's generators, whose streams may change
-between releases. A hash also draws for all rows at once, each row from a key of its own.
+A stored run must resume with the same batches, and the streams of NumPy's generators may change between its
+releases. A hash can also draw for all rows at once, with a separate key for each.
 """
 
 import functools
@@ -36,8 +36,8 @@ def derive(*parts: ArrayLike | str) -> np.ndarray:
 
 
 @functools.lru_cache(1 << 16)  # a half of an index has few values
-def _noise(key: int, turn: int, half: int) -> int:
-    return int.from_bytes(hashlib.blake2b(f"{key} {turn} {half}".encode(), digest_size=8).digest())
+def _noise(key: int, feistel_round: int, half: int) -> int:
+    return int.from_bytes(hashlib.blake2b(f"{key} {feistel_round} {half}".encode(), digest_size=8).digest())
 
 
 def shuffled_index(index: int, size: int, key: int) -> int:
@@ -45,15 +45,15 @@ def shuffled_index(index: int, size: int, key: int) -> int:
     half = ((size - 1).bit_length() + 1) // 2
     while True:  # the network permutes a power of four, so it is applied until the result is in range
         left, right = divmod(index, 1 << half)
-        for turn in range(_FEISTEL_ROUNDS):
-            left, right = right, (left + _noise(key, turn, right)) % (1 << half)
+        for feistel_round in range(_FEISTEL_ROUNDS):
+            left, right = right, (left + _noise(key, feistel_round, right)) % (1 << half)
         if (index := left << half | right) < size:
             return index
 
 
 @dataclass(frozen=True)
 class Draws:
-    """Each row's own random numbers. Purposes with different names are independent."""
+    """Random numbers for each row of a batch. Draws for different `purpose`s are independent."""
 
     key_B: np.ndarray
 

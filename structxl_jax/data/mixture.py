@@ -1,4 +1,4 @@
-"""From `--data STORE[:WEIGHT]...` to open stores."""
+"""Opens the token stores of `--data STORE[:WEIGHT]...`."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from structxl_jax.errors import InputError
 
 
 def open_sources(names: Sequence[str]) -> list[WeightedStore]:
-    """Without any weight, stores count by their size. Otherwise a store without one has weight 1."""
+    """Without any weight, stores are weighted by their size. Otherwise a store without one has weight 1."""
     paths, weights = zip(*map(_split_weight, names), strict=True)
     stores = [TokenStore.open(staged(path, MANIFEST)) for path in paths]
     for store in stores[1:]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from structxl_jax.data.preparing.encoding import Encoder, available_cores
-from structxl_jax.data.preparing.job import Job, Progress
+from structxl_jax.data.preparing.job import Job
+from structxl_jax.data.preparing.reading import Progress, copy_pipe, train_vocabulary
 from structxl_jax.data.preparing.report import build_report
-from structxl_jax.data.preparing.vocabulary import copy_pipe, train_vocabulary
 from structxl_jax.data.preparing.workspace import Plan, Workspace, is_store_folder
 from structxl_jax.data.staging import built_locally
 from structxl_jax.data.store import MANIFEST
@@ -96,7 +96,9 @@ def prepare(
                     )
                     logger.info("Shard %d of %d takes %s.", index, shard_count, share)
                 encoder = Encoder(tokenizer, language, shard if by_document else (0, 1))
-                state = Job(workspace, reader, own, encoder, workers or available_cores(), progress).run()
+                state = Job(
+                    workspace, reader, own, encoder, workers or available_cores(), progress
+                ).write_shard()
                 return build_report(
                     state, tokenizer, workspace.finish(state, tokenizer, by_document), shard_count
                 )

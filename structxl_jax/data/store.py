@@ -39,8 +39,8 @@ def file_sizes(tokens: int, documents: int, dtype: np.dtype) -> dict[str, int]:
     }
 
 
-class _Part:
-    """One shard's share of a split. Its files are mapped when they are first read."""
+class _ShardFiles:
+    """The files of one split in one shard. They are mapped when they are first read."""
 
     def __init__(self, stem: Path, dtype: np.dtype, tokens: int, documents: int) -> None:
         self._stem, self._dtype = stem, dtype
@@ -72,13 +72,13 @@ class _Part:
 
 
 class Split:
-    """One stream of positions across all shards, in which one eod token follows each document."""
+    """One stream of tokens across all shards. An end-of-document token, eod, follows each document."""
 
     def __init__(self, path: Path, name: str, shards: Sequence[dict[str, Any]], dtype: np.dtype) -> None:
-        self._recipe = (path, name, shards, dtype)
+        self._arguments = (path, name, shards, dtype)
         self._dtype = dtype
         self._parts = [
-            _Part(path / shard["folder"] / name, dtype, shard[name]["tokens"], shard[name]["documents"])
+            _ShardFiles(path / shard["folder"] / name, dtype, shard[name]["tokens"], shard[name]["documents"])
             for shard in shards
             if shard[name]["documents"]
         ]
@@ -126,7 +126,7 @@ class Split:
         following = starts.searchsorted(position - offset, "right")
         return offset + starts.item(following - 1), offset + starts.item(following) - 1
 
-    def _cover(self, start: int, stop: int) -> list[tuple[_Part, int, int, int]]:
+    def _cover(self, start: int, stop: int) -> list[tuple[_ShardFiles, int, int, int]]:
         """Each part that [start, stop) touches, with its first position and the range inside it."""
         start, stop = int(start), int(stop)
         if not 0 <= start <= stop <= self.num_tokens:
@@ -140,11 +140,11 @@ class Split:
         return cover
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Split, self._recipe
+        return Split, self._arguments
 
 
 class TokenStore:
-    """A prepared corpus. It pickles as its path, so a worker process maps the files for itself."""
+    """A prepared corpus. It pickles as its path, so each worker process maps the files again."""
 
     def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
         self.path = path
@@ -198,7 +198,7 @@ def require_local(path: str | os.PathLike[str]) -> None:
     if "://" in os.fspath(path):
         raise InputError(
             f"{path}: a token store is memory-mapped, so it must be on a file system. "
-            "Use a disk, or mount the bucket (with gcsfuse, for one)."
+            "Use a disk, or mount the bucket (for example with gcsfuse)."
         )
 
 

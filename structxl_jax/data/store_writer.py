@@ -26,7 +26,7 @@ def token_dtype(tokenizer: Tokenizer) -> np.dtype:
 
 
 class TokenizedDocuments(NamedTuple):
-    """Documents in a row, each followed by its eod. T counts tokens, and D documents."""
+    """Concatenated documents, each followed by its eod. T counts tokens, and D documents."""
 
     tokens_T: np.ndarray
     starts_sentence_T: np.ndarray
@@ -69,8 +69,8 @@ class SplitWriter:
             self._files[suffix].truncate(size if documents else 0)
             self._files[suffix].truncate(size)  # In a new file, this writes the first document's start: 0.
         self._files["sentences"].seek(tokens // 8)
-        self._loose_bits = np.unpackbits(np.frombuffer(self._files["sentences"].read(), np.uint8))
-        self._loose_bits = self._loose_bits[: tokens % 8]
+        self._last_byte_bits = np.unpackbits(np.frombuffer(self._files["sentences"].read(), np.uint8))
+        self._last_byte_bits = self._last_byte_bits[: tokens % 8]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -78,14 +78,14 @@ class SplitWriter:
 
     def append(self, encoded: TokenizedDocuments) -> None:
         ends_D = self._tokens + np.cumsum(encoded.lengths_D[encoded.lengths_D > 0])
-        bits = np.concatenate([self._loose_bits, encoded.starts_sentence_T])
+        bits = np.concatenate([self._last_byte_bits, encoded.starts_sentence_T])
         self._files["tokens"].write(encoded.tokens_T.tobytes())
         self._files["documents"].write(ends_D.astype(store.POSITION_DTYPE).tobytes())
         # The last byte may be partly filled. It is overwritten in place, so that it is never missing.
         with Path(self._files["sentences"].name).open("r+b") as sentences:
             sentences.seek(self._tokens // 8)
             sentences.write(np.packbits(bits).tobytes())
-        self._loose_bits = bits[len(bits) // 8 * 8 :]
+        self._last_byte_bits = bits[len(bits) // 8 * 8 :]
         self._tokens += len(encoded.tokens_T)
         self._documents += len(ends_D)
 
@@ -117,7 +117,7 @@ class ShardWriter:
         self.heldout.close()
 
     def sync(self) -> dict[str, Any]:
-        """Puts all that was appended on the disk, and returns the counts."""
+        """Flushes both splits to disk, and returns their counts."""
         self.train.sync()
         self.heldout.sync()
         return {"train": self.train.counts, "heldout": self.heldout.counts}
@@ -136,15 +136,18 @@ class ShardWriter:
                             counts_V += np.bincount(np.frombuffer(block, dtype), minlength=len(counts_V))
                         elif suffix == "sentences":
                             sentences += int.from_bytes(block).bit_count()
-            unknown, spelled = counts_V[self._tokenizer.special.unk], counts_V[self._tokenizer.is_byte].sum()
-            entry[name] |= {"sentences": sentences, "unknown": int(unknown), "bytes": int(spelled)}
+            unknown, byte_tokens = (
+                counts_V[self._tokenizer.special.unk],
+                counts_V[self._tokenizer.is_byte].sum(),
+            )
+            entry[name] |= {"sentences": sentences, "unknown": int(unknown), "bytes": int(byte_tokens)}
             if name == "train":
                 np.save(self._folder / store.TOKEN_COUNTS, counts_V)
         return entry | {"sha256": digest.hexdigest()}
 
 
 def write_manifest(path: Path, tokenizer: Tokenizer, shards: Sequence[dict[str, Any]]) -> None:
-    """Makes finished shards and a saved tokenizer a store."""
+    """Completes a store whose shards and tokenizer have been written."""
     for folder in (store.TOKENIZER, *(shard["folder"] for shard in shards)):
         flush_tree(path / folder)  # or a power cut could leave the manifest without them
     with replacing(path / store.TOKEN_COUNTS) as file:

@@ -12,7 +12,7 @@ import rich.console
 import rich.progress
 
 from structxl_jax.data import prepare as stores
-from structxl_jax.data.preparing.job import Progress
+from structxl_jax.data.preparing.reading import Progress
 from structxl_jax.errors import InputError
 from structxl_jax.interop.load import tokenizer_of
 from structxl_jax.jobs.arguments import Name, Result, as_name, as_names

@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import os
 import subprocess
 import sys
 import time
@@ -103,51 +104,35 @@ def test_wrong_input_gets_one_message_and_leaves_nothing(prepare, tmp_path, cont
     assert not (tmp_path / "store").exists()
 
 
-def test_a_killed_job_leaves_no_store_and_no_workers_and_continues(prepare, tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "structxl_jax",
-        "prepare",
-        "-",
-        "--tokenizer",
-        "vocab.txt",
-        "--workers",
-        "2",
-    ]
+def test_a_job_needs_no_jax_and_when_killed_leaves_no_store_and_no_workers_and_continues(
+    prepare, tmp_path, monkeypatch
+):
+    # The job and its workers find this module before the real one.
+    write(tmp_path / "modules/jax.py", "raise SystemExit('JAX was imported')")
+    path = os.pathsep.join([str(tmp_path / "modules"), *sys.path])
+    flags = ["--tokenizer", "vocab.txt", "--workers"]
     # Spaces make the batches, and cost nothing to tokenize.
     block = CORPUS.replace('"}', " " * 10_000 + '"}').encode()
-    with subprocess.Popen([*command, "--out", "store"], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+    with subprocess.Popen(
+        [sys.executable, "-m", "structxl_jax", "prepare", "-", *flags, "2", "--out", "store"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": path},
+    ) as job:
         blocks = 0
         while not (tmp_path / "store/unfinished/shard-00000.json").exists():
             job.stdin.write(block)
             blocks += 1
             time.sleep(0.05)
         job.kill()
-        job.stderr.read()  # Ends only when the workers, which share the pipe, have gone too.
+        assert b"JAX" not in job.stderr.read()  # Ends only when the workers, which share the pipe, have gone.
     assert not (tmp_path / "store/store.json").exists()
 
-    resumed = subprocess.run(
-        [*command, "--out", "store"], input=block * blocks, capture_output=True, check=True
-    )
-    assert b"Continuing" in resumed.stderr
-    assert (
-        prepare(
-            write(tmp_path / "corpus", block * blocks),
-            "--tokenizer",
-            "vocab.txt",
-            "--workers",
-            1,
-            out="whole",
-        )[0]
-        == 0
-    )
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(block * blocks)))
+    code, _, messages = prepare("-", *flags, 1)
+    assert (code, "Continuing" in messages) == (0, True)
+    assert prepare(write(tmp_path / "corpus", block * blocks), *flags, 1, out="whole")[0] == 0
     assert fingerprint("store") == fingerprint("whole")
-
-
-def test_prepare_loads_no_jax():
-    check = "import sys, structxl_jax.cli.prepare; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
 @pytest.mark.full

@@ -10,7 +10,7 @@ import pytest
 
 from structxl_jax.data.prepare import prepare
 from structxl_jax.data.preparing import job, reading
-from structxl_jax.data.preparing.duplicates import SeenDocuments
+from structxl_jax.data.preparing.job import SeenDocuments
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
 from structxl_jax.text.corpus.reader import ReadOptions
@@ -60,9 +60,14 @@ def interrupt_after(batches):
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(reading, "BATCH_CHARACTERS", 5000)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")  # threads cost more than such batches
+
+
+@pytest.fixture
+def saving_each_batch(monkeypatch):
     monkeypatch.setattr(job, "SAVE_SECONDS", 0)
     monkeypatch.setattr(job, "_WORK_FOR_EACH_SAVE", 0)
-    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 @pytest.fixture
@@ -119,7 +124,7 @@ def test_one_document_gives_up_its_tail_and_says_so(tmp_path, caplog):
     (train,), (heldout,) = sides(tmp_path / "store")
     assert [train + heldout] == ids_of(book)
     assert report["heldout_tokens"] == pytest.approx(0.1 * report["tokens"], rel=0.05)
-    assert "a tail of whole sentences" in caplog.text
+    assert "the last sentences of 1 of them" in caplog.text
 
 
 def test_one_sentence_documents_are_held_out_whole_with_a_warning(tmp_path, caplog):
@@ -191,6 +196,7 @@ def test_seen_documents_agree_with_a_set(tmp_path):
 
 
 @pytest.mark.parametrize("batches", [1, 6, 13, 17])
+@pytest.mark.usefixtures("saving_each_batch")
 def test_an_interrupted_job_is_no_store_and_continues_where_it_stopped(corpus, tmp_path, batches):
     write(corpus / "1b.jsonl", '{"broken"\n' + json_lines(DOCUMENTS[:20]))
     arguments = {"deduplicate": True, "options": ReadOptions(skip_bad_records=True)}
@@ -208,6 +214,7 @@ def test_an_interrupted_job_is_no_store_and_continues_where_it_stopped(corpus, t
     assert TokenStore.open(out).fingerprint == TokenStore.open(tmp_path / "whole").fingerprint
 
 
+@pytest.mark.usefixtures("saving_each_batch")
 def test_mending_a_bad_record_loses_no_work(tmp_path):
     good, steps = json_lines(make_documents(600)), []
     with pytest.raises(InputError, match="line 601"):
@@ -219,6 +226,7 @@ def test_mending_a_bad_record_loses_no_work(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["0.jsonl", "1.jsonl"], ids=["finished file", "current file"])
+@pytest.mark.usefixtures("saving_each_batch")
 def test_input_that_changed_since_the_interruption_is_read_again(corpus, tmp_path, name):
     with pytest.raises(Interrupted):
         run(corpus, tmp_path / "store", progress=interrupt_after(6))
@@ -263,6 +271,7 @@ def test_chinese_trains_500_pieces_and_loses_nothing(tmp_path, caplog):
     assert f"{report['byte_rate']:.1%} of the tokens are bytes" in caplog.text
 
 
+@pytest.mark.full
 def test_peak_memory_is_flat_as_the_corpus_grows_tenfold(tmp_path, monkeypatch):
     monkeypatch.setattr("structxl_jax.data.store_writer._BLOCK_TOKENS", 10_000)
     monkeypatch.setattr("structxl_jax.data.preparing.sketches._READ_AT_ONCE", 100)

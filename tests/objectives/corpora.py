@@ -49,11 +49,17 @@ def batches_of(store, config):
     return training_batches(config, [WeightedStore(store, 1.0)])
 
 
+def layout_of(batches, step):
+    """The layout of a step's batch and its rows' windows, without the work of choosing targets."""
+    sampled = batches.sampler.sample(step, np.arange(batches.config.train.batch_size))
+    return lay_out(sampled, batches.config, batches.tokenizer), sampled.windows
+
+
 def laid_out(batches, step, rows=None):
     """A batch, the layout that it was made from, and its rows' windows."""
     rows = np.arange(batches.config.train.batch_size) if rows is None else rows
-    reading = batches.lanes.read(step, rows)
-    return batches(step, rows), lay_out(reading, batches.config, batches.tokenizer), reading.windows
+    sampled = batches.sampler.sample(step, rows)
+    return batches(step, rows), lay_out(sampled, batches.config, batches.tokenizer), sampled.windows
 
 
 def positions(scored, row):

@@ -12,6 +12,7 @@ from tests.objectives.corpora import (
     digest,
     is_scored,
     laid_out,
+    layout_of,
     places,
     positions,
     random_documents,
@@ -65,10 +66,12 @@ def assert_well_formed(batches, step):
                 special.sep,
             ]
         for scored in (batch.targets, batch.shuffled):
-            own = positions(scored, row)
-            assert len(set(own)) == len(own)
-            assert not batches.tokenizer.is_special[layout.token_BL[row, own]].any()
-            np.testing.assert_array_equal(scored.label_BP[row, : len(own)], layout.token_BL[row, own])
+            scored_positions = positions(scored, row)
+            assert len(set(scored_positions)) == len(scored_positions)
+            assert not batches.tokenizer.is_special[layout.token_BL[row, scored_positions]].any()
+            np.testing.assert_array_equal(
+                scored.label_BP[row, : len(scored_positions)], layout.token_BL[row, scored_positions]
+            )
 
 
 @given(variant=st.sampled_from(VARIANTS), length=st.integers(9, 70), step=st.integers(0, 10**6))
@@ -79,7 +82,7 @@ def test_rows_are_well_formed_and_repeat_no_place(store, variant, length, step):
 
 @pytest.mark.parametrize(("recipe", "overrides"), ABLATIONS)
 def test_each_ablation_is_one_override_that_changes_the_batch(store, recipe, overrides):
-    usual, ablated = (batches_of(store, config_of(recipe, **own)) for own in ({}, overrides))
+    usual, ablated = (batches_of(store, config_of(recipe, **keys)) for keys in ({}, overrides))
     assert_well_formed(ablated, 1)
     assert digest(usual(1, np.arange(8))) != digest(ablated(1, np.arange(8)))
 
@@ -87,8 +90,9 @@ def test_each_ablation_is_one_override_that_changes_the_batch(store, recipe, ove
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_documents_of_1_5_and_513_tokens(tmp_path, recipe):
     store = store_of(tmp_path, [[[7]], [[8] * 2, [9] * 3], [[10] * 513], [[11] * 512, [12]]] * 2)
+    batches = batches_of(store, config_of(recipe))
     for step in range(6):
-        assert_well_formed(batches_of(store, config_of(recipe)), step)
+        assert_well_formed(batches, step)
 
 
 @pytest.mark.parametrize("batch_size", [2, 8])
@@ -111,7 +115,7 @@ def test_a_row_does_not_depend_on_the_rows_built_with_it(store, recipe):
 
 def test_segments_and_continuation_in_xlnet(tmp_path):
     store = store_of(tmp_path, random_documents(3, sentences=(900, 901)))
-    _, layout, _ = laid_out(batches_of(store, config_of("xlnet", train__batch_size=1000)), 0)
+    layout, _ = layout_of(batches_of(store, config_of("xlnet", train__batch_size=1000)), 0)
     assert (layout.relation_B == UNLABELLED).all()
     assert layout.backward_B.mean() == 0.5
     continues = []
@@ -128,6 +132,6 @@ def test_short_documents_get_their_share_of_pair_rows(tmp_path):
     short, long = random_documents(600, sentences=(4, 5)), random_documents(6, sentences=(400, 401))
     store = store_of(tmp_path, short + long)
     batches = batches_of(store, config_of("structbert", data__length=256, train__batch_size=600))
-    place = laid_out(batches, 0)[1].place_BL
+    place = layout_of(batches, 0)[0].place_BL
     is_short = place[place != NOT_TEXT] < store.train.document_starts(np.array([600]))
     assert is_short.mean() > 0.3  # they hold half the text, and a pair leaves some of a document out

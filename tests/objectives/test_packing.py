@@ -32,8 +32,8 @@ def test_one_sentence_documents_leave_little_padding_and_stay_apart(sentences, r
     ):
         assert document_L.max() > 1
         for number in range(int(relation >= 0), document_L.max() + 1):  # a pair may span two
-            own = place_L[(document_L == number) & (place_L != NOT_TEXT)]
-            assert sentences.train.document_at(own[0]) == sentences.train.document_at(own[-1])
+            places = place_L[(document_L == number) & (place_L != NOT_TEXT)]
+            assert sentences.train.document_at(places[0]) == sentences.train.document_at(places[-1])
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_one_sentence_documents_leave_little_padding_and_stay_apart(sentences, r
         ("absolute", {}, "plain"),
         ("relative", {}, "plain"),
         ("rotary", {"layer_pattern": "GL", "local_reach": 8}, "plain"),
-        ("rotary", {}, "interpreted"),
+        pytest.param("rotary", {}, "interpreted", marks=pytest.mark.full),
     ],
 )
 def test_a_packed_document_has_the_states_that_it_has_alone(monkeypatch, backbone, shape, kernel):

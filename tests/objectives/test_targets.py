@@ -28,7 +28,7 @@ def store(tmp_path_factory):
 
 
 def stretches(flags):
-    return [len(list(run)) for row in flags for flag, run in itertools.groupby(row) if flag]
+    return [len(list(group)) for row in flags for flag, group in itertools.groupby(row) if flag]
 
 
 def test_a_row_has_43_targets_in_its_reused_part_and_42_in_the_rest(store):
@@ -98,7 +98,7 @@ def test_masking_hides_15_percent_as_80_10_10(store):
 
 @pytest.mark.parametrize("recipe", ["structbert", "structxl"])
 @pytest.mark.parametrize(("size", "rate"), [(3, 0.05), (4, 0.02)])
-def test_runs_are_shuffled_at_the_rate_and_never_left_in_order(store, recipe, size, rate):
+def test_ngrams_are_shuffled_at_the_rate_and_never_left_in_order(store, recipe, size, rate):
     config = config_of(recipe, objective__shuffle_length=size, objective__shuffle_rate=rate, **FULL_ROWS)
     batch, layout, _ = laid_out(batches_of(store, config), 0)
     is_free = ~store.tokenizer.is_special[layout.token_BL] & ~is_scored(batch.targets, 512)
@@ -106,11 +106,11 @@ def test_runs_are_shuffled_at_the_rate_and_never_left_in_order(store, recipe, si
     assert batch.shuffled.weight_BP.sum() / size / candidates == pytest.approx(rate, rel=0.02)
     orders = collections.Counter()
     for row in range(200):
-        for run in positions(batch.shuffled, row).reshape(-1, size):
-            assert (np.diff(run) == 1).all()
-            assert not run[0] < config.data.reuse_length <= run[-1]
-            original = layout.token_BL[row, run].tolist()
+        for ngram in positions(batch.shuffled, row).reshape(-1, size):
+            assert (np.diff(ngram) == 1).all()
+            assert not ngram[0] < config.data.reuse_length <= ngram[-1]
+            original = layout.token_BL[row, ngram].tolist()
             if len(set(original)) == size:
-                orders[tuple(original.index(token) for token in batch.token_BL[row, run])] += 1
+                orders[tuple(original.index(token) for token in batch.token_BL[row, ngram])] += 1
     assert set(orders) == set(itertools.permutations(range(size))) - {tuple(range(size))}
     assert min(orders.values()) > 0.6 * np.mean(list(orders.values()))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class HeldoutScore(NamedTuple):
-    key: str
+    key: str  # in the held-out scores, as are `baseline_key` and `count_key`
     title: str
     unit: str
     baseline_key: str

@@ -1,4 +1,4 @@
-"""A pretraining batch: rows laid out, with targets drawn and trigrams shuffled."""
+"""Builds a pretraining batch: lays out its rows, chooses their targets and shuffles their trigrams."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,23 @@ import numpy as np
 
 from structxl_jax.config.schema import LAYOUT_TOKENS, PretrainConfig
 from structxl_jax.data.hashing import Draws
-from structxl_jax.data.lanes import Lanes, Reading, TrainingLanes, WeightedStore, log_frequencies
-from structxl_jax.data.objectives import masking, permutation, word_order
+from structxl_jax.data.lanes import (
+    SampledWindows,
+    TrainingSampler,
+    WeightedStore,
+    WindowSampler,
+    log_frequencies,
+)
+from structxl_jax.data.objectives import word_order
 from structxl_jax.data.objectives.layout import NOT_TEXT, UNLABELLED, lay_out
+from structxl_jax.data.objectives.targets import (
+    choose_masked_targets,
+    choose_permutation_targets,
+    factorization_ranks,
+    mask_targets,
+    masked_count,
+    permutation_target_counts,
+)
 from structxl_jax.text.tokenizer import Tokenizer
 
 
@@ -25,30 +39,30 @@ class Scored(NamedTuple):
 class PretrainingBatch(NamedTuple):
     token_BL: np.ndarray
     segment_BL: np.ndarray
-    present_BL: np.ndarray
-    rank_BL: np.ndarray
+    present_BL: np.ndarray  # false for padding
+    rank_BL: np.ndarray  # in the factorization order
     backward_B: np.ndarray
-    memory_filled_B: np.ndarray
+    memory_filled_B: np.ndarray  # how many tokens of the memory are real
     targets: Scored
-    shuffled: Scored  # run after run
-    relation_B: np.ndarray
+    shuffled: Scored  # one n-gram after another
+    relation_B: np.ndarray  # the sentence objective's label
     relation_weight_B: np.ndarray
     row_weight_B: np.ndarray
     unigram_loss_B: np.ndarray  # summed over the targets
     query_token_BP: np.ndarray  # MASK, or what a masked row shows at the target
-    masked_B: np.ndarray
-    document_BL: np.ndarray
+    masked_B: np.ndarray  # whether the row trains with masks, and not with a factorization order
+    document_BL: np.ndarray  # which document of a packed row the token belongs to
 
 
 def slot_counts(config: PretrainConfig) -> tuple[int, int]:
     """How many targets and how many shuffled tokens a row has room for."""
     objective, text = config.objective, config.data.length - LAYOUT_TOKENS
     if objective.tokens == "permutation":
-        targets = sum(permutation.target_counts(config.data, objective))
+        targets = sum(permutation_target_counts(config.data, objective))
     else:
-        targets = int(masking.masked_count(text, objective))
-    runs = word_order.most_shuffled_runs(max(0, text - targets), objective) if objective.word_order else 0
-    return targets, runs * objective.shuffle_length
+        targets = int(masked_count(text, objective))
+    ngrams = word_order.most_ngrams(max(0, text - targets), objective) if objective.word_order else 0
+    return targets, ngrams * objective.shuffle_length
 
 
 def blank_batch(config: PretrainConfig, rows: int) -> PretrainingBatch:
@@ -84,35 +98,35 @@ def blank_batch(config: PretrainConfig, rows: int) -> PretrainingBatch:
 class PretrainingBatches:
     """`batches(step, rows)`: a pure function, which can be sent to worker processes."""
 
-    lanes: Lanes
+    sampler: WindowSampler
     config: PretrainConfig
     tokenizer: Tokenizer
     log_frequency_V: np.ndarray
-    steps: int = 0  # over which the objective changes; 0: it stays as it begins, as on held-out text
+    steps: int = 0  # of the objective's schedule; with 0, as on held-out text, it stays at its start
 
     def __call__(self, step: int, rows: np.ndarray) -> PretrainingBatch:
         progress = step / self.steps if self.steps else 0
         return _build(
-            self.lanes.read(step, rows), self.config, self.tokenizer, self.log_frequency_V, progress
+            self.sampler.sample(step, rows), self.config, self.tokenizer, self.log_frequency_V, progress
         )
 
 
 def training_batches(config: PretrainConfig, sources: Sequence[WeightedStore]) -> PretrainingBatches:
-    lanes = TrainingLanes(sources, config)
+    sampler = TrainingSampler(sources, config)
     return PretrainingBatches(
-        lanes, config, sources[0].store.tokenizer, log_frequencies(sources), config.train.steps
+        sampler, config, sources[0].store.tokenizer, log_frequencies(sources), config.train.steps
     )
 
 
 def _build(
-    reading: Reading,
+    sampled: SampledWindows,
     config: PretrainConfig,
     tokenizer: Tokenizer,
     log_frequency_V: np.ndarray,
     progress: float,
 ) -> PretrainingBatch:
-    data, objective, draws = config.data, config.objective, reading.draws
-    layout = lay_out(reading, config, tokenizer)
+    data, objective, draws = config.data, config.objective, sampled.draws
+    layout = lay_out(sampled, config, tokenizer)
     target_slots, shuffled_slots = slot_counts(config)
     is_text_BL = layout.place_BL != NOT_TEXT
     eligible_BL = is_text_BL & ~tokenizer.is_special[layout.token_BL]
@@ -121,7 +135,7 @@ def _build(
     )
     if left_out := progress * (1 - objective.last_targets_share):
         is_target_BL &= draws.uniform("left out", data.length) >= left_out
-    counted_B1 = reading.counted_B[:, None]
+    counted_B1 = sampled.counted_B[:, None]
 
     def scored(position_BP: np.ndarray, is_real_BP: np.ndarray) -> Scored:
         label_BP = np.take_along_axis(layout.token_BL, position_BP, axis=1)
@@ -134,18 +148,18 @@ def _build(
     masked_B1 = draws.uniform("masked row", 1) < masked_share
     token_BL, rank_BL = layout.token_BL, np.zeros_like(layout.token_BL)
     if masked_share > 0:
-        token_BL = masking.hide(token_BL, is_target_BL & masked_B1, tokenizer, draws)
+        token_BL = mask_targets(token_BL, is_target_BL & masked_B1, tokenizer, draws)
     if masked_share < 1:
         # A CLS that comes first is context like any other token, as it is in a masked row.
         cls_last = tokenizer.template_for(config.model).cls_last
         is_marker_BL = layout.present_BL & ~is_text_BL & cls_last
-        rank_BL = ~masked_B1 * permutation.factorization_ranks(
+        rank_BL = ~masked_B1 * factorization_ranks(
             is_target_BL, is_marker_BL, is_labelled_B & cls_last, data.reuse_length, draws
         )
     shown_BP = np.take_along_axis(token_BL, target_BP, axis=1)
 
     size, shuffle_draws = objective.shuffle_length, draws.within("word order")
-    position_BSG, is_real_BS = word_order.choose_runs(
+    position_BSG, is_real_BS = word_order.choose_ngrams(
         eligible_BL & ~is_target_BL, data.reuse_length, shuffled_slots // size, objective, shuffle_draws
     )
     is_real_BS &= progress <= objective.word_order_until
@@ -155,12 +169,12 @@ def _build(
         present_BL=layout.present_BL,
         rank_BL=rank_BL,
         backward_B=layout.backward_B,
-        memory_filled_B=np.array([window.memory_filled for window in reading.windows], np.int32),
+        memory_filled_B=np.array([window.memory_filled for window in sampled.windows], np.int32),
         targets=targets,
         shuffled=scored(position_BSG.reshape(len(token_BL), shuffled_slots), is_real_BS.repeat(size, axis=1)),
         relation_B=layout.relation_B * is_labelled_B,
-        relation_weight_B=(is_labelled_B & reading.counted_B).astype(np.float32),
-        row_weight_B=reading.counted_B.astype(np.float32),
+        relation_weight_B=(is_labelled_B & sampled.counted_B).astype(np.float32),
+        row_weight_B=sampled.counted_B.astype(np.float32),
         unigram_loss_B=-(log_frequency_V[targets.label_BP] * targets.weight_BP).sum(axis=1),
         query_token_BP=np.where(masked_B1, shown_BP, tokenizer.special.mask),
         masked_B=masked_B1[:, 0],
@@ -180,16 +194,16 @@ def _choose_targets(
     split = config.data.reuse_length
 
     def mirrored(values_BL: np.ndarray) -> np.ndarray:
-        """Words are found in text order: this turns each part of a reversed row round, or back again."""
+        """Flips each part of a reversed row, since words are found in text order. It is its own inverse."""
         turned_BL = np.concatenate([values_BL[:, :split][:, ::-1], values_BL[:, split:][:, ::-1]], axis=1)
         return np.where(backward_B[:, None], turned_BL, values_BL)
 
     word_start_BL = tokenizer.word_starts(mirrored(token_BL))
     word_start_BL[:, split] = True
     if config.objective.tokens == "masked":
-        return mirrored(masking.choose_masked(word_start_BL, mirrored(eligible_BL), config.objective, draws))
+        return mirrored(choose_masked_targets(word_start_BL, mirrored(eligible_BL), config.objective, draws))
     return mirrored(
-        permutation.choose_targets(
+        choose_permutation_targets(
             word_start_BL, mirrored(eligible_BL), is_text_BL, config.data, config.objective, draws
         )
     )

@@ -1,4 +1,4 @@
-"""One row of a batch, told in the tokenizer's pieces."""
+"""One row of a batch as `inspect` and `report` show it, in the tokenizer's pieces."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from structxl_jax.data.objectives.sentence_order import Relation
 
 
 def describe_row(batches: PretrainingBatches, step: int, row: int) -> dict[str, Any]:
-    """Read from the very batch that training gets. Targets come in the order in which they are predicted."""
+    """Taken from the batch that training gets. Targets are listed in the order of prediction."""
     batch, config, pieces = batches(step, np.array([row])), batches.config, batches.tokenizer.pieces
     shown = pieces(batch.token_BL[0].tolist())
     targets, shuffled = (
@@ -22,7 +22,7 @@ def describe_row(batches: PretrainingBatches, step: int, row: int) -> dict[str, 
     )
     targets.sort(key=lambda target: batch.rank_BL[0, target[0]])
     size = config.objective.shuffle_length
-    runs = sorted(shuffled[first : first + size] for first in range(0, len(shuffled), size))
+    ngrams = sorted(shuffled[first : first + size] for first in range(0, len(shuffled), size))
     return {
         "step": step,
         "row": row,
@@ -33,6 +33,8 @@ def describe_row(batches: PretrainingBatches, step: int, row: int) -> dict[str, 
         "segments": batch.segment_BL[0].tolist(),
         "padding": int((~batch.present_BL[0]).sum()),
         "targets": [{"position": position, "answer": answer} for position, answer in targets],
-        "shuffled": [{"position": run[0][0], "answer": [answer for _, answer in run]} for run in runs],
+        "shuffled": [
+            {"position": ngram[0][0], "answer": [answer for _, answer in ngram]} for ngram in ngrams
+        ],
         "sentence_label": Relation(batch.relation_B[0]).name.lower() if batch.relation_weight_B[0] else None,
     }

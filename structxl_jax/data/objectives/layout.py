@@ -1,9 +1,9 @@
-"""Lays text out in rows, before anything is hidden or shuffled.
+"""Lays text out in rows, before anything is masked or shuffled.
 
 CLS first   reused part, CLS A SEP B SEP padding
 CLS last    reused part, padding, A SEP B SEP CLS
 
-In a packed row, further documents take the padding's place, each with its own CLS and SEP.
+In a packed row, further documents take the padding's place, each with a CLS and a SEP.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structxl_jax.config.schema import PretrainConfig
-from structxl_jax.data.lanes import Reading
+from structxl_jax.data.lanes import SampledWindows
 from structxl_jax.data.objectives.sentence_order import DRAWS_PER_PAIR, draw_pair
 from structxl_jax.data.order import Span, Window
 from structxl_jax.text.templates import Row, SpecialIds, Template
@@ -32,12 +32,12 @@ class Layout:
     segment_BL: np.ndarray
     present_BL: np.ndarray
     place_BL: np.ndarray  # the token's position in its split; NOT_TEXT for SEP, CLS and padding
-    document_BL: np.ndarray  # 0 but for the further documents of a packed row
+    document_BL: np.ndarray  # 0, then 1, 2, ... for the further documents of a packed row
     backward_B: np.ndarray
     relation_B: np.ndarray  # a Relation, or UNLABELLED
 
     def write(self, row: int, start: int, part: Row, texts: Mapping[int, "_Text"]) -> None:
-        """`texts` are by where they begin in the part."""
+        """Writes `part` into a row from `start` on. The keys of `texts` are their offsets in it."""
         cells = row, slice(start, start + len(part.token_L))
         self.token_BL[cells], self.segment_BL[cells], self.present_BL[cells] = *part, True
         for offset, text in texts.items():
@@ -46,7 +46,7 @@ class Layout:
     def pack(
         self, row: int, free: range, documents: Sequence["_Text"], template: Template, special: SpecialIds
     ) -> None:
-        """As many of the documents as fit, and the beginning of the next."""
+        """Fills the free positions with as many of the documents as fit, and the start of the next."""
         start, (offset,) = free.start, template.starts([0])
         for number, whole in enumerate(documents, 1):
             if (room := free.stop - start - template.markers(1)) < 1:
@@ -78,21 +78,21 @@ def _read(window: Window, spans: Sequence[Span]) -> _Text:
     return _Text(tokens[::-1], places[::-1]) if window.backward else _Text(tokens, places)
 
 
-def lay_out(reading: Reading, config: PretrainConfig, tokenizer: Tokenizer) -> Layout:
+def lay_out(sampled: SampledWindows, config: PretrainConfig, tokenizer: Tokenizer) -> Layout:
     data, objective, template = config.data, config.objective, tokenizer.template_for(config.model)
     room = data.length - template.markers(2)
-    shape = len(reading.windows), data.length
+    shape = len(sampled.windows), data.length
     layout = Layout(
         token_BL=np.full(shape, tokenizer.special.pad, np.int32),
         segment_BL=np.zeros(shape, np.int8),
         present_BL=np.zeros(shape, bool),
         place_BL=np.full(shape, NOT_TEXT, np.int64),
         document_BL=np.zeros(shape, np.int32),
-        backward_B=np.array([window.backward for window in reading.windows]),
+        backward_B=np.array([window.backward for window in sampled.windows]),
         relation_B=np.full(shape[0], UNLABELLED, np.int32),
     )
-    for row, numbers in enumerate(reading.draws.uniform("layout", _DRAWS_PER_ROW).tolist()):
-        window, uniform, pair = reading.windows[row], iter(numbers), None
+    for row, numbers in enumerate(sampled.draws.uniform("layout", _DRAWS_PER_ROW).tolist()):
+        window, uniform, pair = sampled.windows[row], iter(numbers), None
         text = _read(window, window.spans).part(0, room)
         text, *others = (data.packs and text.documents(tokenizer.special.eod)) or [text]
         if objective.sentence_classes and next(uniform) < objective.pair_share:
@@ -103,7 +103,7 @@ def lay_out(reading: Reading, config: PretrainConfig, tokenizer: Tokenizer) -> L
             a, b = _read(window, [pair.a]), _read(window, [pair.b])
             layout.relation_B[row] = pair.relation
         else:
-            a, b = _continue(window, text, data.reuse_length, data.elsewhere_share, uniform)
+            a, b = _unlabelled_sides(window, text, data.reuse_length, data.elsewhere_share, uniform)
 
         sides = template.lay_out([a.tokens, b.tokens], tokenizer.special)
         if data.reuse_length:
@@ -124,7 +124,7 @@ def lay_out(reading: Reading, config: PretrainConfig, tokenizer: Tokenizer) -> L
     return layout
 
 
-def _continue(
+def _unlabelled_sides(
     window: Window, text: _Text, reuse_length: int, elsewhere_share: float, uniform: Iterator[float]
 ) -> tuple[_Text, _Text]:
     """A continues the reused part, to a sentence's edge if it can. B continues A, or is from elsewhere."""
@@ -147,7 +147,7 @@ def _continue(
 
 
 def _elsewhere(window: Window, length: int, uniform: Iterator[float]) -> Span | None:
-    """Text that is in neither the window nor its memory, where answers could be copied from."""
+    """A random span that overlaps neither the window nor its memory, so no answer can be copied."""
     for _ in range(_ELSEWHERE_ATTEMPTS if length <= window.split.num_tokens else 0):
         start = int(next(uniform) * (window.split.num_tokens - length + 1))
         sentence_starts = window.split.sentence_starts(max(0, start - length), start + 1)

@@ -1,4 +1,4 @@
-"""Labelled pairs: B follows A, precedes it, or is from another document.
+"""The sentence objective's pairs: B follows A, precedes it, or is from another document.
 
 The label must not be readable from lengths, cut points or padding. So both passages and both lengths are
 settled first, in a way that suits every label, and the label is drawn last.
@@ -14,13 +14,13 @@ from structxl_jax.data.store import Split
 
 _ATTEMPTS = 8
 _SMALLEST_SIDE = 0.2  # of the pair's length
-_FEWEST_TOKENS = 6  # a side; a title and one sentence, cut to the title's length, teach nothing
+_FEWEST_TOKENS = 6  # in a side: a title and one sentence, cut to the title's length, teach nothing
 _ABOUT_A_SENTENCE = 32  # tokens
 DRAWS_PER_PAIR = 2 * _ATTEMPTS + 5
 
 
 class Relation(IntEnum):
-    """How B stands to A. The first two are BERT's labels, in its order."""
+    """Where B comes from. The first two have the numbers of BERT's next-sentence labels."""
 
     NEXT = 0
     RANDOM = 1
@@ -94,24 +94,26 @@ def draw_pair(
         return not (apart and window.overlaps(*document))
 
     if apart:
-        own = next(_passages(window.split, length, is_unseen, uniform), None)
+        source = next(_passages(window.split, length, is_unseen, uniform), None)
     else:
         ((start, stop),) = window.spans
         sway = (next(uniform) - 0.5) * min(stop - start, 2 * _ABOUT_A_SENTENCE)  # other cuts in each epoch
-        own = _passage_around(window.split, int((start + stop) / 2 + sway), length)
-    if own is None:
+        source = _passage_around(window.split, int((start + stop) / 2 + sway), length)
+    if source is None:
         return None
     a = max(1, int(length * (_SMALLEST_SIDE + (1 - 2 * _SMALLEST_SIDE) * next(uniform))))
-    held = own.shorten(a, length - a)
+    fitted = source.shorten(a, length - a)
 
-    # The other document is cut as this one is, whatever the label. The roomiest shortens the pair least.
-    other, lengths = None, (0, 0)
-    for passage in _passages(window.split, length, lambda it: it != own.document and is_unseen(it), uniform):
-        if sum(shortened := passage.shorten(*held)) > sum(lengths):
-            other, lengths = passage, shortened
-        if lengths == held:
+    # A second document limits the lengths whatever the label. Take the one that shortens the pair least.
+    distractor, lengths = None, (0, 0)
+    for passage in _passages(
+        window.split, length, lambda it: it != source.document and is_unseen(it), uniform
+    ):
+        if sum(shortened := passage.shorten(*fitted)) > sum(lengths):
+            distractor, lengths = passage, shortened
+        if lengths == fitted:
             break
-    if other is None:
+    if distractor is None:
         return None
     a, b = lengths
     if a + b < length:
@@ -123,5 +125,5 @@ def draw_pair(
         relation == Relation.RANDOM and classes > 2 and next(uniform) < 0.5
     )
     a_first = swapped == window.backward
-    b_source = other if relation == Relation.RANDOM else own
-    return Pair(own.cut(a, b, a_first)[0], b_source.cut(a, b, a_first)[1], relation)
+    b_source = distractor if relation == Relation.RANDOM else source
+    return Pair(source.cut(a, b, a_first)[0], b_source.cut(a, b, a_first)[1], relation)

@@ -1,4 +1,4 @@
-"""StructBERT's word order: short runs of tokens, trigrams by default, are shuffled and must be restored."""
+"""StructBERT's word order: n-grams, by default trigrams, are shuffled and must be restored."""
 
 import math
 
@@ -10,17 +10,17 @@ from structxl_jax.data.hashing import Draws
 _TAKEN = 2.0  # above any priority
 
 
-def most_shuffled_runs(free_tokens: int, objective: ObjectiveConfig) -> int:
+def most_ngrams(free_tokens: int, objective: ObjectiveConfig) -> int:
     candidates = max(0, free_tokens - objective.shuffle_length + 1)
     return min(math.ceil(candidates * objective.shuffle_rate), free_tokens // objective.shuffle_length)
 
 
-def choose_runs(
+def choose_ngrams(
     free_BL: np.ndarray, boundary: int, most: int, objective: ObjectiveConfig, draws: Draws
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of runs that do not overlap, as [B, most, run length], and which of them are real.
+    """The positions of n-grams that do not overlap, as [B, most, n], and which of them are real.
 
-    No run crosses the boundary of the reused part: it would move a later token into the memory.
+    No n-gram crosses the boundary of the reused part: it would move a later token into the memory.
     """
     (batch, length), size = free_BL.shape, objective.shuffle_length
     padded_BL = np.pad(free_BL, [(0, 0), (0, size - 1)])
@@ -43,16 +43,16 @@ def choose_runs(
 def shuffle(
     token_BL: np.ndarray, position_BSG: np.ndarray, is_real_BS: np.ndarray, draws: Draws
 ) -> np.ndarray:
-    """The tokens with each real run in one of its other orders, all equally likely."""
+    """The tokens with each real n-gram in one of its other orders, all equally likely."""
     size = position_BSG.shape[2]
     uniform = draws.uniform("order", is_real_BS.shape[1])[is_real_BS]
     index = 1 + (uniform * (math.factorial(size) - 1)).astype(int)
     rows, positions = np.nonzero(is_real_BS)[0][:, None], position_BSG[is_real_BS]
-    runs, each = token_BL[rows, positions], np.arange(len(index))
+    ngrams, each = token_BL[rows, positions], np.arange(len(index))
     # Fisher and Yates's swaps, read from the index's digits. Only index 0 would swap nothing.
     for place in range(size - 1):
         index, offset = np.divmod(index, size - place)
-        runs[each, place], runs[each, place + offset] = runs[each, place + offset], runs[each, place]
+        ngrams[each, place], ngrams[each, place + offset] = ngrams[each, place + offset], ngrams[each, place]
     shuffled_BL = token_BL.copy()
-    shuffled_BL[rows, positions] = runs
+    shuffled_BL[rows, positions] = ngrams
     return shuffled_BL

@@ -30,7 +30,7 @@ DIGEST_DTYPE = np.dtype("S16")
 # Starting processes costs more than they save on a corpus this small.
 MAX_BATCHES_WITHOUT_WORKERS = 8
 _SENTENCES_AT_ONCE = 512
-_QUEUED_A_WORKER = 6  # enough to keep them busy while the parent waits for the disk
+_QUEUED_PER_WORKER = 6  # enough to keep them busy while the parent waits for the disk
 
 
 class EncodedBatch(NamedTuple):
@@ -41,10 +41,11 @@ class EncodedBatch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
+    """Splits documents into sentences and tokenizes them. Each worker process has a copy."""
+
     tokenizer: Tokenizer
     language: str
-    share: tuple[int, int] = (0, 1)
-    """Only documents whose digest leaves the first number on division by the second are encoded."""
+    share: tuple[int, int] = (0, 1)  # (I, N): only documents whose digest is I modulo N are encoded
 
     def __call__(self, documents: Sequence[Document]) -> EncodedBatch:
         sentences: list[str] = []
@@ -77,7 +78,7 @@ class Encoder:
         if self.tokenizer.reads_running_text:
             encode, ends = self.tokenizer.encode_running, document_ends
         for first, end in itertools.pairwise([0, *ends]):
-            # A few at a time, since a document may be a shelf of books.
+            # A few at a time, since one document may be huge.
             for start in range(first, end, _SENTENCES_AT_ONCE):
                 ids, counts = encode(sentences[start : min(start + _SENTENCES_AT_ONCE, end)])
                 parts.append(ids.astype(dtype))
@@ -90,7 +91,7 @@ class Encoder:
 def encode_batches(
     encoder: Encoder, batches: Iterator[Batch], workers: int
 ) -> Generator[tuple[Batch, EncodedBatch], None, None]:
-    """Each batch with its tokens. Only a few batches a worker are in memory at a time."""
+    """Each batch with its tokens. Only a few batches per worker are in memory at a time."""
     leading = collections.deque(
         itertools.islice(batches, MAX_BATCHES_WITHOUT_WORKERS + 1 if workers > 1 else 0)
     )
@@ -105,7 +106,7 @@ def encode_batches(
     try:
         for batch in batches:
             pending.append((batch._replace(documents=[]), pool.submit(_encode_in_worker, batch.documents)))
-            if len(pending) > _QUEUED_A_WORKER * workers:
+            if len(pending) > _QUEUED_PER_WORKER * workers:
                 done, future = pending.popleft()
                 yield done, future.result()
         yield from ((done, future.result()) for done, future in pending)

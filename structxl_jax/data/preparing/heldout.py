@@ -1,4 +1,8 @@
-"""Chooses the held-out text: by a hash of each document, with its near copies, and by tails if need be."""
+"""Chooses the held-out text.
+
+Each job holds documents out by their hash. The last job then moves near copies into the same split, and tops
+up a split that is nearly empty, with whole documents or else with their last sentences.
+"""
 
 import hashlib
 import itertools
@@ -10,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from structxl_jax.data.preparing.moving import move_documents
-from structxl_jax.data.preparing.near_copies import MOST_COPIES, find_groups
-from structxl_jax.data.preparing.sketches import Sketches
+from structxl_jax.data.preparing.sketches import MOST_COPIES, Sketches, find_groups
 from structxl_jax.data.store import SPLITS, Split
 from structxl_jax.data.store_writer import ShardWriter, TokenizedDocuments, token_dtype
 from structxl_jax.errors import InputError
@@ -23,11 +26,11 @@ logger = logging.getLogger(__name__)
 MIN_DOCUMENTS = 3
 _MAX_SHARE_IN_WHOLE_DOCUMENTS = 0.15
 _MERGED_SHARD = "shard-merged"
-_FLATTERED = "Held-out loss will flatter the model."
+_TOO_OPTIMISTIC = "The held-out loss will flatter the model, since it trains on similar text."
 
 
 def is_heldout(digests_D: np.ndarray, share: float) -> np.ndarray:
-    """A job's first choice, which depends on nothing but the text. `settle_sides` has the last word."""
+    """A job's first choice, which depends only on the text. `settle_splits` may change it."""
     return digests_D.view(">u8")[::2] < share * 2.0**64
 
 
@@ -45,10 +48,10 @@ class _Document(NamedTuple):
         return self.split.sentence_starts(self.start, self.stop) - self.start
 
 
-def settle_sides(
+def settle_splits(
     path: Path, tokenizer: Tokenizer, shards: Sequence[dict[str, Any]], sketches: Sketches, share: float
 ) -> Sequence[dict[str, Any]]:
-    """The shards, with new ones in the place of those whose documents change sides.
+    """The store's final shards. One in which documents move to the other split is written anew.
 
     Documents are numbered as in `sketches`: the training split's, then the held-out ones.
     """
@@ -62,13 +65,16 @@ def settle_sides(
         if not group_D.any():  # all are one group
             held, group_D = hashed, groups.rank_D
             if len(np.unique(group_D)) > 1:
-                logger.warning("The documents overlap too much to be kept apart. %s", _FLATTERED)
+                logger.warning("All documents are near copies of each other. %s", _TOO_OPTIMISTIC)
         if not MIN_DOCUMENTS <= len(held) < sketches.count:
             is_last_D = groups.any(groups.is_boilerplate_D) | (2 * groups.size_D > sketches.count)
-            return _fill_both_sides(path, tokenizer, shards, held, group_D, is_last_D, share)
+            return _fill_both_splits(path, tokenizer, shards, held, group_D, is_last_D, share)
     moved = np.setxor1d(held, hashed)
     if len(moved):
-        logger.info("%s documents change sides, so that near copies stay together.", f"{len(moved):,}")
+        logger.info(
+            "Moving %s documents between the training and held-out splits, to keep near copies together.",
+            f"{len(moved):,}",
+        )
     return move_documents(path, tokenizer, shards, moved)
 
 
@@ -76,20 +82,20 @@ def _with_near_copies(sketches: Sketches, hashed: np.ndarray) -> np.ndarray:
     """A group goes where the hash sent its first document, so it is as likely to be held out as one alone."""
     groups = find_groups(sketches, hashed)
     is_held_D = groups.any(groups.is_first_D & np.isin(groups.document_D, hashed))
-    is_held_D &= ~groups.any(groups.is_open_D) & (groups.size_D <= MOST_COPIES)
+    is_held_D &= ~groups.any(groups.is_unsearched_D) & (groups.size_D <= MOST_COPIES)
     is_unseen_D = is_held_D & ~groups.any(groups.is_boilerplate_D)
     # Where nearly all documents are boilerplate, no others can stand in for them.
     if groups.is_boilerplate_D.mean() > 0.9 and is_held_D.sum() >= MIN_DOCUMENTS > is_unseen_D.sum():
         logger.warning(
-            "Most of each held-out document is text that many documents share. %s "
-            "Take out the copies, or the headers and footers.",
-            _FLATTERED,
+            "Most of each held-out document is boilerplate that many documents share. %s "
+            "Remove the copies, or the headers and footers.",
+            _TOO_OPTIMISTIC,
         )
         return groups.document_D[is_held_D]
     return groups.document_D[is_unseen_D]
 
 
-def _fill_both_sides(
+def _fill_both_splits(
     path: Path,
     tokenizer: Tokenizer,
     shards: Sequence[dict[str, Any]],
@@ -98,7 +104,7 @@ def _fill_both_sides(
     is_last_D: np.ndarray,
     share: float,
 ) -> list[dict[str, Any]]:
-    """One new shard, where a side is short, as it may be in a small corpus."""
+    """Rewrites a small corpus as one shard, in which both splits have enough documents."""
     splits = [Split(path, name, shards, token_dtype(tokenizer)) for name in SPLITS]
     documents = [document for split in splits for document in _documents(split)]
     whole = set(held.tolist() if len(held) < len(documents) else ())
@@ -122,7 +128,7 @@ def _fill_both_sides(
 
 
 def _choose_cuts(groups: Sequence[Sequence[_Document]], wanted: int, share: float) -> dict[bytes, int]:
-    """From which token on a document, and each copy of it, is held out."""
+    """By a document's digest, the token from which it and its exact copies are held out."""
     total = sum(group[0].length for group in groups)
     whole = groups[: min(wanted, len(groups) // 2)]
     # One cut does not fit a document's near copies.
@@ -132,7 +138,7 @@ def _choose_cuts(groups: Sequence[Sequence[_Document]], wanted: int, share: floa
     if not divisible or (len(whole) == wanted and are_small):
         if whole:
             logger.info(
-                "The hash held out too few documents to evaluate on: holding out %d more.",
+                "--heldout-share gives too few held-out documents to evaluate on, so %d more are held out.",
                 sum(map(len, whole)),
             )
         return {document.digest: 0 for group in whole for document in group}
@@ -142,10 +148,10 @@ def _choose_cuts(groups: Sequence[Sequence[_Document]], wanted: int, share: floa
         tail = min(share * total / len(divisible), document.length / 2)
         cuts[document.digest] = int(offsets[np.abs(offsets - (document.length - tail)).argmin()])
     logger.warning(
-        "The corpus has too few documents to hold out whole ones: holding out a tail of whole sentences "
-        "from %d of them. %s",
+        "The corpus has too few documents to hold out whole ones, so the last sentences of %d of them are "
+        "held out. %s",
         len(cuts),
-        _FLATTERED,
+        _TOO_OPTIMISTIC,
     )
     return cuts
 

@@ -1,4 +1,4 @@
-"""A store while it is being made: each job's progress, their shared tokenizer, and the last step.
+"""A store while it is being made: each job's progress, the tokenizer that they share, and completing it.
 
 Everything here lives in STORE/unfinished/. The store has no manifest until the last job ends.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from structxl_jax.data import store
-from structxl_jax.data.preparing.heldout import settle_sides
+from structxl_jax.data.preparing.heldout import settle_splits
 from structxl_jax.data.preparing.reading import Cursor
 from structxl_jax.data.preparing.sketches import Sketches
 from structxl_jax.data.store_writer import shard_folder, write_manifest
@@ -24,7 +24,7 @@ from structxl_jax.files.paths import flush_tree, scratch_name, write_json
 from structxl_jax.text.find_tokenizer import load_tokenizer
 from structxl_jax.text.tokenizer import Tokenizer
 
-_OURS = re.compile(
+_STORE_ENTRY = re.compile(
     rf"shard-(\d+(-settled)?|merged)|({store.TOKENIZER}|{store.TOKEN_COUNTS}|{store.MANIFEST})(\.\w+\.partial)?"
 )
 
@@ -33,9 +33,8 @@ _OURS = re.compile(
 class Plan:
     """What all the jobs of a store, and a job before and after an interruption, must agree on."""
 
-    inputs: str
-    shard: int
-    """How many there are."""
+    inputs: str  # a digest of the files' names
+    shard: int  # the N of --shard I/N
     tokenizer: str | None
     vocab_size: int | None
     sample_size: int | None
@@ -50,16 +49,15 @@ class Plan:
 
 @dataclasses.dataclass
 class JobState:
-    tokenizer: str = ""
-    """The fingerprint of the one that the shard is written with."""
+    """What a job saves as it goes."""
+
+    tokenizer: str = ""  # its fingerprint
     cursor: Cursor = dataclasses.field(default_factory=Cursor)
-    counts: dict[str, Any] | None = None
-    """Of the shard's files, when the cursor was taken."""
+    counts: dict[str, Any] | None = None  # the tokens and documents in the shard's files at the cursor
     documents: int = 0
     empty_documents: int = 0
     duplicates: int = 0
-    entry: dict[str, Any] | None = None
-    """The shard's entry in the manifest, once it is finished."""
+    entry: dict[str, Any] | None = None  # the shard's entry in the manifest, once it is finished
 
 
 class Workspace:
@@ -69,16 +67,16 @@ class Workspace:
         self.shard = path / shard_folder(index)
 
     def scratch(self, suffix: str) -> Path:
-        """A file of this job's own, which is deleted when the store is finished."""
+        """A file of this job, which is deleted when the store is finished."""
         return self._unfinished / f"{self.shard.name}.{suffix}"
 
     def sketches(self, split: str, shard: str | None = None) -> Path:
-        """The log of this job's shard, or of the one named."""
+        """The file of sketches for a split of this job's shard, or of the named shard."""
         return self._unfinished / f"{shard or self.shard.name}.{split}.sketches"
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Refuses a folder that holds anything else. Input that is wrong from its start leaves no trace."""
+        """Locks this job's shard. If the input is refused before any progress, nothing is left behind."""
         existed = self.path.exists()
         self._refuse_other_content()
         self._unfinished.mkdir(parents=True, exist_ok=True)
@@ -107,7 +105,7 @@ class Workspace:
             raise InputError(f"{self.path}: is a file, and a store is a folder. {cure}.")
         names = {entry.name for entry in self.path.iterdir()} if self.path.exists() else set()
         if store.UNFINISHED in names:
-            names = {name for name in names - {store.UNFINISHED} if not _OURS.fullmatch(name)}
+            names = {name for name in names - {store.UNFINISHED} if not _STORE_ENTRY.fullmatch(name)}
             kept = (entry.name for entry in self._unfinished.iterdir())
             names |= {
                 store.UNFINISHED for name in kept if not name.startswith(("shard-", "tokenizer-", "lock"))
@@ -151,14 +149,14 @@ class Workspace:
                 return None
             if len({(each.tokenizer, jobs_read_all and each.cursor.text_checksum) for each in states}) > 1:
                 raise InputError(
-                    f"{self.path}: its jobs were given different text, and each kept only its share of that. "
+                    f"{self.path}: its jobs were given different text, so documents may be missing. "
                     "Delete the folder, and give every job the whole input."
                 )
             if not any(each.documents for each in states):
                 raise InputError("the corpus is empty: no document has any text. Check the inputs.")
             logs = [self.sketches(split, entry["folder"]) for split in store.SPLITS for entry in entries]
             shards = list(
-                settle_sides(self.path, tokenizer, entries, Sketches(logs), self.plan.heldout_share)
+                settle_splits(self.path, tokenizer, entries, Sketches(logs), self.plan.heldout_share)
             )
             tokenizer.save(self.path / store.TOKENIZER)
             write_manifest(self.path, tokenizer, shards)
