@@ -1,7 +1,7 @@
-"""How long `structxl2:tiny` needs for the cloze loss that transformers' models of its size reach in a time.
+"""Trains transformers' BERT and ModernBERT for a fixed time, and times `structxl2:tiny` to their cloze loss.
 
-Every trainer has one core. A peer is compiled, and its clock runs only inside its steps. Its rate is the one
-with the least training loss in shorter trials. Our clock runs over the whole command, compiling included.
+Every trainer has one core. A peer uses torch.compile, and is timed only inside its steps. Its learning rate
+is the best of some shorter trials. Our clock runs over the whole command, compiling included.
 """
 
 import multiprocessing
@@ -23,14 +23,15 @@ from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.mixture import open_sources
 from structxl_jax.data.objectives.batches import training_batches
 
-# Both have `modernbert:tiny`'s tuned shape, masking and schedule. BERT's ungated layers weigh the same.
+# Both have `modernbert:tiny`'s tuned shape, masking and schedule. BERT's feed-forward layers have no gate, so
+# they are made wider, to have as many weights.
 _PEERS: dict[str, dict[str, Any]] = {
     "BERT": {"model.backbone": "absolute", "model.inner_width": 240, "model.max_positions": 64},
     "ModernBERT": {},
 }
 _RATES = (1e-3, 2e-3, 4e-3, 8e-3)
 _TRIAL_SHARE = 0.15  # of the time, for each rate
-_LADDER = (500, 700, 1000, 1400, 2000, 2800, 4000, 5600)  # steps
+_STEP_COUNTS = (500, 700, 1000, 1400, 2000, 2800, 4000, 5600)  # of our runs, tried in this order
 _WARM_UP_STEPS = 5
 
 
@@ -44,14 +45,14 @@ class Outcome(NamedTuple):
 def headline(store: str, seconds: float) -> Iterator[str]:
     peers = list(_each_on_a_core(_train_peer, [(name, store, seconds) for name in _PEERS]))
     ours: list[Outcome] = []
-    for outcome in _each_on_a_core(_train_ours, [(steps, store) for steps in _LADDER]):
+    for outcome in _each_on_a_core(_train_ours, [(steps, store) for steps in _STEP_COUNTS]):
         ours.append(outcome)
         if outcome.cloze_loss <= min(peer.cloze_loss for peer in peers):
             break
-    for own in (*peers, *ours):
-        yield f"{own.name:28}{own.steps:6} steps{own.seconds:6.0f} s   cloze loss {own.cloze_loss:.3f}"
+    for name, steps, elapsed, cloze_loss in (*peers, *ours):
+        yield f"{name:28}{steps:6} steps{elapsed:6.0f} s   cloze loss {cloze_loss:.3f}"
     for peer in peers:
-        first = next((own for own in ours if own.cloze_loss <= peer.cloze_loss), None)
+        first = next((outcome for outcome in ours if outcome.cloze_loss <= peer.cloze_loss), None)
         share = f"within {first.seconds / peer.seconds:.2f} of its time" if first else "in none of these runs"
         yield f"structxl2:tiny reaches the loss of {peer.name} {share}."
 
@@ -63,7 +64,7 @@ def _each_on_a_core(train: Callable[..., Outcome], jobs: Sequence[tuple[Any, ...
         running = [pool.submit(train, *job) for pool, job in zip(pools, jobs[start:], strict=False)]
         for pool in pools:
             pool.shutdown()
-        yield from (own.result() for own in running)
+        yield from (future.result() for future in running)
 
 
 def _train_ours(steps: int, store: str) -> Outcome:
@@ -110,7 +111,7 @@ def _train_peer(name: str, store: str, seconds: float) -> Outcome:
 
 
 def _train_for(config: PretrainConfig, store: str, peak: float, seconds: float) -> tuple[Any, list[float]]:
-    """The rate warms up, holds and falls by the clock."""
+    """The learning rate warms up, holds and decays by elapsed time, not by step."""
     import torch
 
     from races.peers import Peer

@@ -1,4 +1,4 @@
-"""Pretraining in transformers, on batches from our pipeline."""
+"""The peers of the pretraining benchmarks: transformers' models, trained on batches from our pipeline."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ from structxl_jax.interop.architecture import write_architecture
 _UNSCORED = -100
 
 
-def _whole(values: Any) -> Any:
+def _long(values: Any) -> Any:
     return torch.tensor(values).long()
 
 
@@ -24,17 +24,17 @@ def _masked_inputs(batch: PretrainingBatch) -> dict[str, Any]:
         rows, slots = np.nonzero(scored.weight_BP)
         label_BL[rows, scored.position_BP[rows, slots]] = scored.label_BP[rows, slots]
     arrays = {"input_ids": batch.token_BL, "attention_mask": batch.present_BL, "labels": label_BL}
-    return {name: _whole(values) for name, values in arrays.items()}
+    return {name: _long(values) for name, values in arrays.items()}
 
 
 def _paired_inputs(batch: PretrainingBatch) -> dict[str, Any]:
-    pairs = {"token_type_ids": _whole(batch.segment_BL), "next_sentence_label": _whole(batch.relation_B > 0)}
+    pairs = {"token_type_ids": _long(batch.segment_BL), "next_sentence_label": _long(batch.relation_B > 0)}
     return _masked_inputs(batch) | pairs
 
 
 def _permuted_inputs(batch: PretrainingBatch) -> dict[str, Any]:
-    rank_BL = _whole(batch.rank_BL)
-    mapping_BPL = torch.nn.functional.one_hot(_whole(batch.targets.position_BP), rank_BL.shape[1]).float()
+    rank_BL = _long(batch.rank_BL)
+    mapping_BPL = torch.nn.functional.one_hot(_long(batch.targets.position_BP), rank_BL.shape[1]).float()
     hidden_BLL = rank_BL[:, None, :] > (rank_BL - mapping_BPL.sum(1))[:, :, None]
     arrays = {
         "input_ids": batch.token_BL,
@@ -42,7 +42,7 @@ def _permuted_inputs(batch: PretrainingBatch) -> dict[str, Any]:
         "labels": batch.targets.label_BP,
     }
     masks = {"perm_mask": hidden_BLL.float(), "target_mapping": mapping_BPL}
-    return {name: _whole(values) for name, values in arrays.items()} | masks
+    return {name: _long(values) for name, values in arrays.items()} | masks
 
 
 class SparseBert(transformers.BertForMaskedLM):
@@ -64,10 +64,10 @@ _MODELS: dict[tuple[str, bool], tuple[Any, Callable[[PretrainingBatch], dict[str
 
 
 class Peer:
-    """The config's shape, dropout, clipping and dtype, with AdamW. It takes a GPU if there is one."""
+    """A PyTorch model with the config's shape, dropout, clipping and dtype, and AdamW. Uses a GPU if any."""
 
     def __init__(self, config: PretrainConfig, vocab_size: int, compiled: bool, device: str = "") -> None:
-        kind, self._inputs_of = _MODELS[config.model.backbone, config.objective.sentence_classes > 0]
+        model_class, self._inputs_of = _MODELS[config.model.backbone, config.objective.sentence_classes > 0]
         data, self._settings = config.data, config.optimizer
         keys = write_architecture(config.model, vocab_size) | {
             "mem_len": data.memory_length,
@@ -78,10 +78,10 @@ class Peer:
             **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"]),
         }
         self._device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        self._is_narrow = config.train.dtype == "bfloat16"
-        self.model = kind(kind.config_class(**keys)).to(self._device).train()
+        self._uses_bfloat16 = config.train.dtype == "bfloat16"
+        self.model = model_class(model_class.config_class(**keys)).to(self._device).train()
         self._forward = torch.compile(self.model) if compiled else self.model
-        self._carried: dict[str, Any] = {}
+        self._memory_inputs: dict[str, Any] = {}
         self._optimizer = torch.optim.AdamW(
             self.model.parameters(),
             betas=(self._settings.beta1, self._settings.beta2),
@@ -92,12 +92,12 @@ class Peer:
 
     def step(self, batch: PretrainingBatch, rate: float) -> float:
         inputs = {name: values.to(self._device) for name, values in self._inputs_of(batch).items()}
-        with torch.autocast(self._device, torch.bfloat16, enabled=self._is_narrow):
-            outputs = self._forward(**inputs, **self._carried)
+        with torch.autocast(self._device, torch.bfloat16, enabled=self._uses_bfloat16):
+            outputs = self._forward(**inputs, **self._memory_inputs)
         outputs["loss"].backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._settings.clip_norm)
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
         self._optimizer.zero_grad()
-        self._carried = {"mems": outputs["mems"]} if "mems" in outputs else {}
+        self._memory_inputs = {"mems": outputs["mems"]} if "mems" in outputs else {}
         return float(outputs["loss"].item())

@@ -41,13 +41,10 @@ def ours(config: PretrainConfig) -> Update:
     return update
 
 
-def eager(config: PretrainConfig, compiled: bool = False) -> Update:
+def peer(config: PretrainConfig, compiled: bool) -> Update:
     from races.peers import Peer
 
     return functools.partial(Peer(config, _VOCAB_SIZE, compiled).step, rate=1e-6)
-
-
-compiled = functools.partial(eager, compiled=True)
 
 
 def side(make: Callable[[PretrainConfig], Update], recipe: str, keys: Mapping[str, Any]) -> Side:
@@ -66,7 +63,7 @@ def side(make: Callable[[PretrainConfig], Update], recipe: str, keys: Mapping[st
 def race(recipe: str, keys: Mapping[str, Any]) -> dict[str, Side]:
     makers: dict[str, Callable[[PretrainConfig], Update]] = {
         "ours": ours,
-        "compiled": compiled,
-        "eager": eager,
+        "compiled": functools.partial(peer, compiled=True),
+        "eager": functools.partial(peer, compiled=False),
     }
     return {name: side(make, recipe, keys) for name, make in makers.items()}

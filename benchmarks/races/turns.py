@@ -1,4 +1,4 @@
-"""Lets the sides of a race take their steps in turn, each in a process of its own.
+"""Times the sides of a race (StructXL and its peers) step by step in turn, each in a separate process.
 
 A shared machine drifts in speed by a quarter within minutes. Sides that alternate meet the same drift.
 """
@@ -25,7 +25,7 @@ Side = Callable[[Inputs], Sequence[Step]]  # warms up, and gives a step for each
 
 
 def serve(steps: Iterable[Step]) -> None:
-    """In a side's process: takes a step whenever it is told to."""
+    """In a side's process: takes a step for each line of standard input, and prints its seconds."""
     print("\nseconds 0", flush=True)
     for step in steps:
         input()
@@ -55,4 +55,4 @@ def _next_seconds(side: subprocess.Popen[str]) -> float:
     for line in side.stdout or ():
         if line.startswith("seconds "):
             return float(line.removeprefix("seconds "))
-    raise SystemExit(f"A side ended with exit code {side.wait()}.")
+    raise SystemExit(f"{side.args!r} ended with exit code {side.wait()} before it had timed its steps.")

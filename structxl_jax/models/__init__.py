@@ -7,7 +7,7 @@ An array's name ends in its shape, here and in the rest of the package:
     P  targets                 R  positions that a head reads
     N  layers                  D  width                     V  vocabulary
     H  heads                   E  width of a head           C  classes, or a question's options
-    W  words or windows        S  spans or shuffled runs    G  tokens of a shuffled run
+    W  words or windows        S  spans                     G  tokens of a shuffled span
 
 A module that needs another meaning says so.
 """

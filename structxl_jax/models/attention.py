@@ -16,7 +16,7 @@ class RelativeTerms(NamedTuple):
     """What the relative backbone adds to a score, for one layer."""
 
     position_key_BHTE: Array
-    segment_embedding: Array  # [2, H, E]: the same segment, another
+    segment_embedding: Array  # [2, H, E]: for a key of the query's segment, and for one of another
     content_bias_HE: Array
     position_bias_HE: Array
     segment_bias_HE: Array
@@ -27,8 +27,8 @@ def attend(
     key_BHKE: Array,
     value_BHKE: Array,
     block: Block,
-    relative: RelativeTerms | None,
     dropout: Dropout,
+    relative: RelativeTerms | None = None,
 ) -> Array:
     """Each query's mixture of the values that it may see, as [B, H, Q, E]."""
     keys = block.visible_BQK.shape[-1]
@@ -71,37 +71,37 @@ def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, Array, Non
     for_values_BHKE = outer_sum(kept_BHQK, (gradient_BHQE * (rescale / total)).astype(dtype))
     for_weights_BHQK = dropout.zero(product("bhqe,bhke->bhqk", gradient_BHQE, value_BHKE)) * rescale
     expected = (gradient_BHQE * mixed_BHQE).sum(-1, keepdims=True)
-    # The division comes last: XLA will not repeat one, so it stores this result for its three readers. It
-    # would otherwise compute all of it again inside the relative shift, one number at a time.
+    # The division comes last. XLA never duplicates a division, so it stores this result for its three
+    # consumers. Otherwise it would compute all of it again inside the relative shift, element by element.
     return weight_BHQK * (for_weights_BHQK - expected) / total, for_values_BHKE.astype(dtype), None
 
 
 _softmax_mix.defvjp(_mix_forward, _mix_backward)
 
 
-def scaled_query(query_BHQE: Array, bias_HE: Array | None) -> Array:
+def scaled_query(query_BHQE: Array, bias_HE: Array | None = None) -> Array:
     biased = query_BHQE.astype(jnp.float32) + (0 if bias_HE is None else bias_HE[:, None])
     return biased * query_BHQE.shape[-1] ** -0.5
 
 
 def _scores(query_BHQE: Array, bias_HE: Array | None, key_BHKE: Array) -> Array:
     query_BHQE = scaled_query(query_BHQE, bias_HE).astype(key_BHKE.dtype)
-    return _matches(query_BHQE, jnp.broadcast_to(key_BHKE, (len(query_BHQE), *key_BHKE.shape[1:])))
+    return _dot_products(query_BHQE, jnp.broadcast_to(key_BHKE, (len(query_BHQE), *key_BHKE.shape[1:])))
 
 
 @jax.custom_vjp
-def _matches(query_BHQE: Array, key_BHKE: Array) -> Array:
+def _dot_products(query_BHQE: Array, key_BHKE: Array) -> Array:
     return product("bhqe,bhke->bhqk", query_BHQE, key_BHKE)
 
 
-def _matches_backward(saved: tuple[Array, Array], gradient_BHQK: Array) -> tuple[Array, Array]:
+def _dot_products_backward(saved: tuple[Array, Array], gradient_BHQK: Array) -> tuple[Array, Array]:
     # Autodiff would keep the gradient float32, and with it both of these products.
     (query_BHQE, key_BHKE), dtype = saved, saved[0].dtype
     for_queries = product("bhqk,bhke->bhqe", gradient_BHQK.astype(dtype), key_BHKE, dtype)
     return for_queries, outer_sum(gradient_BHQK.astype(dtype), query_BHQE).astype(dtype)
 
 
-_matches.defvjp(lambda *pair: (_matches(*pair), pair), _matches_backward)
+_dot_products.defvjp(lambda *pair: (_dot_products(*pair), pair), _dot_products_backward)
 
 
 def _position_scores(query_BHQE: Array, relative: RelativeTerms, block: Block, all_keys: int) -> Array:
@@ -121,7 +121,7 @@ def distance_band(relative: RelativeTerms, block: Block, all_keys: int) -> Array
 
 
 def segment_gain(query_BHQE: Array, relative: RelativeTerms) -> Array:
-    """What a key of another segment adds to a score. Softmax ignores what all keys share."""
+    """How much more a key of another segment scores. Softmax ignores the term that all keys share."""
     difference_HE = relative.segment_embedding[1] - relative.segment_embedding[0]
     return (scaled_query(query_BHQE, relative.segment_bias_HE) * difference_HE[:, None]).sum(
         -1, keepdims=True

@@ -21,7 +21,7 @@ TILE = 128
 
 
 class Operands(NamedTuple):
-    """What has a gradient. The last three are None on the absolute backbone."""
+    """What has a gradient. The last three are None except on the relative backbone."""
 
     content_query: Any  # with its bias, and scaled
     key: Any
@@ -39,14 +39,16 @@ class Marks(NamedTuple):
 
 
 class Scalars(NamedTuple):
+    """What the kernels read from scalar memory."""
+
     seed_B: Any
-    highest_query_rank: Any  # of each row's each tile
+    highest_query_rank: Any  # for each tile of each row
     lowest_key_rank: Any
 
 
 @dataclass(frozen=True)
-class Shape:
-    """Before padding. Dropout counts in these, so that it drops what the plain attention drops."""
+class StaticArgs:
+    """The sizes before padding. Dropout numbers the weights by them, so it drops what `attend` drops."""
 
     queries: int
     keys: int
@@ -54,7 +56,7 @@ class Shape:
 
 
 def forward(
-    shape: Shape,
+    static: StaticArgs,
     scalars: Scalars,
     operands: Operands,
     marks: Marks,
@@ -64,7 +66,7 @@ def forward(
 ) -> None:
     """Softmax with a running peak. A query that sees nothing gets zeros."""
     peak, total, running = scratch
-    tile = _QueryTile(shape, scalars, operands, marks)
+    tile = _QueryTile(static, scalars, operands, marks)
     peak[...] = jnp.full_like(peak, MASKED / 2)
     total[...], running[...] = jnp.zeros_like(total), jnp.zeros_like(running)
 
@@ -84,7 +86,7 @@ def forward(
 
 
 def backward(
-    shape: Shape,
+    static: StaticArgs,
     scalars: Scalars,
     operands: Operands,
     marks: Marks,
@@ -95,24 +97,24 @@ def backward(
     sums: Operands,
 ) -> None:
     """Computes the weights again. `sums` are float32: by query for this program, and by key for this head."""
-    tile = _QueryTile(shape, scalars, operands, marks)
+    tile = _QueryTile(static, scalars, operands, marks)
     is_relative, dtype = operands.band is not None, operands.key.dtype
     by_key = [(gradients.key, sums.key), (gradients.value, sums.value)]
     by_key += [(gradients.band, sums.band)] if is_relative else []
 
     @pl.when(tile.index == 0)
     def _() -> None:
-        for _, own in by_key:
-            own[...] = jnp.zeros_like(own)
+        for _, running_sum in by_key:
+            running_sum[...] = jnp.zeros_like(running_sum)
 
-    for own in jax.tree.leaves([sums.content_query, sums.position_query, sums.segment_gain]):
-        own[...] = jnp.zeros_like(own)
+    for running_sum in jax.tree.leaves([sums.content_query, sums.position_query, sums.segment_gain]):
+        running_sum[...] = jnp.zeros_like(running_sum)
     for_mixed_QE, log_total_QK, expected_QK = (
         _flipped(for_mixed[...]),
         *map(_by_row, (log_total[...], expected[...])),
     )
     # A roll can move each row one further than the last, but not one less far. So rows are taken in reverse.
-    mirror = (_counting(0) + _counting(1) == TILE - 1).astype(jnp.float32).astype(dtype)
+    mirror = (_iota(0) + _iota(1) == TILE - 1).astype(jnp.float32).astype(dtype)
     mirrored_EQ = _times(operands.position_query[...], mirror).astype(dtype) if is_relative else None
 
     def add(index: Array) -> None:
@@ -140,18 +142,16 @@ def backward(
 
     @pl.when(tile.index == pl.num_programs(2) - 1)
     def _() -> None:
-        for gradient, own in by_key:
-            gradient[...] = own[...].astype(dtype)
+        for gradient, running_sum in by_key:
+            gradient[...] = running_sum[...].astype(dtype)
 
 
 class _QueryTile:
-    def __init__(self, shape: Shape, scalars: Scalars, operands: Operands, marks: Marks) -> None:
-        self._shape, self._scalars, self._operands, self._key_marks = shape, scalars, operands, marks.key
+    def __init__(self, static: StaticArgs, scalars: Scalars, operands: Operands, marks: Marks) -> None:
+        self._static, self._scalars, self._operands, self._key_marks = static, scalars, operands, marks.key
         self._row, head, self.index = (pl.program_id(axis) for axis in range(3))
         self._highest = scalars.highest_query_rank[self._row * pl.num_programs(2) + self.index]
-        self._first_counter = (
-            head * shape.queries + self.index * TILE + _counting(0)
-        ) * shape.keys + _counting(1)
+        self._first_counter = (head * static.queries + self.index * TILE + _iota(0)) * static.keys + _iota(1)
         self._rank_QK, self._segment_QK, self._document_QK = (
             _by_row(marks.query[at : at + 1]) for at in range(3)
         )
@@ -188,7 +188,7 @@ class _QueryTile:
         return jnp.where(is_seen, score, MASKED), is_other_segment
 
     def dropout(self, index: Array) -> Callable[[Array], Array]:
-        if not (rate := self._shape.dropout_rate):
+        if not (rate := self._static.dropout_rate):
             return lambda weight: weight
         counter = (self._first_counter + index * TILE).astype(jnp.uint32)
         keep = is_kept(
@@ -197,7 +197,7 @@ class _QueryTile:
         return lambda weight: jnp.where(keep, weight * (1 / (1 - rate)), 0)
 
 
-def _counting(axis: int) -> Array:
+def _iota(axis: int) -> Array:
     return lax.broadcasted_iota(jnp.int32, (TILE, TILE), axis)
 
 
@@ -215,7 +215,7 @@ def _flipped(vectors_EQ: Array) -> Array:
 
 def _product(left: Array, right: Array, right_axis: int) -> Array:
     """In the narrower dtype of the two, with a float32 result."""
-    dtype = min(left.dtype, right.dtype, key=lambda own: own.itemsize)
+    dtype = min(left.dtype, right.dtype, key=lambda candidate: candidate.itemsize)
     return lax.dot_general(
         left.astype(dtype),
         right.astype(dtype),

@@ -16,11 +16,12 @@ _GOLDEN_RATIO = np.uint32(0x9E3779B9)
 
 
 def _scramble(bits: Array) -> Array:
+    """The two multiplying rounds of MurmurHash3's finalizer."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     return (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
 
 
-@jax.jit  # a layer derives a dozen seeds, and this way they are traced once
+@jax.jit  # called for every place in the model, and traced once
 def _derive(seed: Array, number: Array | int) -> Array:
     return _scramble(_scramble(seed + (jnp.asarray(number, jnp.uint32) + 1) * _GOLDEN_RATIO))
 
@@ -30,8 +31,10 @@ def is_kept(counter: Array, seed: Array, rate: float) -> Array:
 
 
 class Dropout(struct.PyTreeNode):
+    """Call it on an array whose first axis is the batch."""
+
     rate: float = struct.field(pytree_node=False)
-    batch_seed: Array
+    batch_seed: Array  # the same for all rows
     seed_B: Array
 
     @classmethod
@@ -49,19 +52,19 @@ class Dropout(struct.PyTreeNode):
         return self.replace(batch_seed=_derive(self.batch_seed, place), seed_B=_derive(self.seed_B, place))
 
     def shared(self) -> "Dropout":
-        """Noise for a batch of one array that all rows share."""
+        """Noise for an array that all rows share, such as the table of distances. Its first axis is 1."""
         return self.replace(seed_B=self.batch_seed[None])
 
-    def zero(self, rows: Array) -> Array:
+    def zero(self, values: Array) -> Array:
         """Zeroes a random share of each row, and leaves the rescaling to the caller."""
         if self.rate == 0:
-            return rows
-        counter = jax.lax.iota(jnp.uint32, math.prod(rows.shape[1:])).reshape(1, *rows.shape[1:])
-        seed = self.seed_B.reshape(-1, *[1] * (rows.ndim - 1))
-        return jnp.where(is_kept(counter, seed, self.rate), rows, 0)
+            return values
+        counter = jax.lax.iota(jnp.uint32, math.prod(values.shape[1:])).reshape(1, *values.shape[1:])
+        seed = self.seed_B.reshape(-1, *[1] * (values.ndim - 1))
+        return jnp.where(is_kept(counter, seed, self.rate), values, 0)
 
-    def __call__(self, rows: Array) -> Array:
+    def __call__(self, values: Array) -> Array:
         if self.rate == 0:
-            return rows
+            return values
         # In float32: bfloat16 would round the factor itself, and so bias every activation the same way.
-        return (self.zero(rows).astype(jnp.float32) * (1 / (1 - self.rate))).astype(rows.dtype)
+        return (self.zero(values).astype(jnp.float32) * (1 / (1 - self.rate))).astype(values.dtype)

@@ -11,7 +11,14 @@ from flax import struct
 from jax import Array
 
 from structxl_jax.config.schema import ModelConfig
-from structxl_jax.models.backbones.network import Compute, LayerFunction, Network, Site, Weights, network_of
+from structxl_jax.models.backbones.network import (
+    Compute,
+    DropoutSite,
+    LayerFunction,
+    Network,
+    Weights,
+    network_of,
+)
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import take_positions
 from structxl_jax.models.memory import Memory
@@ -26,7 +33,7 @@ class Encoded(NamedTuple):
 
 
 class Tap(struct.PyTreeNode):
-    """Where the content stream is read below the last layer."""
+    """Positions at which a head reads the content stream after an earlier layer than the last."""
 
     layer: int = struct.field(pytree_node=False)  # from 1
     position_BT: Array
@@ -110,7 +117,7 @@ def encode(
     """The forward pass. Thanks to `jit`, a process traces and differentiates it once per model and shape."""
     layers, length = network.config.layers, rows.token_BL.shape[1]
     dropout = dropout or Dropout.off()
-    visibility = Visibility(rows, *((memory.length, memory.filled_B) if memory else (0, None)))
+    visibility = Visibility(rows, memory)
     blocks = visibility.content() + (
         [visibility.scattered(target_BP[:, :0], target_BP)] if target_BP.size else []
     )
@@ -146,7 +153,7 @@ def encode(
     stacked = _PerLayer(
         {**layer_weights, "number": jnp.arange(layers)},
         memory.state_BNMD.swapaxes(0, 1) if memory else None,
-        Site.FIRST_LAYER + jnp.arange(layers),
+        DropoutSite.FIRST_LAYER + jnp.arange(layers),
     )
     steps = [functools.partial(everywhere, layer) for layer in cycle]
     last = only_where_read if read_BR is not None and network.reads_sparsely(length) else None
@@ -177,35 +184,36 @@ def _run_layers(
 ) -> tuple[Array, Array]:
     """The last layer's outputs, and what is kept of each layer's input, stacked on the second axis."""
     count, period = len(stacked.site), len(cycle)
+    # One turn of the scan runs the whole cycle. The layers that are left over are unrolled.
     turns = (count - bool(last)) // period if compute.scan_layers else 0
 
     def with_remat(step: _Step, in_scan: bool = False) -> _Step:
         return jax.checkpoint(step, prevent_cse=not in_scan) if compute.remat == "layer" else step
 
     def in_order(steps: Sequence[_Step], hidden: Array, layers: _PerLayer) -> tuple[Array, Array]:
-        reused = []
+        all_kept = []
         for step, inputs in zip(steps, _unstack(layers), strict=True):
             hidden, kept = step(hidden, inputs)
-            reused.append(kept)
-        return hidden, jnp.stack(reused)
+            all_kept.append(kept)
+        return hidden, jnp.stack(all_kept)
 
-    reused, scanned = [], turns * period
+    all_kept, scanned = [], turns * period
     if scanned:
         earlier, stacked = _cut(stacked, lambda leaf: jax.lax.split(leaf, [scanned, count - scanned]))
         one_turn = functools.partial(in_order, [with_remat(step, in_scan=True) for step in cycle])
         by_turn = jax.tree.map(lambda leaf: leaf.reshape(turns, period, *leaf.shape[1:]), earlier)
         hidden, kept = jax.lax.scan(one_turn, hidden, by_turn)
-        reused.append(kept.reshape(scanned, *kept.shape[2:]))
+        all_kept.append(kept.reshape(scanned, *kept.shape[2:]))
     if scanned < count:
         traced_once = [jax.jit(with_remat(step)) for step in cycle]
         steps: list[_Step] = [traced_once[number % period] for number in range(scanned, count)]
         hidden, kept = in_order([*steps[:-1], with_remat(last) if last else steps[-1]], hidden, stacked)
-        reused.append(kept)
-    return hidden, jnp.concatenate(reused).swapaxes(0, 1)
+        all_kept.append(kept)
+    return hidden, jnp.concatenate(all_kept).swapaxes(0, 1)
 
 
 def _unstack(stacked: _PerLayer) -> list[_PerLayer]:
-    # Not by indexing, whose gradient would add up one zero-padded copy of the weights a layer.
+    # Not by indexing, whose gradient would add up a zero-padded copy of all weights for each layer.
     return _cut(stacked, jnp.unstack)
 
 

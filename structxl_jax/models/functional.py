@@ -14,7 +14,7 @@ MASKED = -1e30  # a score that softmax gives no weight, and that stays finite
 
 
 def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32) -> Array:
-    """Summed in float32, which a CPU's bfloat16 instructions need, and only then rounded to `dtype`."""
+    """An einsum, summed in float32, which a CPU's bfloat16 instructions need, then cast to `dtype`."""
     # Unless told otherwise, accelerators round the inputs of a float32 product.
     precision = "highest" if left.dtype == jnp.float32 else None
     wide = jnp.einsum(subscripts, left, right, precision=precision, preferred_element_type=jnp.float32)
@@ -26,23 +26,23 @@ def outer_sum(left_NI: Array, right_NO: Array) -> Array:
     plain = functools.partial(product, "...ni,...no->...io")
     if left_NI.dtype == jnp.float32:
         return plain(left_NI, right_NO)
-    return jax.lax.platform_dependent(left_NI, right_NO, cpu=_outer_sum_by_rows, default=plain)
+    return jax.lax.platform_dependent(left_NI, right_NO, cpu=_outer_sum_on_cpu, default=plain)
 
 
-def _outer_sum_by_rows(left_NI: Array, right_NO: Array) -> Array:
-    """XLA's bfloat16 products on a CPU must run along the left's rows, so the narrower side is copied."""
+def _outer_sum_on_cpu(left_NI: Array, right_NO: Array) -> Array:
+    """XLA's CPU bfloat16 product must sum over the left's last axis, so the narrower side is transposed."""
     if left_NI.shape[-1] > right_NO.shape[-1]:
-        return _outer_sum_by_rows(right_NO, left_NI).mT
-    # The spare row keeps XLA from folding either transposition into a product that it then cannot run.
+        return _outer_sum_on_cpu(right_NO, left_NI).mT
+    # The padding keeps XLA from folding either transposition back into a product that it cannot run.
     padded_IN = jnp.pad(left_NI.mT, [(0, 0)] * (left_NI.ndim - 2) + [(0, 1), (0, 0)])
     return product("...in,...no->...io", padded_IN, right_NO)[..., :-1, :]
 
 
 @jax.custom_vjp
 def project(inputs: Array, kernel: Array | Shard) -> Array:
-    """In the inputs' dtype, also backward, where autodiff would widen both products. Gives float32.
+    """inputs @ kernel, as float32. Both passes multiply in the inputs' dtype; autodiff would use float32.
 
-    A divided kernel is gathered in each pass, so it is whole only while it is in use.
+    A sharded kernel is gathered in each pass, so it is whole only while it is in use.
     """
     return product("...i,io->...o", inputs, gathered(kernel, inputs.dtype))
 
@@ -50,8 +50,8 @@ def project(inputs: Array, kernel: Array | Shard) -> Array:
 def _project_backward(saved: tuple[Array, Array | Shard], gradient: Array) -> tuple[Array, Array | Shard]:
     (inputs, kernel), gradient = saved, gradient.astype(saved[0].dtype)
     for_inputs = product("...o,io->...i", gradient, gathered(kernel, inputs.dtype), inputs.dtype)
-    by_row = (own.reshape(math.prod(own.shape[:-1]), own.shape[-1]) for own in (inputs, gradient))
-    for_kernel = outer_sum(*by_row)
+    matrices = (array.reshape(math.prod(array.shape[:-1]), array.shape[-1]) for array in (inputs, gradient))
+    for_kernel = outer_sum(*matrices)
     if isinstance(kernel, Shard):
         return for_inputs, kernel.of_sum(for_kernel)
     return for_inputs, for_kernel.astype(kernel.dtype)
@@ -66,11 +66,11 @@ def dense(inputs: Array, kernel: Array | Shard, bias: Array | None = None) -> Ar
     return (outputs if bias is None else outputs + bias).astype(inputs.dtype)
 
 
-def layer_norm(inputs: Array, scale: Array, bias: Array, epsilon: float) -> Array:
+def layer_norm(inputs: Array, scale: Array, bias: Array | None, epsilon: float) -> Array:
     wide = inputs.astype(jnp.float32)
     centred = wide - wide.mean(-1, keepdims=True)
     normed = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + epsilon)
-    return (normed * scale + bias).astype(inputs.dtype)
+    return (normed * scale if bias is None else normed * scale + bias).astype(inputs.dtype)
 
 
 def activate(inputs: Array, name: str) -> Array:
@@ -84,5 +84,5 @@ def activate(inputs: Array, name: str) -> Array:
 
 
 def take_positions(values_BL: Array, position_BR: Array) -> Array:
-    """Each row's values at its own positions. Axes after the second are kept."""
+    """values[b, position[b, r]]. Axes after the second are kept."""
     return jax.vmap(lambda row, positions: row.at[positions].get(mode="clip"))(values_BL, position_BR)

@@ -14,12 +14,13 @@ from jax.experimental.pallas import tpu as pltpu
 from structxl_jax.errors import InputError
 from structxl_jax.models import attention_kernels as kernels
 from structxl_jax.models.attention import RelativeTerms, distance_band, scaled_query, segment_gain
-from structxl_jax.models.attention_kernels import TILE, Marks, Operands, Scalars, Shape
+from structxl_jax.models.attention_kernels import TILE, Marks, Operands, Scalars, StaticArgs
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.streams import UNSEEN_RANK, Block
 
 _HEAD_WIDTH_UNIT = 16  # a register holds that many rows of bfloat16
 _SPARE_CHIP_BYTES, _MOST_CHIP_BYTES = 8 * 2**20, 60 * 2**20
+# Which operands are tiled along the queries. The others are tiled along the keys.
 _BY_QUERY = Operands(True, False, False, True, True, False)
 
 
@@ -28,9 +29,10 @@ def attend_fused(
     key_BHKE: Array,
     value_BHKE: Array,
     block: Block,
-    relative: RelativeTerms | None,
     dropout: Dropout,
-    interpret: bool = False,
+    relative: RelativeTerms | None = None,
+    *,
+    interpret: bool,
 ) -> Array:
     """What `attend` gives, dropout included, for a block of consecutive queries."""
     batch, heads, queries, width = query_BHQE.shape
@@ -61,7 +63,7 @@ def attend_fused(
         marks.query[..., 0, :].max(axis=-1).ravel(),
         marks.key[..., 0, :].min(axis=-1).ravel(),
     )
-    mixed = _fused(Shape(queries, keys, dropout.rate), interpret, scalars, operands, marks)
+    mixed = _fused(StaticArgs(queries, keys, dropout.rate), interpret, scalars, operands, marks)
     return mixed.swapaxes(3, 4).reshape(batch, heads, -1, width)[:, :, :queries]
 
 
@@ -73,30 +75,34 @@ def _tiled(values_BHLE: Array, filler: int = 0) -> Array:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _fused(shape: Shape, interpret: bool, scalars: Scalars, operands: Operands, marks: Marks) -> Array:
-    return _forward(shape, interpret, scalars, operands, marks)[0]
+def _fused(static: StaticArgs, interpret: bool, scalars: Scalars, operands: Operands, marks: Marks) -> Array:
+    return _forward(static, interpret, scalars, operands, marks)[0]
 
 
 def _forward(
-    shape: Shape, interpret: bool, scalars: Scalars, operands: Operands, marks: Marks
+    static: StaticArgs, interpret: bool, scalars: Scalars, operands: Operands, marks: Marks
 ) -> tuple[Array, tuple]:
     query = operands.content_query
     outputs = (query, jax.ShapeDtypeStruct((*query.shape[:3], 1, TILE), jnp.float32))
     scratch = [pltpu.VMEM((TILE, columns), jnp.float32) for columns in (1, 1, query.shape[3])]
-    kernel = functools.partial(kernels.forward, shape)
+    kernel = functools.partial(kernels.forward, static)
     mixed, log_total = _call(kernel, interpret, scalars, operands, marks, [], outputs, (True, True), scratch)
     return mixed, (scalars, operands, marks, mixed, log_total)
 
 
-def _backward(shape: Shape, interpret: bool, saved: tuple, for_mixed: Array) -> tuple[None, Operands, None]:
+def _backward(
+    static: StaticArgs, interpret: bool, saved: tuple, for_mixed: Array
+) -> tuple[None, Operands, None]:
     scalars, operands, marks, mixed, log_total = saved
     expected = (for_mixed.astype(jnp.float32) * mixed).sum(axis=3, keepdims=True)
-    sums = _with_sides(
-        lambda own, by_query: pltpu.VMEM((TILE, own.shape[3]) if by_query else own.shape[2:], jnp.float32),
+    sums = _map_by_side(
+        lambda array, by_query: pltpu.VMEM(
+            (TILE, array.shape[3]) if by_query else array.shape[2:], jnp.float32
+        ),
         operands,
         _BY_QUERY,
     )
-    kernel, extras = functools.partial(kernels.backward, shape), [for_mixed, log_total, expected]
+    kernel, extras = functools.partial(kernels.backward, static), [for_mixed, log_total, expected]
     (gradients,) = _call(
         kernel, interpret, scalars, operands, marks, extras, (operands,), (_BY_QUERY,), [sums]
     )
@@ -106,12 +112,14 @@ def _backward(shape: Shape, interpret: bool, saved: tuple, for_mixed: Array) -> 
 _fused.defvjp(_forward, _backward)
 
 
-def _with_sides(function: Callable[[Any, bool], Any], arrays: Any, by_query: Any) -> Any:
-    return jax.tree.map(lambda side, own: None if own is None else function(own, side), by_query, arrays)
+def _map_by_side(function: Callable[[Any, bool], Any], arrays: Any, by_query: Any) -> Any:
+    return jax.tree.map(
+        lambda side, array: None if array is None else function(array, side), by_query, arrays
+    )
 
 
 def _block(array: Any, by_query: bool) -> pl.BlockSpec:
-    """A program gets one tile of an array by query, and all tiles of one by key. Heads share the marks."""
+    """A program gets one tile of a query-side array and all tiles of a key-side one. Heads share marks."""
     _, heads, tiles, *tile = array.shape
     return pl.BlockSpec(
         (None, None, None if by_query else tiles, *tile),
@@ -134,13 +142,13 @@ def _call(
     grid = pltpu.PrefetchScalarGridSpec(
         num_scalar_prefetch=1,
         grid=operands.content_query.shape[:3],
-        in_specs=_with_sides(_block, inputs, (_BY_QUERY, Marks(True, False), *[True] * len(extras))),
-        out_specs=_with_sides(_block, outputs, outputs_by_query),
+        in_specs=_map_by_side(_block, inputs, (_BY_QUERY, Marks(True, False), *[True] * len(extras))),
+        out_specs=_map_by_side(_block, outputs, outputs_by_query),
         scratch_shapes=scratch,
     )
     return pl.pallas_call(
         kernel,
-        out_shape=jax.tree.map(lambda own: jax.ShapeDtypeStruct(own.shape, own.dtype), outputs),
+        out_shape=jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), outputs),
         grid_spec=grid,
         compiler_params=pltpu.CompilerParams(
             dimension_semantics=("parallel", "parallel", "arbitrary"), vmem_limit_bytes=_chip_bytes(operands)
@@ -153,7 +161,7 @@ def _chip_bytes(operands: Operands) -> int:
     """A head's keys, values and band: twice as inputs, twice as gradients, and once as float32 sums."""
     by_key = jax.tree.leaves([operands.key, operands.value, operands.band])
     needed = _SPARE_CHIP_BYTES + sum(
-        math.prod(own.shape[2:]) * (4 * own.dtype.itemsize + 4) for own in by_key
+        math.prod(array.shape[2:]) * (4 * array.dtype.itemsize + 4) for array in by_key
     )
     if needed > _MOST_CHIP_BYTES:
         raise InputError(

@@ -18,7 +18,7 @@ class Linear(Weighted):
 
 
 class Pooler(Weighted):
-    """Between CLS and the last layer of a head."""
+    """The backbone's transform of the pooled state, such as BERT's dense layer with tanh."""
 
     @nn.compact
     def __call__(self, cls_BD: Array) -> Array:
@@ -26,7 +26,7 @@ class Pooler(Weighted):
 
 
 class TokenHead(Weighted):
-    """The tied embedding and a bias, after the backbone's own transform."""
+    """Vocabulary logits: the backbone's transform, then the tied embedding and a bias."""
 
     @nn.compact
     def __call__(self, hidden_BRD: Array, embedding_VD: Array) -> Array:

@@ -1,4 +1,4 @@
-"""One post-norm transformer layer, as a function of its weights."""
+"""The post-norm transformer layer of BERT and XLNet, as a function of its weights."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from jax import Array
 
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.attention import RelativeTerms, attend
-from structxl_jax.models.backbones.network import Kernel, Shapes, Weights, network_of
+from structxl_jax.models.backbones.network import Compute, Shapes, Weights
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import activate, dense, layer_norm
 from structxl_jax.models.positions import project_distances
@@ -20,16 +20,11 @@ from structxl_jax.models.streams import Block
 PROJECTIONS = ("query", "key", "value", "output")
 
 
-class _Site(IntEnum):
+class _DropoutSite(IntEnum):
     ATTENDED = 0
     INNER = 1
     OUTER = 2
     FIRST_BLOCK = 3
-
-
-def weight_shapes(config: ModelConfig) -> Shapes:
-    """One layer's weights. They are stored with all layers stacked on a leading axis."""
-    return network_of(config).layer_shapes()
 
 
 def post_norm_shapes(config: ModelConfig) -> Shapes:
@@ -43,14 +38,13 @@ def post_norm_shapes(config: ModelConfig) -> Shapes:
 
 
 @dataclass(frozen=True)
-class Layer:
-    """What all layers of one pass share."""
+class PostNormLayer:
+    """Its fields are what all layers of one forward pass share."""
 
     config: ModelConfig
-    sinusoid_TD: Array | None
-    backward_B: Array | None
-    remat_attention: bool
-    kernel: Kernel
+    compute: Compute
+    sinusoid_TD: Array | None = None  # the table of distances; None: attention has no relative terms
+    backward_B: Array | None = None
 
     def __call__(
         self,
@@ -63,11 +57,13 @@ class Layer:
     ) -> Array:
         """The next states of the queries in `hidden_BQD`, which the blocks cover in order."""
         attended = self._attention(weights, hidden_BQD, blocks, content_BLD, memory_BMD, dropout)
-        hidden_BQD = self._norm(weights, "attention", hidden_BQD + dropout.at(_Site.ATTENDED)(attended))
+        hidden_BQD = self._norm(
+            weights, "attention", hidden_BQD + dropout.at(_DropoutSite.ATTENDED)(attended)
+        )
         inner = activate(_project(weights, "inner", hidden_BQD), self.config.activation)
-        if self.sinusoid_TD is not None:  # Transformer-XL drops here too
-            inner = dropout.at(_Site.INNER)(inner)
-        outer = dropout.at(_Site.OUTER)(_project(weights, "outer", inner))
+        if self.sinusoid_TD is not None:  # Transformer-XL has dropout here, and BERT has none
+            inner = dropout.at(_DropoutSite.INNER)(inner)
+        outer = dropout.at(_DropoutSite.OUTER)(_project(weights, "outer", inner))
         return self._norm(weights, "outer", hidden_BQD + outer)
 
     def _attention(
@@ -91,10 +87,8 @@ class Layer:
         relative = self._relative_terms(weights)
         queries = jax.lax.split(query_BHQE, [block.visible_BQK.shape[1] for block in blocks], axis=2)
         mixed = [
-            attention_for(block, self.kernel, self.remat_attention)(
-                query, key_BHKE, value_BHKE, block, relative, dropout.at(site)
-            )
-            for site, (query, block) in enumerate(zip(queries, blocks, strict=True), _Site.FIRST_BLOCK)
+            attention_for(block, self.compute)(query, key_BHKE, value_BHKE, block, dropout.at(site), relative)
+            for site, (query, block) in enumerate(zip(queries, blocks, strict=True), _DropoutSite.FIRST_BLOCK)
         ]
         joined_BQD = jnp.concatenate(mixed, axis=2).swapaxes(1, 2).reshape(hidden_BQD.shape)
         return _project(weights, "output", joined_BQD)
@@ -117,13 +111,13 @@ class Layer:
         return layer_norm(inputs, scale, bias, self.config.norm_epsilon)
 
 
-def attention_for(block: Block, kernel: Kernel, remat: bool) -> Callable[..., Array]:
-    """The kernel takes consecutive queries, and no bias."""
-    if kernel in ("plain", "stock") or block.position_BQ is not None or block.bias_BHQK is not None:
-        return jax.checkpoint(attend) if remat else attend
+def attention_for(block: Block, compute: Compute) -> Callable[..., Array]:
+    """`attend`, or our Pallas kernel if it is asked for. That takes only consecutive queries and no bias."""
+    if compute.kernel in ("plain", "stock") or block.position_BQ is not None or block.bias_BHQK is not None:
+        return jax.checkpoint(attend) if compute.remat == "attention" else attend
     from structxl_jax.models.fused_attention import attend_fused  # Pallas is slow to import
 
-    return functools.partial(attend_fused, interpret=kernel == "interpreted")
+    return functools.partial(attend_fused, interpret=compute.kernel == "interpreted")
 
 
 def _project(weights: Weights, name: str, inputs: Array) -> Array:

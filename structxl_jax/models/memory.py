@@ -1,4 +1,4 @@
-"""Segment recurrence: each layer's input for the reused part of earlier windows."""
+"""Transformer-XL's memory: each layer's input at the reused tokens of earlier windows."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Relative positions: one table of distances a batch, and the shift that lines it up with the keys.
+"""Relative positions: one shared table of distances, and the shift that lines it up with the keys.
 
 The table runs from the longest distance back (the row's last token to the memory's first) to the longest
 ahead. So the query at position i finds its keys, in order, from entry L - 1 - i on.
@@ -62,13 +62,13 @@ shift_consecutive.defvjp(lambda score_BHQT: (shift_consecutive(score_BHQT), None
 
 
 def _slices(values_BHQT: Array, start_BQ: Array, size: int) -> Array:
-    """`size` entries for each query, from its own start."""
+    """For each query, the `size` entries from `start_BQ` on."""
     cpu, default = (partial(way, size=size) for way in (_gathered_slices, _selected_slices))
     return jax.lax.platform_dependent(values_BHQT, start_BQ, cpu=cpu, default=default)
 
 
 def _selected_slices(values_BHQT: Array, start_BQ: Array, size: int) -> Array:
-    """One choice between two fixed slices for each bit of the starts. A TPU runs a gather serially."""
+    """A barrel shifter: log(T) selects between two fixed slices. A TPU would run a gather serially."""
     slack = values_BHQT.shape[-1] - size
     while slack:
         step = (slack + 1) // 2

@@ -15,9 +15,8 @@ from structxl_jax.models.streams import Rows
 
 
 class Predictions(NamedTuple):
-    token_BRV: (
-        Array  # the query stream's at the targets, then the content stream's where it was read or tapped
-    )
+    # The query stream's logits at the targets, then the content stream's where it was read or tapped.
+    token_BRV: Array
     sentence_BC: Array | None
     memory: Memory | None
 

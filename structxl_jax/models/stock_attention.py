@@ -1,4 +1,4 @@
-"""JAX's own fused attention for a TPU, Splash. It takes documents, and no order or dropout."""
+"""Splash, JAX's fused attention for TPUs. It supports packed rows, but no factorization order or dropout."""
 
 import functools
 from collections.abc import Callable
@@ -14,24 +14,21 @@ from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.streams import UNSEEN_RANK, Block
 
 _TILE = 128
-_PADDING = -1  # a document of its own
+_PADDING = -1  # the document number of padding, so that no text sees it
 
 
 def attend_stock(
     reach: int | None,
-    plain: Callable[..., Array],
     query_BHLE: Array,
     key_BHLE: Array,
     value_BHLE: Array,
     block: Block,
     dropout: Dropout,
 ) -> Array:
-    """What `plain` gives at all but the padding. The last layer's few scattered queries are left to it."""
-    if block.position_BQ is not None:
-        return plain(query_BHLE, key_BHLE, value_BHLE, block, dropout=dropout)
+    """What `attend` gives, except at padding, for queries at every position of the row."""
     if not block.is_unordered:
         raise InputError(
-            "config: execution.kernel=stock takes no factorization order and no memory. "
+            "config: execution.kernel=stock supports no factorization order and no memory. "
             "Set execution.kernel=pallas or plain."
         )
     if dropout.rate:
@@ -42,12 +39,13 @@ def attend_stock(
 
 
 def on_tiles(kernel: Callable[..., Array], block: Block, query_BHLE: Array, *others: Array) -> Array:
+    """Calls `kernel` with the document numbers and the operands, all padded to whole tiles."""
     length = query_BHLE.shape[2]
     margin = (0, -length % _TILE)
     rank_BL, _, document_BL = jnp.unstack(block.key_marks_BK3, axis=2)
     document_BL = jnp.where(rank_BL == UNSEEN_RANK, _PADDING, document_BL)
-    scaled_BHLE = scaled_query(query_BHLE, None).astype(query_BHLE.dtype)
-    operands = (jnp.pad(own, [(0, 0), (0, 0), margin, (0, 0)]) for own in (scaled_BHLE, *others))
+    scaled_BHLE = scaled_query(query_BHLE).astype(query_BHLE.dtype)
+    operands = (jnp.pad(array, [(0, 0), (0, 0), margin, (0, 0)]) for array in (scaled_BHLE, *others))
     return kernel(jnp.pad(document_BL, [(0, 0), margin], constant_values=_PADDING), *operands)[:, :, :length]
 
 

@@ -1,6 +1,7 @@
-"""Who sees whom. The factorization order lives here alone, as comparisons of ranks.
+"""The encoder's input, and the attention masks that follow from it.
 
-Both streams' states travel through the layers as one array, cut into blocks of queries for attention.
+A token's rank is its place in the factorization order, and every mask is a comparison of ranks. XLNet's two
+streams travel through the layers as one array, which attention cuts into blocks of queries.
 """
 
 import jax
@@ -9,28 +10,29 @@ from flax import struct
 from jax import Array
 
 from structxl_jax.models.functional import take_positions
+from structxl_jax.models.memory import Memory
 
 _MEMORY_RANK = -1  # below every token's, even after a query's rank is lowered by one
-UNSEEN_RANK = 2**30
+UNSEEN_RANK = 2**30  # of padding and of empty memory: above every query's
 
 
 class Rows(struct.PyTreeNode):
-    """What the encoder reads."""
+    """A batch, as the encoder reads it."""
 
     token_BL: Array
     segment_BL: Array
     present_BL: Array  # false on padding
     rank_BL: Array | None = None  # from 0; None: every token sees every other
     backward_B: Array | None = None  # rows whose text is reversed; None: no row's is
-    # The leading tokens that go to the memory. They never see the rest, which holds the next row's answers.
+    # How many leading tokens go to the memory. They never see the later ones, which the next window predicts.
     reuse_length: int = struct.field(pytree_node=False, default=0)
-    query_token_BP: Array | None = None  # what each query starts from, where the backbone has no start for it
-    masked_B: Array | None = None  # rows whose tokens hide their targets, so that a query may see its own
-    document_BL: Array | None = None  # of packed rows: a token sees only those with its own number
+    query_token_BP: Array | None = None  # each query's input token, for a backbone with no query embedding
+    masked_B: Array | None = None  # rows whose targets are masked, so that a query may see its own position
+    document_BL: Array | None = None  # in packed rows, a token sees only those with the same number
 
     @property
     def position_BL(self) -> Array:
-        """Each token's place in its own document of a packed row."""
+        """Each token's position within its document, in a packed row."""
         assert self.document_BL is not None
         place_L = jnp.arange(self.token_BL.shape[1])
         is_first_BL = self.document_BL != jnp.roll(self.document_BL, 1, axis=1)
@@ -38,7 +40,7 @@ class Rows(struct.PyTreeNode):
 
 
 def sees(query_marks_Q3: Array, key_marks_K3: Array) -> Array:
-    """As [..., Q, K]. A position's marks are its rank, its segment and its document."""
+    """Which keys each query reads, as [..., Q, K]. A position's marks are its rank, segment and document."""
     query, key = query_marks_Q3[..., :, None, :], key_marks_K3[..., None, :, :]
     return (key[..., 0] <= query[..., 0]) & (key[..., 2] == query[..., 2])
 
@@ -48,27 +50,17 @@ class Block(struct.PyTreeNode):
 
     visible_BQK: Array
     other_segment_BQK: Array
-    # The ranks and segments that those two compare, for a kernel that never makes a [Q, K] array.
-    query_marks_BQ2: Array
-    key_marks_BK2: Array
+    # What those two masks are made from, for a kernel that never holds a [Q, K] array. See `sees`.
+    query_marks_BQ3: Array
+    key_marks_BK3: Array
     position_BQ: Array | None  # None: consecutive positions, from `first_position`
     first_position: int = struct.field(pytree_node=False, default=0)
     bias_BHQK: Array | None = None  # added to the scores
     is_unordered: bool = struct.field(pytree_node=False, default=False)  # each document sees all of itself
-    document_BQ: Array | int = 0
-    document_BK: Array | int = 0
-
-    @property
-    def query_marks_BQ3(self) -> Array:
-        return _with_document(self.query_marks_BQ2, self.document_BQ)
-
-    @property
-    def key_marks_BK3(self) -> Array:
-        return _with_document(self.key_marks_BK2, self.document_BK)
 
     @property
     def positions(self) -> Array:
-        """The queries', as [B, Q] or [1, Q]."""
+        """The queries' positions, as [B, Q] or [1, Q]."""
         if self.position_BQ is not None:
             return self.position_BQ
         return self.first_position + jnp.arange(self.visible_BQK.shape[1])[None]
@@ -77,25 +69,25 @@ class Block(struct.PyTreeNode):
 class Visibility:
     """Builds the blocks of one batch. Keys are the memory's positions, then the row's."""
 
-    def __init__(self, rows: Rows, memory_length: int, memory_filled_B: Array | None) -> None:
+    def __init__(self, rows: Rows, memory: Memory | None = None) -> None:
         self._rows = rows
-        self._memory_length = memory_length
+        self._memory_length = memory.length if memory else 0
         batch, length = rows.token_BL.shape
         rank_BL = jnp.zeros((batch, length), jnp.int32) if rows.rank_BL is None else rows.rank_BL
-        # Whatever the ranks say, the rest comes after the reused part.
-        is_rest_L = jnp.arange(length) >= rows.reuse_length
-        rank_BL = rank_BL.astype(jnp.int32) + is_rest_L * (UNSEEN_RANK // 2)
+        # Whatever the ranks say, the tokens that go to the memory come before all others.
+        is_later_L = jnp.arange(length) >= rows.reuse_length
+        rank_BL = rank_BL.astype(jnp.int32) + is_later_L * (UNSEEN_RANK // 2)
         document_BL = jnp.zeros_like(rank_BL) if rows.document_BL is None else rows.document_BL
         self._marks_BL3 = jnp.stack([rank_BL, rows.segment_BL, document_BL], axis=2, dtype=jnp.int32)
-        self._marks_BK3 = _ranked(self._marks_BL3, jnp.where(rows.present_BL, rank_BL, UNSEEN_RANK))
-        if memory_filled_B is not None:
-            filled_BM = jnp.arange(memory_length) >= memory_length - memory_filled_B[:, None]
+        self._marks_BK3 = _with_ranks(self._marks_BL3, jnp.where(rows.present_BL, rank_BL, UNSEEN_RANK))
+        if memory:
+            filled_BM = jnp.arange(memory.length) >= memory.length - memory.filled_B[:, None]
             memory_rank_BM = jnp.where(filled_BM, _MEMORY_RANK, UNSEEN_RANK)
-            memory_BM3 = _ranked(jnp.zeros((batch, memory_length, 3), jnp.int32), memory_rank_BM)
+            memory_BM3 = _with_ranks(jnp.zeros((batch, memory.length, 3), jnp.int32), memory_rank_BM)
             self._marks_BK3 = jnp.concatenate([memory_BM3, self._marks_BK3], axis=1)
 
     def content(self) -> list[Block]:
-        """The content stream at every position. The reused part's block skips the keys it cannot see."""
+        """The content stream at every position. The reused tokens form a block with fewer keys."""
         length, split = self._marks_BL3.shape[1], self._rows.reuse_length
         is_unordered = self._rows.rank_BL is None and not split and not self._memory_length
         return [
@@ -110,32 +102,18 @@ class Visibility:
         """The content stream at some positions, followed by the query stream at the targets."""
         position_BQ = jnp.concatenate([content_BR, target_BP], axis=1).astype(jnp.int32)
         # A query sees strictly lower ranks: at its own position it would read the answer.
-        is_blind_BQ = jnp.arange(position_BQ.shape[1])[None] >= content_BR.shape[1]
+        is_strict_BQ = jnp.arange(position_BQ.shape[1])[None] >= content_BR.shape[1]
         if self._rows.masked_B is not None:
-            is_blind_BQ &= ~self._rows.masked_B[:, None]
+            is_strict_BQ &= ~self._rows.masked_B[:, None]
         marks_BQ3 = take_positions(self._marks_BL3, position_BQ)
-        marks_BQ3 = _ranked(marks_BQ3, marks_BQ3[..., 0] - is_blind_BQ)
+        marks_BQ3 = _with_ranks(marks_BQ3, marks_BQ3[..., 0] - is_strict_BQ)
         return self._block(marks_BQ3, self._marks_BL3.shape[1], position_BQ)
 
     def _block(self, marks_BQ3: Array, stop: int, position_BQ: Array | None) -> Block:
         marks_BK3 = self._marks_BK3[:, : self._memory_length + stop]
         other_segment_BQK = marks_BK3[:, None, :, 1] != marks_BQ3[:, :, None, 1]
-        return Block(
-            *(
-                sees(marks_BQ3, marks_BK3),
-                other_segment_BQK,
-                marks_BQ3[..., :2],
-                marks_BK3[..., :2],
-                position_BQ,
-            ),
-            document_BQ=marks_BQ3[..., 2],
-            document_BK=marks_BK3[..., 2],
-        )
+        return Block(sees(marks_BQ3, marks_BK3), other_segment_BQK, marks_BQ3, marks_BK3, position_BQ)
 
 
-def _with_document(marks_BL2: Array, document_BL: Array | int) -> Array:
-    return jnp.dstack([marks_BL2, jnp.broadcast_to(document_BL, marks_BL2.shape[:2])], dtype=jnp.int32)
-
-
-def _ranked(marks_BL3: Array, rank_BL: Array) -> Array:
+def _with_ranks(marks_BL3: Array, rank_BL: Array) -> Array:
     return jnp.concatenate([rank_BL[..., None], marks_BL3[..., 1:]], axis=2, dtype=jnp.int32)

@@ -1,4 +1,7 @@
-"""Attention on long rows that never holds all their scores. N counts tiles of T queries, each with W keys."""
+"""Attention on long rows, without ever holding all their scores.
+
+Here N counts tiles, T the queries of a tile, and W the keys that a tile reads.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -29,12 +32,12 @@ def attend_nearby(
     block: Block,
     dropout: Dropout,
 ) -> Array:
-    """Each query sees `reach` positions to either side. Consecutive ones cost what their count does."""
+    """Each query sees `reach` positions to either side. On consecutive queries the cost is linear."""
     (batch, heads, length, _), keys = query_BHQE.shape, key_BHKE.shape[2]
     if block.position_BQ is not None or not pays_to_tile(reach, length):
         is_near_BQK = abs(block.positions[:, :, None] - (jnp.arange(keys) - memory_length)) <= reach
         near = block.replace(visible_BQK=block.visible_BQK & is_near_BQK)
-        return attend(query_BHQE, key_BHKE, value_BHKE, near, None, dropout)
+        return attend(query_BHQE, key_BHKE, value_BHKE, near, dropout)
 
     def with_neighbours(values_BHKE: Array, filler: int = 0) -> Array:
         """A tile is as long as the reach, so its keys lie in it and in the two beside it."""
@@ -48,7 +51,7 @@ def attend_nearby(
     visible_BNTW = is_near_TW & sees(marks_BNT3, marks_BNW3)
 
     def one_tile(query: Array, key: Array, value: Array, visible_BTW: Array, number: Array) -> Array:
-        return attend(query, key, value, block.replace(visible_BQK=visible_BTW), None, dropout.at(number))
+        return attend(query, key, value, block.replace(visible_BQK=visible_BTW), dropout.at(number))
 
     operands = _tiled(query_BHQE, reach), with_neighbours(key_BHKE), with_neighbours(value_BHKE)
     numbers = jnp.arange(visible_BNTW.shape[1])
@@ -65,8 +68,8 @@ def attend_in_strips(
     @jax.checkpoint
     def one_strip(strip: tuple[Array, Array, Array]) -> Array:
         query_BHTE, marks_BT3, number = strip
-        own = block.replace(visible_BQK=sees(marks_BT3, block.key_marks_BK3))
-        return attend(query_BHTE, key_BHKE, value_BHKE, own, None, dropout.at(number))
+        strip_block = block.replace(visible_BQK=sees(marks_BT3, block.key_marks_BK3))
+        return attend(query_BHTE, key_BHKE, value_BHKE, strip_block, dropout.at(number))
 
     query_NBHTE = jnp.moveaxis(_tiled(query_BHQE, size), 2, 0)
     marks_NBT3 = _tiled(block.query_marks_BQ3[:, None], size)[:, 0].swapaxes(0, 1)

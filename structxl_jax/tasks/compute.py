@@ -13,8 +13,9 @@ from structxl_jax.training.devices.processor import multiplies_bfloat16
 
 logger = logging.getLogger(__name__)
 
-_WIDE = 384  # a narrower model spends too little of its time in large products
-_MOST_UNROLLED_LAYERS = 12  # on a CPU, where a scan copies every activation; more would compile for too long
+_LEAST_BFLOAT16_WIDTH = 384  # a narrower model spends too little of its time in products to gain
+# On a CPU a scan copies every activation, so layers are unrolled, unless that would compile for too long.
+_MOST_UNROLLED_LAYERS = 12
 
 
 def dtype_for(name: str, platform: str) -> DTypeLike:
@@ -22,9 +23,9 @@ def dtype_for(name: str, platform: str) -> DTypeLike:
 
 
 def suggest_bfloat16(config: PretrainConfig | FinetuneConfig, platform: str) -> None:
-    is_open = platform == "cpu" and config.train.dtype == "auto"
-    if is_open and config.model.width >= _WIDE and multiplies_bfloat16():
-        logger.info("This processor has bfloat16, so --config.train.dtype=bfloat16 should train faster.")
+    is_undecided = platform == "cpu" and config.train.dtype == "auto"
+    if is_undecided and config.model.width >= _LEAST_BFLOAT16_WIDTH and multiplies_bfloat16():
+        logger.info("This CPU has bfloat16 instructions: --config.train.dtype=bfloat16 should train faster.")
 
 
 def compute_for(config: PretrainConfig | FinetuneConfig, platform: str) -> Compute:

@@ -20,16 +20,17 @@ def flops_per_step(config: PretrainConfig, vocab_size: int) -> int:
     cost, keys = network.cost(), memory + length
     targets, shuffled = slot_counts(config)
     query_stream = targets if config.objective.tokens == "permutation" else 0
-    read = (
-        targets + shuffled * (not config.objective.word_order_layer) + (config.objective.sentence_classes > 0)
-    )
+    objective = config.objective
+    # The last layer runs only at the positions that a head reads.
+    read = targets + shuffled * (not objective.word_order_layer) + (objective.sentence_classes > 0)
 
     layers = 0
     for number, reach in zip(range(1, model.layers + 1), itertools.cycle(network.reaches())):
-        most = keys if reach is None else min(keys, 2 * reach + 1)
+        seen_keys = keys if reach is None else min(keys, 2 * reach + 1)
         queries = length + query_stream if number < model.layers else read
-        skipped = reused * max(0, most - memory - reused) if number < model.layers else 0
-        layers += queries * cost.per_query + (queries * most - skipped) * cost.per_score
+        # The tokens that go to the memory are not scored against the later ones.
+        skipped = reused * max(0, seen_keys - memory - reused) if number < model.layers else 0
+        layers += queries * cost.per_query + (queries * seen_keys - skipped) * cost.per_score
     keys_and_values = model.layers * 2 * width * width
     head = (targets + shuffled) * (width * vocab_size + cost.per_prediction)
 
@@ -40,6 +41,6 @@ def flops_per_step(config: PretrainConfig, vocab_size: int) -> int:
 
 
 def _optimizer_products(config: PretrainConfig) -> int:
-    """Once a step, though every replica of the parameters repeats them."""
+    """Muon's products, counted once a step although every data-parallel replica repeats them."""
     shapes, products = network_of(config.model).layer_shapes(), OPTIMIZERS[config.optimizer.name].products
     return config.model.layers * sum(products(*shapes[name]) for name in shapes if is_matrix(name))

@@ -65,7 +65,7 @@ class PretrainingTask:
     ) -> Predictions:
         """Token logits at the targets and then at the shuffled positions, and sentence logits."""
         if memory is not None:
-            # The row knows where a run starts, and the memory knows when a step was skipped.
+            # The batch says 0 at the start of a segment sequence, and the memory says 0 after a skipped step.
             memory = memory._replace(filled_B=jnp.minimum(memory.filled_B, batch.memory_filled_B))
         target_BP, read_BR = jnp.asarray(batch.targets.position_BP), jnp.asarray(batch.shuffled.position_BP)
         objective, tap = self.config.objective, None
@@ -134,10 +134,12 @@ def _score(logits: Array, labels: Array) -> tuple[Array, Array]:
 
 
 def _score_forward(logits: Array, labels: Array) -> tuple[tuple[Array, Array], tuple]:
-    own, peak = jnp.take_along_axis(logits, labels[..., None], -1, mode="clip"), logits.max(-1, keepdims=True)
+    label_logits = jnp.take_along_axis(logits, labels[..., None], -1, mode="clip")
+    peak = logits.max(-1, keepdims=True)
     weights = jnp.exp(logits - peak)
     total = weights.sum(-1, keepdims=True)
-    return ((jnp.log(total) - (own - peak))[..., 0], (own >= peak)[..., 0]), (weights, total, labels)
+    losses = jnp.log(total) - (label_logits - peak)
+    return (losses[..., 0], (label_logits >= peak)[..., 0]), (weights, total, labels)
 
 
 def _score_backward(saved: tuple, gradients: tuple[Array, Array]) -> tuple[Array, None]:

@@ -1,4 +1,4 @@
-"""Random models of ours, and their twins in transformers. The naming here is independent of interop/."""
+"""Random models of ours, and their weights under transformers' names, written independently of interop/."""
 
 import jax
 import numpy as np
@@ -33,16 +33,16 @@ def xlnet_names(params, heads):
         width = len(layer["query_kernel"])
         kernels = {name[0]: layer[f"{name}_kernel"] for name in ("query", "key", "value")}
         kernels |= {"o": layer["output_kernel"].T, "r": layer["position_kernel"]}
-        own = {f"rel_attn.{name}": kernel.reshape(width, heads, -1) for name, kernel in kernels.items()}
-        own |= {
+        tensors = {f"rel_attn.{name}": kernel.reshape(width, heads, -1) for name, kernel in kernels.items()}
+        tensors |= {
             "rel_attn.r_w_bias": layer["content_bias"],
             "rel_attn.r_r_bias": layer["position_bias"],
             "rel_attn.r_s_bias": layer["segment_bias"],
             "rel_attn.seg_embed": layer["segment_embedding"],
         }
-        own |= _norm("rel_attn.layer_norm", layer, "attention_") | _norm("ff.layer_norm", layer, "outer_")
-        own |= _dense("ff.layer_1", layer, "inner_") | _dense("ff.layer_2", layer, "outer_")
-        named |= {f"transformer.layer.{index}.{name}": value for name, value in own.items()}
+        tensors |= _norm("rel_attn.layer_norm", layer, "attention_") | _norm("ff.layer_norm", layer, "outer_")
+        tensors |= _dense("ff.layer_1", layer, "inner_") | _dense("ff.layer_2", layer, "outer_")
+        named |= {f"transformer.layer.{index}.{name}": value for name, value in tensors.items()}
     return named
 
 
@@ -60,14 +60,14 @@ def bert_names(params):
     )
     named |= _dense("cls.seq_relationship", params["sentence_head"])
     for index, layer in enumerate(_layers(encoder)):
-        own = _dense("attention.output.dense", layer, "output_") | _dense(
+        tensors = _dense("attention.output.dense", layer, "output_") | _dense(
             "intermediate.dense", layer, "inner_"
         )
-        own |= _dense("output.dense", layer, "outer_") | _norm("output.LayerNorm", layer, "outer_")
-        own |= _norm("attention.output.LayerNorm", layer, "attention_")
+        tensors |= _dense("output.dense", layer, "outer_") | _norm("output.LayerNorm", layer, "outer_")
+        tensors |= _norm("attention.output.LayerNorm", layer, "attention_")
         for name in ("query", "key", "value"):
-            own |= _dense(f"attention.self.{name}", layer, f"{name}_")
-        named |= {f"bert.encoder.layer.{index}.{name}": value for name, value in own.items()}
+            tensors |= _dense(f"attention.self.{name}", layer, f"{name}_")
+        named |= {f"bert.encoder.layer.{index}.{name}": value for name, value in tensors.items()}
     return named
 
 

@@ -127,4 +127,6 @@ def test_the_accelerators_shift_gives_each_query_its_own_slice(slack):
     values = np.random.default_rng(0).normal(size=(2, 3, slack + 1, slack + 4)).astype(np.float32)
     starts = np.stack([np.arange(slack + 1), np.arange(slack + 1)[::-1]])
     wanted = np.take_along_axis(values, starts[:, None, :, None] + np.arange(4), axis=-1)
-    np.testing.assert_array_equal(positions._selected_slices(values, starts, 4), wanted)
+    np.testing.assert_array_equal(
+        jax.jit(positions._selected_slices, static_argnums=2)(values, starts, 4), wanted
+    )

@@ -22,8 +22,8 @@ PIECES, WIDTH = 30, 32
 
 def rounded_product(left, right, right_axis, product=attention_kernels._product):
     """The same product, for a CPU, which cannot multiply bfloat16 into float32 inside a loop."""
-    narrowest = min(left.dtype, right.dtype, key=lambda own: own.itemsize)
-    return product(*(own.astype(narrowest).astype(jnp.float32) for own in (left, right)), right_axis)
+    narrowest = min(left.dtype, right.dtype, key=lambda dtype: dtype.itemsize)
+    return product(*(operand.astype(narrowest).astype(jnp.float32) for operand in (left, right)), right_axis)
 
 
 def outputs_and_gradients(backbone, length, reused, memory_length, compute):

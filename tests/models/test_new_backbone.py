@@ -1,4 +1,4 @@
-"""A backbone that the package has never heard of needs one row of the table."""
+"""A backbone that the package has never heard of needs one entry of the registry."""
 
 import json
 
@@ -27,10 +27,10 @@ class Averaging(Network):
         )
 
     def layers(self, weights, rows, memory_length, dropout):
-        def layer(own, hidden_BQD, blocks, content_BLD, memory_BMD, dropout):
+        def layer(layer_weights, hidden_BQD, blocks, content_BLD, memory_BMD, dropout):
             seen_BQK = blocks[0].visible_BQK
             mean_BQD = seen_BQK @ content_BLD / jnp.maximum(seen_BQK.sum(axis=2, keepdims=True), 1)
-            return hidden_BQD + dense(mean_BQD, own["mixing_kernel"])
+            return hidden_BQD + dense(mean_BQD, layer_weights["mixing_kernel"])
 
         return [layer]
 

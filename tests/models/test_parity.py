@@ -16,17 +16,17 @@ pytestmark = pytest.mark.full
 BATCH, LENGTH, REUSE, MEMORY, VOCAB, TARGETS = 2, 16, 8, 12, 50, 5
 
 
-def load_weights(torch, twin, named):
-    parameters = dict(twin.named_parameters())
+def load_weights(torch, peer, named):
+    parameters = dict(peer.named_parameters())
     assert parameters.keys() == named.keys()
     with torch.no_grad():
         for name, parameter in parameters.items():
             parameter.copy_(torch.tensor(np.asarray(named[name])))
-    return twin.eval()
+    return peer.eval()
 
 
-def assert_same_gradients(twin, named):
-    for name, parameter in twin.named_parameters():
+def assert_same_gradients(peer, named):
+    for name, parameter in peer.named_parameters():
         np.testing.assert_allclose(named[name], parameter.grad, atol=1e-4, err_msg=name)
     assert min(np.abs(named[name]).max() for name in named if "key.bias" not in name) > 1e-3
 
@@ -48,13 +48,13 @@ def test_xlnet_matches_over_three_windows(torch, transformers, scan, clamp, back
     config = ModelConfig(backbone="relative", layers=3, width=32, heads=4, clamp_distance=clamp)
     model = PretrainingModel(config, VOCAB, 0, Compute(scan_layers=scan))
     params, random = random_params(model), np.random.default_rng(0)
-    twin_config = transformers.XLNetConfig(
+    peer_config = transformers.XLNetConfig(
         vocab_size=VOCAB, d_model=32, n_layer=3, n_head=4, d_inner=128, mem_len=MEMORY, reuse_len=REUSE
     )
-    twin_config.update({"clamp_len": clamp or -1, "bi_data": backward})  # bi_data reverses the second row
-    twin = load_weights(torch, transformers.XLNetLMHeadModel(twin_config), xlnet_names(params, 4))
+    peer_config.update({"clamp_len": clamp or -1, "bi_data": backward})  # bi_data reverses the second row
+    peer = load_weights(torch, transformers.XLNetLMHeadModel(peer_config), xlnet_names(params, 4))
     last_layer = []
-    twin.transformer.layer[-1].register_forward_hook(lambda _, __, outputs: last_layer.append(outputs[0]))
+    peer.transformer.layer[-1].register_forward_hook(lambda _, __, outputs: last_layer.append(outputs[0]))
 
     @jax.jit
     @lambda loss: jax.grad(loss, has_aux=True)
@@ -66,37 +66,37 @@ def test_xlnet_matches_over_three_windows(torch, transformers, scan, clamp, back
         predictions = model.apply({"params": params}, rows, read_BR=read, target_BP=targets, memory=memory)
         return jnp.sum(predictions.token_BRV * probe), predictions
 
-    memory, twin_memory = Memory.empty(config, BATCH, MEMORY, np.float32), None
+    memory, peer_memory = Memory.empty(config, BATCH, MEMORY, np.float32), None
     for _ in range(3):
         tokens, segments, ranks, targets = window = xlnet_window(random)
         probe = random.normal(0, 0.05, (BATCH, TARGETS + LENGTH, VOCAB)).astype(np.float32)
         gradients, predictions = ours(params, memory, *window, probe)
         is_target = (np.arange(LENGTH) == targets[:, :, None]).any(1)
         hidden = ranks[:, None, :] > (ranks - is_target)[:, :, None]  # transformers lets content see itself
-        outputs = twin(
+        outputs = peer(
             torch.tensor(tokens),
             token_type_ids=torch.tensor(segments),
             perm_mask=torch.tensor(hidden).float(),
             target_mapping=torch.nn.functional.one_hot(torch.tensor(targets), LENGTH).float(),
-            mems=twin_memory,
+            mems=peer_memory,
             use_mems=True,
         )
-        logits = torch.cat([outputs.logits, twin.lm_loss(last_layer[-1].transpose(0, 1))], dim=1)
-        twin.zero_grad()
+        logits = torch.cat([outputs.logits, peer.lm_loss(last_layer[-1].transpose(0, 1))], dim=1)
+        peer.zero_grad()
         (logits * torch.tensor(probe)).sum().backward()
         np.testing.assert_allclose(predictions.token_BRV, logits.detach(), atol=1e-4)
-        assert_same_gradients(twin, xlnet_names(gradients, 4))
-        memory, twin_memory = predictions.memory, outputs.mems
+        assert_same_gradients(peer, xlnet_names(gradients, 4))
+        memory, peer_memory = predictions.memory, outputs.mems
 
 
 def test_bert_matches_with_padding(torch, transformers):
     model = PretrainingModel(ModelConfig(layers=3, width=32, heads=4, max_positions=20), VOCAB, 2)
     params, random = random_params(model), np.random.default_rng(0)
-    twin_config = transformers.BertConfig(
+    peer_config = transformers.BertConfig(
         vocab_size=VOCAB, hidden_size=32, num_hidden_layers=3, num_attention_heads=4, intermediate_size=128
     )
-    twin_config.update({"max_position_embeddings": 20})
-    twin = load_weights(torch, transformers.BertForPreTraining(twin_config), bert_names(params))
+    peer_config.update({"max_position_embeddings": 20})
+    peer = load_weights(torch, transformers.BertForPreTraining(peer_config), bert_names(params))
     tokens = random.integers(1, VOCAB, size=(BATCH, LENGTH))
     segments, present = np.tile([0] * 7 + [1] * 9, (BATCH, 1)), np.arange(LENGTH) < np.array([[LENGTH], [11]])
     read = np.array([[1, 5, 15], [2, 3, 10]])
@@ -109,7 +109,7 @@ def test_bert_matches_with_padding(torch, transformers):
         ), predictions
 
     gradients, predictions = jax.jit(jax.grad(loss, has_aux=True))(params)
-    outputs = twin(
+    outputs = peer(
         torch.tensor(tokens), attention_mask=torch.tensor(present), token_type_ids=torch.tensor(segments)
     )
     logits, sentence_logits = (
@@ -121,4 +121,4 @@ def test_bert_matches_with_padding(torch, transformers):
     ).backward()
     np.testing.assert_allclose(predictions.token_BRV, logits.detach(), atol=1e-4)
     np.testing.assert_allclose(predictions.sentence_BC, sentence_logits.detach(), atol=1e-4)
-    assert_same_gradients(twin, bert_names(gradients))
+    assert_same_gradients(peer, bert_names(gradients))

@@ -1,6 +1,7 @@
 """tests/interop/test_families.py holds this backbone to transformers."""
 
 import dataclasses
+import functools
 import math
 
 import jax
@@ -51,33 +52,32 @@ def test_local_layers_cost_in_proportion_to_the_length():
     assert counted_flops(1200) / counted_flops(300) == pytest.approx(4, rel=0.03)
 
 
+@functools.cache
+def gradient_under(compute):
+    """Of four layers, so that a scan takes the first two, the third is unrolled, and the last is sparse."""
+    model = PretrainingModel(dataclasses.replace(LOCAL, layers=4, layer_pattern="GL"), PIECES, 0, compute)
+    rows = rows_of(np.random.default_rng(0).integers(PIECES, size=(2, 20)), 17)
+
+    def loss(params):
+        dropout, read_BR = Dropout.seeded(0.1, jnp.uint32(1), jnp.arange(2)), np.array([[1, 5], [2, 16]])
+        predictions = model.apply({"params": params}, rows, read_BR=read_BR, dropout=dropout)
+        return jax.nn.log_softmax(predictions.token_BRV)[..., 3].sum()
+
+    gradients = jax.jit(jax.grad(loss))(random_params(model))
+    return np.concatenate([np.ravel(np.asarray(leaf)) for leaf in jax.tree.leaves(gradients)])
+
+
 @pytest.mark.parametrize(
     ("compute", "tolerance"),
     [
-        (Compute(scan_layers=True, remat="layer"), 1e-5),
-        (Compute(remat="attention", kernel="interpreted"), 1e-5),
-        (Compute(jnp.bfloat16), 5e-2),
+        pytest.param(Compute(scan_layers=True, remat="layer"), 1e-5, id="scanned"),
+        pytest.param(Compute(remat="attention", kernel="interpreted"), 1e-5, id="kernel"),
+        pytest.param(Compute(jnp.bfloat16), 5e-2, id="bfloat16"),
     ],
-    ids=["scanned", "kernel", "bfloat16"],
 )
 def test_how_it_is_computed_changes_the_gradient_only_by_rounding(compute, tolerance):
-    config = dataclasses.replace(LOCAL, layers=4, layer_pattern="GL")
-    rows = rows_of(np.random.default_rng(0).integers(PIECES, size=(2, 20)), 17)
-    dropout = Dropout.seeded(0.1, jnp.uint32(1), jnp.arange(2))
-
-    def gradient(model):
-        def loss(params):
-            found = model.apply(
-                {"params": params}, rows, read_BR=np.array([[1, 5], [2, 16]]), dropout=dropout
-            )
-            return jax.nn.log_softmax(found.token_BRV)[..., 3].sum()
-
-        return np.concatenate(
-            [leaf.ravel() for leaf in jax.tree.leaves(jax.jit(jax.grad(loss))(random_params(model)))]
-        )
-
-    found, expected = (gradient(PretrainingModel(config, PIECES, 0, own)) for own in (compute, Compute()))
-    assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
+    expected = gradient_under(Compute())
+    assert np.linalg.norm(gradient_under(compute) - expected) < tolerance * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(("size", "released"), [("base", 149_655_232), ("large", 395_881_664)])

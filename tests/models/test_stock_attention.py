@@ -30,21 +30,22 @@ ROWS = Rows(
 
 @pytest.mark.parametrize("local_reach", [None, 9])
 def test_outputs_and_gradients_match_on_packed_and_padded_rows(local_reach):
-    kernel, reach = functools.partial(by_splash, local_reach), local_reach or LENGTH
-    (block,) = Visibility(ROWS, 0, None).content()
-    is_near_LL = abs(np.arange(LENGTH) - np.arange(LENGTH)[:, None]) <= reach
-    direction, *operands = jnp.asarray(
-        np.random.default_rng(0).normal(size=(4, 2, 2, LENGTH, 64)), jnp.float32
+    is_near_LL = abs(np.arange(LENGTH) - np.arange(LENGTH)[:, None]) <= (local_reach or LENGTH)
+    direction, *operands = np.random.default_rng(0).normal(size=(4, 2, 2, LENGTH, 64)).astype(np.float32)
+
+    def plain(block, *operands):
+        return attend(*operands, block.replace(visible_BQK=block.visible_BQK & is_near_LL), Dropout.off())
+
+    def results(attention, direction, *operands):
+        (block,), present = Visibility(ROWS).content(), ROWS.present_BL[:, None, :, None]
+        mixed, backward = jax.vjp(lambda *operands: attention(block, *operands) * present, *operands)
+        return mixed, *backward(direction)
+
+    splash = functools.partial(on_tiles, functools.partial(by_splash, local_reach, interpret=True))
+    ours, expected = (
+        jax.jit(results, static_argnums=0)(way, direction, *operands) for way in (splash, plain)
     )
-
-    def results(mix):
-        mixed, backward = jax.vjp(lambda *own: mix(*own) * ROWS.present_BL[:, None, :, None], *operands)
-        return np.stack([mixed, *backward(direction)])
-
-    near = block.replace(visible_BQK=block.visible_BQK & is_near_LL)
-    expected = results(lambda *own: attend(*own, near, None, Dropout.seeded(0, jnp.uint32(0), jnp.arange(2))))
-    found = results(functools.partial(on_tiles, functools.partial(kernel, interpret=True), block))
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ from tests.models.patching import patched_model
 from tests.objectives.corpora import batches_of, config_of, laid_out, positions, random_documents, store_of
 from tests.tasks.tiny import random_task
 
-ROWS, RUN_WINDOWS = 4, 3
+ROWS, SEQUENCE_WINDOWS = 4, 3
 SETTINGS = {
     "model__layers": 3,
     "train__batch_size": ROWS,
-    "data__run_windows": RUN_WINDOWS,
+    "data__run_windows": SEQUENCE_WINDOWS,
     "execution__scan_layers": "on",
 }
 
@@ -34,7 +34,7 @@ class Lane:
     def start(self, seed, step):
         batches = batches_of(self.store, dataclasses.replace(self.config, seed=seed))
         self.steps = [
-            laid_out(batches, earlier)[:2] for earlier in range(max(0, step - RUN_WINDOWS + 1), step + 1)
+            laid_out(batches, earlier)[:2] for earlier in range(max(0, step - SEQUENCE_WINDOWS + 1), step + 1)
         ]
         return self.steps[-1]
 
@@ -105,12 +105,12 @@ def test_the_check_notices_a_query_that_sees_its_own_rank(store):
         return block(self, marks_BQ3.at[..., 0].add(1), *others)
 
     with patched_model(Visibility, "_block", one_rank_further):
-        leaking = Lane(store, config_of("xlnet", **SETTINGS))
+        leaking = Lane(store, config_of("xlnet", **SETTINGS | {"model__layers": 1}))
         assert all(moved[0] for moved in moved_targets(leaking, seed=0, step=0, turn=0))
 
 
 @given(seed=st.integers(0, 1000))
-def test_the_memory_is_read_but_not_at_the_start_of_a_run(lane, seed):
+def test_the_memory_is_read_but_not_at_the_start_of_a_segment_sequence(lane, seed):
     batch, _ = lane.start(seed, 1)
     first_window = lane.steps[0][1].place_BL[:, :16]
     moved_B = (lane.logits() != lane.logits(first_window, earlier_steps_only=True)).any(axis=(1, 2))

@@ -1,5 +1,6 @@
 """The shape of the step that an accelerator would get. Nothing is compiled or run."""
 
+import functools
 import re
 
 import numpy as np
@@ -14,13 +15,16 @@ HEADS = 6  # no other axis has this size
 SHAPE = {"model.layers": 4, "model.width": 48, "model.heads": HEADS, "model.inner_width": 80}
 
 
-def lowered(recipe, platform="tpu", **execution):
-    keys = {f"execution.{key}": value for key, value in execution.items()}
-    config = load_pretrain_config(f"{recipe}:tiny", SHAPE | keys | {"train.batch_size": 16})
-    trainer = build_trainer(
-        build_task(config, np.zeros(500, np.float32), platform), Placement(config.execution)
-    )
-    return trainer.trace(blank_batch(config, 1)).lower(lowering_platforms=(platform,)).as_text()
+@functools.cache
+def traced(recipe):
+    config = load_pretrain_config(f"{recipe}:tiny", SHAPE | {"execution.fsdp": 4, "train.batch_size": 16})
+    trainer = build_trainer(build_task(config, np.zeros(500, np.float32), "tpu"), Placement(config.execution))
+    return trainer.trace(blank_batch(config, 1))
+
+
+@functools.cache
+def lowered(recipe, platform="tpu"):
+    return traced(recipe).lower(lowering_platforms=(platform,)).as_text()
 
 
 def signatures(text, operation):
@@ -29,7 +33,9 @@ def signatures(text, operation):
 
 
 def by_head(text):
-    return [own for own in signatures(text, "(?:gather|scatter)") if re.search(rf"x{HEADS}x\d+x\d+x", own)]
+    return [
+        types for types in signatures(text, "(?:gather|scatter)") if re.search(rf"x{HEADS}x\d+x\d+x", types)
+    ]
 
 
 @pytest.mark.parametrize("recipe", ["structxl", "structxl2"])
@@ -43,11 +49,11 @@ def test_a_cpu_keeps_the_gather_that_it_is_quick_at():
 
 @pytest.mark.parametrize("recipe", ["structxl2", "bert"])
 def test_fsdp_gathers_one_matrix_at_a_time_in_bfloat16_and_scatters_its_gradient(recipe):
-    text = lowered(recipe, fsdp=4)
+    text = lowered(recipe)
     gathers, scatters, sums = (
-        signatures(text, own) for own in ("all_gather", "reduce_scatter", "all_reduce")
+        signatures(text, operation) for operation in ("all_gather", "reduce_scatter", "all_reduce")
     )
-    assert {own for own in gathers if "48x80" in own} == {"(tensor<48x20xbf16>) -> tensor<48x80xbf16>"}
-    assert {own for own in scatters if "48x80" in own} == {"(tensor<48x80xf32>) -> tensor<48x20xf32>"}
-    assert any("4x48x20xf32" in own for own in sums)
-    assert not any("48x80" in own for own in sums)
+    assert {types for types in gathers if "48x80" in types} == {"(tensor<48x20xbf16>) -> tensor<48x80xbf16>"}
+    assert {types for types in scatters if "48x80" in types} == {"(tensor<48x80xf32>) -> tensor<48x20xf32>"}
+    assert any("4x48x20xf32" in types for types in sums)
+    assert not any("48x80" in types for types in sums)

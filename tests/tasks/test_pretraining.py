@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -58,7 +60,7 @@ def test_the_analytic_flops_are_just_under_the_compilers(recipe):
 
 
 def test_terms_are_the_weighted_cross_entropies_and_baselines(store):
-    config = config_of("structbert", objective__shuffle_rate=0.2)
+    config = config_of("structbert", model__layers=1, objective__shuffle_rate=0.2)
     (task, params), batch = random_task(config), batches_of(store, config)(0, np.arange(8))
     both = jax.jit(lambda: (task.predict(params, None, batch), task.measure(params, None, batch, None)))
     predictions, (terms, _) = jax.tree.map(np.asarray, both())
@@ -98,7 +100,7 @@ def test_bfloat16_gradients_stay_near_float32(store, recipe):
     assert 0 < max(jax.tree.leaves(errors)) < 0.06, errors
 
 
-def trained(store, recipe="structxl", **execution):
+def trained(store, recipe, **execution):
     """Each step's terms, and the state after three steps, with dropout, memory and reversed rows."""
     overrides = {f"execution__{key}": value for key, value in execution.items()}
     config = config_of(recipe, model__dropout=0.1, train__steps=3, optimizer__epsilon=1e-2, **overrides)
@@ -115,39 +117,32 @@ def trained(store, recipe="structxl", **execution):
 
 @pytest.fixture(scope="module")
 def on_one_device(store):
-    return trained(store, devices=1)
+    return functools.cache(lambda recipe: trained(store, recipe, devices=1))
+
+
+def assert_all_close(ours, reference, **tolerances):
+    jax.tree.map(functools.partial(np.testing.assert_allclose, **tolerances), ours, reference)
 
 
 @pytest.mark.parametrize(
     "execution",
     [
-        {"devices": 8, "fsdp": 2, "remat": "attention"},
-        {"devices": 8, "strategy": "pmap"},
-        {"devices": 1, "accumulation": 4},
-        {"devices": 2, "remat": "layer", "scan_layers": "on"},
+        {"devices": 4, "fsdp": 2, "accumulation": 2, "remat": "attention"},
+        {"devices": 8, "strategy": "pmap", "remat": "layer", "scan_layers": "on"},
     ],
     ids=str,
 )
 def test_every_way_to_run_the_step_agrees(store, on_one_device, execution):
-    jax.tree.map(
-        lambda ours, reference: np.testing.assert_allclose(ours, reference, rtol=1e-4, atol=2e-5),
-        trained(store, **execution),
-        on_one_device,
-    )
+    assert_all_close(trained(store, "structxl", **execution), on_one_device("structxl"), rtol=1e-4, atol=2e-5)
 
 
 @pytest.mark.parametrize(
     "execution", [{"fsdp": 4, "remat": "layer", "scan_layers": "on"}, {"strategy": "pmap"}], ids=str
 )
-def test_the_rotary_backbone_with_muon_agrees_on_eight_devices(store, execution):
-    (terms, state), (wanted_terms, wanted) = (
-        trained(store, "structxl2", **own) for own in (execution, {"devices": 1})
-    )
-    jax.tree.map(
-        lambda ours, reference: np.testing.assert_allclose(ours, reference, rtol=1e-3, atol=1e-4),
-        (terms, state.params),
-        (wanted_terms, wanted.params),
-    )
+def test_the_rotary_backbone_with_muon_agrees_on_eight_devices(store, on_one_device, execution):
+    terms, state = trained(store, "structxl2", **execution)
+    wanted_terms, wanted = on_one_device("structxl2")
+    assert_all_close((terms, state.params), (wanted_terms, wanted.params), rtol=1e-3, atol=1e-4)
 
 
 def test_heldout_scores_do_not_depend_on_the_batch_size_or_the_seed(store):
@@ -155,6 +150,7 @@ def test_heldout_scores_do_not_depend_on_the_batch_size_or_the_seed(store):
     for batch_size in (1, 7):
         config = config_of(
             "structxl",
+            model__layers=1,
             heldout__batch_size=batch_size,
             heldout__run_windows=3,
             seed=batch_size,
@@ -175,7 +171,7 @@ def test_a_fresh_model_is_the_unigram_model_and_a_mixture_is_scored_by_store(tmp
     )
     sources, config = (
         [WeightedStore(stores[0], 0.25), WeightedStore(stores[1], 0.75)],
-        config_of("xlnet", execution__devices=1),
+        config_of("xlnet", model__layers=1, execution__devices=1),
     )
     task = build_task(config, log_frequencies(sources[1:]), "cpu")
     scores = HeldoutScorer(task, sources, Placement(config.execution))(

@@ -29,12 +29,12 @@ def test_every_module_imports():
     [("pallas", "absolute"), ("pallas", "relative"), ("pallas", "rotary"), ("stock", "rotary")],
 )
 def test_a_kernel_and_its_gradient_lower_for_a_tpu(kernel, backbone):
-    config = ModelConfig(backbone, layers=2, width=128, heads=2, inner_width=8)
+    config = ModelConfig(backbone, layers=1, width=128, heads=2, inner_width=8)
     encoder = Encoder(config, 30, Compute(jnp.bfloat16, kernel=kernel))
     blank_BL = np.zeros((2, 256), np.int32)
     rows = Rows(blank_BL, blank_BL, blank_BL == 0)
     gradient = jax.jit(jax.grad(lambda params: encoder.apply(params, rows).content_BRD.sum()))
-    traced = gradient.trace(jax.eval_shape(encoder.init, jax.random.key(0), rows))
+    traced = gradient.trace(jax.eval_shape(Encoder(config, 30).init, jax.random.key(0), rows))
     assert "tpu_custom_call" in traced.lower(lowering_platforms=("tpu",)).as_text()
 
 

@@ -1,1 +1,1 @@
-"""The arithmetic of each row of the Backbone table."""
+"""The arithmetic of each backbone. The registry of backbones is config/backbones.py."""

@@ -10,19 +10,19 @@ from jax import Array
 
 from structxl_jax.models.backbones.network import (
     Cost,
+    DropoutSite,
     LayerFunction,
     Network,
     NewWeight,
     Shapes,
-    Site,
     Weights,
 )
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import activate, dense, layer_norm, product
-from structxl_jax.models.layer import PROJECTIONS, Layer, post_norm_shapes
+from structxl_jax.models.layer import PROJECTIONS, PostNormLayer, post_norm_shapes
 from structxl_jax.models.streams import Block, Rows
 
-_FARTHEST_BUCKET = 128  # where it starts
+_FARTHEST_BUCKET = 128  # the distance from which all keys share the last bucket
 
 
 class Absolute(Network):
@@ -48,20 +48,20 @@ class Absolute(Network):
             place += weights["segment_embedding"][rows.segment_BL]
         hidden = weights["token_embedding"][rows.token_BL] + place
         hidden = layer_norm(hidden, weights["norm_scale"], weights["norm_bias"], self.config.norm_epsilon)
-        return dropout.at(Site.EMBEDDINGS)(hidden.astype(self.compute.dtype))
+        return dropout.at(DropoutSite.EMBEDDINGS)(hidden.astype(self.compute.dtype))
 
     def layers(
         self, weights: Weights, rows: Rows, memory_length: int, dropout: Dropout
     ) -> list[LayerFunction]:
-        layer = Layer(self.config, None, None, self.compute.remat == "attention", self.compute.kernel)
+        layer = PostNormLayer(self.config, self.compute)
         if not self.config.distance_buckets:
             return [layer]
 
-        def biased(own: Weights, hidden_BQD: Array, blocks: Sequence[Block], *others: Any) -> Array:
+        def biased(layer_weights: Weights, hidden_BQD: Array, blocks: Sequence[Block], *others: Any) -> Array:
             bias_BHQK = _distance_bias(
                 weights["distance_embedding"], blocks[0].positions, rows.token_BL.shape[1]
             )
-            return layer(own, hidden_BQD, [blocks[0].replace(bias_BHQK=bias_BHQK)], *others)
+            return layer(layer_weights, hidden_BQD, [blocks[0].replace(bias_BHQK=bias_BHQK)], *others)
 
         return [biased]
 
@@ -77,7 +77,7 @@ class Absolute(Network):
 
 
 def _distance_bias(embedding_TH: Array, position_BQ: Array, length: int) -> Array:
-    """MPNet's, as [B, H, Q, K]. Near distances have a bucket each, and far ones ever wider buckets."""
+    """MPNet's relative position bias, as [B, H, Q, K]. Buckets widen logarithmically with the distance."""
     side, exact = len(embedding_TH) // 2, len(embedding_TH) // 4
     distances = np.arange(length)
     widened = exact * np.log2(np.maximum(distances, exact) / exact) / np.log2(_FARTHEST_BUCKET / exact)

@@ -19,8 +19,8 @@ from structxl_jax.models.streams import Block, Rows
 
 Shapes = dict[str, tuple[int, ...]]  # weights are drawn in this order
 Weights = Mapping[str, Array]
-NewWeight = Callable[..., Array]  # from a name and a shape
-Kernel = Literal["plain", "stock", "pallas", "interpreted"]  # the last is pallas anywhere, slowly
+NewWeight = Callable[..., Array]  # weight(name, *shape) makes or fetches a weight of a head
+# (weights, hidden_BQD, blocks, content_BLD, memory_BMD, dropout) -> the next hidden_BQD
 LayerFunction = Callable[[Weights, Array, Sequence[Block], Array, Array | None, Dropout], Array]
 
 
@@ -31,11 +31,12 @@ class Compute:
     dtype: DTypeLike = jnp.float32
     scan_layers: bool = False
     remat: Literal["none", "attention", "layer"] = "none"
-    kernel: Kernel = "plain"
+    # Of attention. "stock" is JAX's Splash, and "interpreted" runs our Pallas kernel slowly on any device.
+    kernel: Literal["plain", "stock", "pallas", "interpreted"] = "plain"
 
 
-class Site(IntEnum):
-    """The encoder's places for dropout."""
+class DropoutSite(IntEnum):
+    """Numbers for `Dropout.at`. Changing one would change the masks of every stored run."""
 
     EMBEDDINGS = 0
     DISTANCES = 1
@@ -54,9 +55,11 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Network(abc.ABC):
+    """A backbone's arithmetic. It is a static argument of `jit`, so it must hash by value."""
+
     config: ModelConfig
     compute: Compute = Compute()
-    transforms_tokens: ClassVar[bool] = False  # whether a head of each token starts with `pool` too
+    transforms_tokens: ClassVar[bool] = False  # whether per-token heads also start with `pool`
 
     @abc.abstractmethod
     def shapes(self) -> Shapes:
@@ -74,10 +77,10 @@ class Network(abc.ABC):
     def layers(
         self, weights: Weights, rows: Rows, memory_length: int, dropout: Dropout
     ) -> Sequence[LayerFunction]:
-        """Functions like `Layer`, for one pass over these rows.
+        """The cycle of layer functions for one pass over these rows: layer i uses entry i % len(cycle).
 
-        The layers take them in turn, and each finds its `number` among its weights. A kernel may be a
-        `Shard`, so it goes to `dense`.
+        A layer's weights include its index, as `number`. Under FSDP a weight matrix is a `Shard`, so
+        multiply by it only through `dense`.
         """
 
     @abc.abstractmethod
@@ -92,6 +95,7 @@ class Network(abc.ABC):
         return True
 
     def finish(self, weights: Weights, hidden_BQD: Array, dropout: Dropout) -> Array:
+        """What follows the last layer."""
         return hidden_BQD
 
     def token_transform(self, weight: NewWeight, hidden_BRD: Array) -> Array:
@@ -99,7 +103,7 @@ class Network(abc.ABC):
         return hidden_BRD
 
     def pool(self, weight: NewWeight, cls_BD: Array) -> Array:
-        """What a head of the whole row does before its last layer."""
+        """What a sequence-level head does to the pooled state before its classifier."""
         width = self.config.width
         pooled = dense(cls_BD, weight("kernel", width, width), weight("bias", width))
         return getattr(jax.nn, self.config.pooler_activation)(pooled.astype(jnp.float32))

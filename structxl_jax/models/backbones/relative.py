@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from structxl_jax.models.backbones.network import Cost, Network, Shapes, Site, Weights
+from structxl_jax.models.backbones.network import Cost, DropoutSite, Network, Shapes, Weights
 from structxl_jax.models.dropout import Dropout
-from structxl_jax.models.layer import Layer, post_norm_shapes
+from structxl_jax.models.layer import PostNormLayer, post_norm_shapes
 from structxl_jax.models.positions import distance_sinusoids
 from structxl_jax.models.streams import Rows
 
@@ -26,18 +26,20 @@ class Relative(Network):
             weights["query_embedding"], (len(content_BLD), targets, self.config.width)
         )
         hidden = jnp.concatenate([content_BLD, query_BPD], axis=1)
-        return dropout.at(Site.EMBEDDINGS)(hidden.astype(self.compute.dtype))
+        return dropout.at(DropoutSite.EMBEDDINGS)(hidden.astype(self.compute.dtype))
 
-    def layers(self, weights: Weights, rows: Rows, memory_length: int, dropout: Dropout) -> list[Layer]:
+    def layers(
+        self, weights: Weights, rows: Rows, memory_length: int, dropout: Dropout
+    ) -> list[PostNormLayer]:
         config, compute = self.config, self.compute
         table_TD = distance_sinusoids(
             rows.token_BL.shape[1], memory_length, config.width, config.clamp_distance
         )
-        table_TD = dropout.at(Site.DISTANCES).shared()(table_TD[None])[0].astype(compute.dtype)
-        return [Layer(config, table_TD, rows.backward_B, compute.remat == "attention", compute.kernel)]
+        table_TD = dropout.at(DropoutSite.DISTANCES).shared()(table_TD[None])[0].astype(compute.dtype)
+        return [PostNormLayer(config, compute, table_TD, rows.backward_B)]
 
     def finish(self, weights: Weights, hidden_BQD: Array, dropout: Dropout) -> Array:
-        return dropout.at(Site.OUTPUT)(hidden_BQD)
+        return dropout.at(DropoutSite.OUTPUT)(hidden_BQD)
 
     def cost(self) -> Cost:
         width, inner = self.config.width, self.config.feed_forward_width

@@ -23,7 +23,7 @@ from structxl_jax.models.streams import Block, Rows
 from structxl_jax.models.tiled_attention import attend_in_strips, attend_nearby, needs_strips, pays_to_tile
 
 
-class _Site(IntEnum):
+class _DropoutSite(IntEnum):
     WEIGHTS = 0
     ATTENDED = 1
     INNER = 2
@@ -92,19 +92,22 @@ class Rotary(Network):
         dropout: Dropout,
     ) -> Array:
         normed_BQD, *sources = (
-            self._norm(own, weights["attention_norm_scale"])
-            for own in (hidden_BQD, memory_BMD, content_BLD)
-            if own is not None
+            self._norm(states, weights["attention_norm_scale"])
+            for states in (hidden_BQD, memory_BMD, content_BLD)
+            if states is not None
         )
-        # ModernBERT norms the embeddings and not the first layer's input. That is this norm, kept.
-        hidden_BQD = jnp.where(weights["number"] == 0, dropout.at(_Site.EMBEDDINGS)(normed_BQD), hidden_BQD)
+        # ModernBERT norms the embeddings, and its first layer has no attention norm. We store the former as
+        # the latter, so in the first layer the normed states also replace the residual stream.
+        hidden_BQD = jnp.where(
+            weights["number"] == 0, dropout.at(_DropoutSite.EMBEDDINGS)(normed_BQD), hidden_BQD
+        )
         attended = self._attention(reach, backward_B, weights, normed_BQD, blocks, sources, dropout)
-        hidden_BQD += dropout.at(_Site.ATTENDED)(attended)
+        hidden_BQD += dropout.at(_DropoutSite.ATTENDED)(attended)
 
         normed_BQD = self._norm(hidden_BQD, weights["inner_norm_scale"]).astype(self.compute.dtype)
         inner = activate(dense(normed_BQD, weights["inner_kernel"]), self.config.activation)
         inner *= dense(normed_BQD, weights["gate_kernel"])
-        return hidden_BQD + dense(dropout.at(_Site.INNER)(inner), weights["outer_kernel"])
+        return hidden_BQD + dense(dropout.at(_DropoutSite.INNER)(inner), weights["outer_kernel"])
 
     def _attention(
         self,
@@ -137,39 +140,38 @@ class Rotary(Network):
         for number, (query, block) in enumerate(zip(queries, blocks, strict=True)):
             keys = block.visible_BQK.shape[2]
             query = _rotated(query, direction_B1 * block.positions, base)
-            noise = dropout.at(_Site.SECOND_BLOCK + number - 1 if number else _Site.WEIGHTS)
+            noise = dropout.at(_DropoutSite.SECOND_BLOCK + number - 1 if number else _DropoutSite.WEIGHTS)
             operands = query, key_BHKE[:, :, :keys], value_BHKE[:, :, :keys], block
-            mixed.append(self._mixer(reach, memory_length, block)(*operands, dropout=noise))
+            mixed.append(self._attention_for(block, reach, memory_length)(*operands, noise))
         joined_BQD = jnp.concatenate(mixed, axis=2).swapaxes(1, 2).reshape(normed_BQD.shape)
         return dense(joined_BQD, weights["output_kernel"])
 
-    def _mixer(self, reach: int | None, memory_length: int, block: Block) -> Callable[..., Array]:
-        own = self._own_mixer(reach, memory_length, block)
-        if self.compute.kernel != "stock":
-            return own
-        from structxl_jax.models.stock_attention import attend_stock  # Pallas is slow to import
-
-        return functools.partial(attend_stock, reach, own)
-
-    def _own_mixer(self, reach: int | None, memory_length: int, block: Block) -> Callable[..., Array]:
-        kernel, remat = self.compute.kernel, self.compute.remat == "attention"
+    def _attention_for(self, block: Block, reach: int | None, memory_length: int) -> Callable[..., Array]:
+        """A function like `attend` that suits the block, the layer's reach and the chosen kernel."""
+        chosen: Callable[..., Array]
         if reach is not None:
             nearby = functools.partial(attend_nearby, reach, memory_length)
-            return jax.checkpoint(nearby) if remat else nearby
-        if needs_strips(block) and kernel in ("plain", "stock"):
-            return attend_in_strips
-        return functools.partial(attention_for(block, kernel, remat), relative=None)
+            chosen = jax.checkpoint(nearby) if self.compute.remat == "attention" else nearby
+        elif needs_strips(block) and self.compute.kernel in ("plain", "stock"):
+            chosen = attend_in_strips
+        else:
+            chosen = attention_for(block, self.compute)
+        if self.compute.kernel != "stock" or block.position_BQ is not None:  # Splash takes only whole rows
+            return chosen
+        from structxl_jax.models.stock_attention import attend_stock  # Pallas is slow to import
+
+        return functools.partial(attend_stock, reach)
 
     def _norm(self, inputs: Array, scale: Array) -> Array:
-        return layer_norm(inputs, scale, jnp.zeros(()), self.config.norm_epsilon)
+        return layer_norm(inputs, scale, None, self.config.norm_epsilon)
 
 
 def _rotated(vector_BHLE: Array, position_BL: Array, base: float) -> Array:
-    """Each number of a head's first half turns with its partner in the second, ever more slowly."""
+    """RoPE, as in transformers: element i of a head is paired with element i + E/2."""
     width = vector_BHLE.shape[-1]
     angles = position_BL[:, None, :, None] * (1 / base ** (jnp.arange(0, width, 2) / width))
     (first, second), cosines, sines = jnp.split(vector_BHLE, 2, axis=-1), jnp.cos(angles), jnp.sin(angles)
-    # The radius is 1. XLA stores a quotient, where it would compute a sine again for every row and head.
+    # Dividing by 1 makes XLA store the table. It would otherwise recompute each sine for every row and head.
     radius = jnp.sqrt(cosines**2 + sines**2)
     cosines, sines = cosines / radius, sines / radius
     turned = jnp.concatenate([first * cosines - second * sines, second * cosines + first * sines], axis=-1)
