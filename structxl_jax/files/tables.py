@@ -153,6 +153,9 @@ def read_rows(lines: Iterable[Line], table: Table, faults: Faults) -> Iterator[R
         if table.has_header and len(first) > 1 and row == first:  # Files were joined.
             faults.note(number, "skipping a repeat of the header")
             continue
+        if row == ["```"] and table.first_line > 1:  # The opening one was skipped as a title.
+            faults.note(number, "skipping the end of a Markdown code block")
+            continue
         if table.has_header and not first and number > 1:
             faults.note(number, "taking this line as the header, and skipping the lines above it")
         first = first or row

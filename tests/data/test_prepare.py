@@ -134,6 +134,7 @@ def test_one_sentence_documents_are_held_out_whole_with_a_warning(tmp_path, capl
     assert "no pair" in caplog.text
 
 
+@pytest.mark.full
 def test_the_store_is_the_same_for_any_number_of_workers(corpus, tmp_path):
     assert run(corpus, tmp_path / "one") == run(corpus, tmp_path / "two", workers=2)
     assert TokenStore.open(tmp_path / "one").fingerprint == TokenStore.open(tmp_path / "two").fingerprint

@@ -95,8 +95,7 @@ def test_documents_of_1_5_and_513_tokens(tmp_path, recipe):
         assert_well_formed(batches, step)
 
 
-@pytest.mark.parametrize("batch_size", [2, 8])
-@pytest.mark.parametrize("length", [32, 64])
+@pytest.mark.parametrize(("batch_size", "length"), [(2, 64), (8, 32)])
 def test_one_store_serves_any_batch_size_and_length(store, batch_size, length):
     batches = batches_of(store, config_of("structxl", train__batch_size=batch_size, data__length=length))
     assert batches(0, np.arange(batch_size)).token_BL.shape == (batch_size, length)

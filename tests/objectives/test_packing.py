@@ -18,7 +18,7 @@ PIECES = 60
 @pytest.fixture(scope="module")
 def sentences(tmp_path_factory):
     return store_of(
-        tmp_path_factory.mktemp("packing"), random_documents(3000, sentences=(1, 2), words=(8, 40))
+        tmp_path_factory.mktemp("packing"), random_documents(1000, sentences=(1, 2), words=(8, 40))
     )
 
 

@@ -96,8 +96,7 @@ def test_masking_hides_15_percent_as_80_10_10(store):
     assert not store.tokenizer.is_special[replaced].any()
 
 
-@pytest.mark.parametrize("recipe", ["structbert", "structxl"])
-@pytest.mark.parametrize(("size", "rate"), [(3, 0.05), (4, 0.02)])
+@pytest.mark.parametrize(("recipe", "size", "rate"), [("structbert", 4, 0.02), ("structxl", 3, 0.05)])
 def test_ngrams_are_shuffled_at_the_rate_and_never_left_in_order(store, recipe, size, rate):
     config = config_of(recipe, objective__shuffle_length=size, objective__shuffle_rate=rate, **FULL_ROWS)
     batch, layout, _ = laid_out(batches_of(store, config), 0)

@@ -96,7 +96,7 @@ def read_table(file: OpenFile, fields: Sequence[str], faults: Faults) -> Iterato
         if all(column in row for column in columns):
             yield Document("\n\n".join([row[column] for column in columns]))
         else:
-            cause = f"{len(row)} columns, where the first row has {len(file.header)}"
+            cause = f"the row has only {len(row)} of the {len(file.header)} columns"
             faults.bad_record(number, cause, "Put quotes around text that holds a line end")
 
 

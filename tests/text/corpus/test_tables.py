@@ -92,3 +92,9 @@ def test_the_header_of_a_joined_file_does_not_replace_the_first(tmp_path, texts)
     header = "text,label,note\n"
     file = write(tmp_path / "new.csv", header + "a,x\n" * 5 + header + "b,y,z\n")
     assert texts(file) == [*"aaaaa", "b"]
+
+
+@both_readers
+@pytest.mark.parametrize("table", ["id,text\n1,good film\n2,bad film\n", "text\ngood film\nbad film\n"])
+def test_the_fence_of_a_table_pasted_from_markdown_is_no_row(tmp_path, texts, table):
+    assert texts(write(tmp_path / "new.csv", f"```csv\n{table}```\n")) == FILMS
