@@ -144,14 +144,18 @@ class Tokenizer(abc.ABC):
         return [self.vocabulary[index] for index in ids]
 
     @functools.cached_property
+    def _piece_descriptions(self) -> list[Piece]:
+        return self._describe_pieces()
+
+    @functools.cached_property
     def is_special(self) -> np.ndarray:
         """For each id, whether it is a control, reserved or unknown piece."""
-        return np.array([piece.special for piece in self._describe_pieces()])
+        return np.array([piece.special for piece in self._piece_descriptions])
 
     @functools.cached_property
     def is_byte(self) -> np.ndarray:
         """For each id, whether it spells one byte of a character that has no piece."""
-        return np.array([piece.byte is not None for piece in self._describe_pieces()])
+        return np.array([piece.byte is not None for piece in self._piece_descriptions])
 
     def word_starts(self, ids_L: np.ndarray) -> np.ndarray:
         """Which tokens start a word, along the last axis of ids in text order.
@@ -163,7 +167,7 @@ class Tokenizer(abc.ABC):
 
     @functools.cached_property
     def _word_starts(self) -> WordStarts:
-        return WordStarts(self._describe_pieces())
+        return WordStarts(self._piece_descriptions)
 
     @functools.cached_property
     def fingerprint(self) -> str:

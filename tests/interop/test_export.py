@@ -23,7 +23,7 @@ def exported(tmp_path, family, named, **config):
 @pytest.mark.parametrize("family", ["bert", "xlnet"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.float64])
 def test_import_then_export_returns_every_tensor_bit_for_bit(tmp_path, family, dtype):
-    named = tensors(family) | {"their_own_head.weight": np.array([[-0.0, np.nan, 1e-42, np.inf]])}
+    named = tensors(family) | {"custom_head.weight": np.array([[-0.0, np.nan, 1e-42, np.inf]])}
     named = {name: tensor.astype(dtype) for name, tensor in named.items()}
     assert_same_bits(exported(tmp_path, family, named)[0], named)
     assert load_model(tmp_path / "out").fingerprint == load_model(tmp_path / "in").fingerprint

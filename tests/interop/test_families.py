@@ -1,4 +1,4 @@
-"""Small random models of each newer family, made by transformers and held to it."""
+"""Small random models of each newer family, made by transformers and compared with it."""
 
 import json
 
@@ -43,16 +43,16 @@ HEADS = ["ForSequenceClassification", "ForMultipleChoice", "ForQuestionAnswering
 
 @pytest.fixture
 def saved(torch, transformers, tmp_path):
-    def save(name, head):
-        config = transformers.AutoConfig.for_model(name.partition(",")[0], **SHAPE | CONFIGS[name])
-        twin = getattr(transformers, f"AutoModel{head}").from_config(config).eval()
+    def save(name, head, **changes):
+        config = transformers.AutoConfig.for_model(name.partition(",")[0], **SHAPE | CONFIGS[name] | changes)
+        reference = getattr(transformers, f"AutoModel{head}").from_config(config).eval()
         torch.manual_seed(0)
-        for key, parameter in twin.named_parameters():
+        for key, parameter in reference.named_parameters():
             torch.nn.init.normal_(parameter, float("norm.weight" in key.lower()), 0.3)
         folder = tmp_path / f"in{head}"
-        twin.save_pretrained(folder)
+        reference.save_pretrained(folder)
         (folder / "vocab.txt").write_bytes(numbered_tokenizer(PIECES).vocabulary_bytes())
-        return folder, twin
+        return folder, reference
 
     return save
 
@@ -74,7 +74,7 @@ def test_states_logits_and_gradients_are_transformers(torch, saved, inputs, name
     is_scanned = "order" in name
     if is_scanned:
         monkeypatch.setattr(tiled_attention, "_MOST_SCORES", 150 * 40)
-    (folder, twin), (rows, theirs) = saved(name, "ForMaskedLM"), inputs
+    (folder, reference), (rows, theirs) = saved(name, "ForMaskedLM"), inputs
     loaded, compute = (
         load_model(folder),
         Compute(scan_layers=is_scanned, remat="layer" if is_scanned else "none"),
@@ -83,20 +83,20 @@ def test_states_logits_and_gradients_are_transformers(torch, saved, inputs, name
     weight_BLV *= rows.present_BL[:, :, None]
 
     def outputs(params):
-        logits = PretrainingModel(loaded.config, PIECES, 0, compute).apply({"params": params}, rows).token_BRV
-        states = (
-            Encoder(loaded.config, PIECES, compute).apply({"params": params["encoder"]}, rows).content_BRD
+        predictions, captured = PretrainingModel(loaded.config, PIECES, 0, compute).apply(
+            {"params": params}, rows, capture_intermediates=lambda module, _: isinstance(module, Encoder)
         )
-        return jnp.sum(logits * weight_BLV), (states, logits)
+        (encoded,), logits = captured["intermediates"]["encoder"]["__call__"], predictions.token_BRV
+        return jnp.sum(logits * weight_BLV), (encoded.content_BRD, logits)
 
     gradients, (states, logits) = jax.jit(jax.grad(outputs, has_aux=True))(loaded.params)
-    expected = twin(**theirs).logits
+    expected = reference(**theirs).logits
     (expected * torch.tensor(weight_BLV)).sum().backward()
-    assert_close(states, twin.base_model(**theirs).last_hidden_state, rows.present_BL)
+    assert_close(states, reference.base_model(**theirs).last_hidden_state, rows.present_BL)
     assert_close(logits, expected, rows.present_BL)
     named = to_tensors(jax.device_get(gradients), loaded.config)
-    parameters = dict(twin.named_parameters(remove_duplicate=False))
-    assert len(named) == len(list(twin.parameters()))
+    parameters = dict(reference.named_parameters(remove_duplicate=False))
+    assert len(named) == len(list(reference.parameters()))
     for key, gradient in named.items():
         assert_close(gradient, parameters[key].grad)
 
@@ -104,31 +104,40 @@ def test_states_logits_and_gradients_are_transformers(torch, saved, inputs, name
 @pytest.mark.parametrize("name", DISTINCT)
 def test_the_task_heads_give_transformers_logits(saved, inputs, name):
     (rows, theirs), off = inputs, Dropout.off()
-    (classes, choices, spans), twins = zip(*(saved(name, head) for head in HEADS), strict=True)
-    config = load_model(classes).config
+    # Only the last layer depends on the head, which decides the positions that it computes.
+    last_layer = {"num_hidden_layers": 1}
+    if "layer_types" in CONFIGS[name]:
+        last_layer["layer_types"] = CONFIGS[name]["layer_types"][-1:]
+    folders, references = zip(*(saved(name, head, **last_layer) for head in HEADS), strict=True)
+    models = list(map(load_model, folders))
+    config = models[0].config
 
-    def logits(module, folder, *others):
-        return jax.jit(lambda params: module.apply({"params": params}, rows, *others, off))(
-            load_model(folder).params
+    @jax.jit
+    def logits(classifier, chooser, reader):
+        return (
+            SequenceModel(config, PIECES, 2, 160).apply(classifier, rows, off),
+            SequenceModel(config, PIECES, 1, 160).apply(chooser, rows, off),
+            SpanModel(config, PIECES, False).apply(reader, rows, rows.present_BL, np.zeros(3, int), 0, off),
         )
 
-    assert_close(logits(SequenceModel(config, PIECES, 2, 160), classes), twins[0](**theirs).logits)
+    classes, choices, spans = logits(*({"params": model.params} for model in models))
+    assert_close(classes, references[0](**theirs).logits)
     as_options = {key: values[None] for key, values in theirs.items()}
-    assert_close(logits(SequenceModel(config, PIECES, 1, 160), choices).T, twins[1](**as_options).logits)
-    found = logits(SpanModel(config, PIECES, False), spans, rows.present_BL, np.zeros(3, int), 0)
-    assert_close(found.start_BL, twins[2](**theirs).start_logits, rows.present_BL)
-    assert_close(found.end_BKL[:, 0], twins[2](**theirs).end_logits, rows.present_BL)
+    assert_close(np.transpose(choices), references[1](**as_options).logits)
+    expected = references[2](**theirs)
+    assert_close(spans.start_BL, expected.start_logits, rows.present_BL)
+    assert_close(np.asarray(spans.end_BKL)[:, 0], expected.end_logits, rows.present_BL)
 
 
 @pytest.mark.parametrize("head", ["", "ForMaskedLM", "ForTokenClassification", *HEADS])
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_class_goes_out_and_in_again_bit_for_bit(saved, tmp_path, name, head):
-    (folder, twin), out = saved(name, head), tmp_path / "out"
+    (folder, reference), out = saved(name, head), tmp_path / "out"
     loaded = load_model(folder)
     assert not loaded.unused_tensors
-    assert export(loaded, out)["architecture"] == type(twin).__name__
-    assert_same_bits(*(safetensors.numpy.load_file(own / "model.safetensors") for own in (out, folder)))
-    assert not any(type(twin).from_pretrained(out, output_loading_info=True)[1].values())
+    assert export(loaded, out)["architecture"] == type(reference).__name__
+    assert_same_bits(*(safetensors.numpy.load_file(path / "model.safetensors") for path in (out, folder)))
+    assert not any(type(reference).from_pretrained(out, output_loading_info=True)[1].values())
     assert load_model(out).fingerprint == loaded.fingerprint
 
 
@@ -137,7 +146,7 @@ def test_both_spellings_of_a_modernbert_config_mean_the_same(saved):
     values = json.loads((folder / "config.json").read_text())
 
     def config_with(**keys):
-        kept = {key: own for key, own in values.items() if key not in ("layer_types", "rope_parameters")}
+        kept = {key: value for key, value in values.items() if key not in ("layer_types", "rope_parameters")}
         (folder / "config.json").write_text(json.dumps(kept | keys))
         return load_model(folder).config
 

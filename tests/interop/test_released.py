@@ -10,12 +10,16 @@ from structxl_jax.data.mixture import open_sources
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model, tokenizer_of
 from structxl_jax.training.runs.run import Run
+from structxl_jax.training.runs.saving import Saver
 from tests.interop import twins
 from tests.interop.folders import assert_same_bits, command
 from tests.interop.texts import TEXTS
 
-pytestmark = [pytest.mark.full, pytest.mark.optimized]
+pytestmark = pytest.mark.full
 UNCASED, MODERN = "google-bert/bert-base-uncased", "answerdotai/ModernBERT-base"
+# Tokens of texts that are padded to one length, so that a model is compiled once.
+SHORT_TEXTS = (28, 20, 17)
+LONG_TEXTS = (100, 70)  # past the 64 tokens that a local layer of ModernBERT sees to each side
 
 
 @pytest.mark.parametrize("name", [UNCASED, "google-bert/bert-base-cased", "google-bert/bert-base-chinese"])
@@ -23,22 +27,17 @@ def test_a_released_bert_gives_transformers_ids_and_states(public_data, name):
     _, transformers = twins.import_peers()
     texts = twins.english(public_data, 500) + twins.chinese(public_data, 500) + TEXTS
     theirs = transformers.AutoTokenizer.from_pretrained(name)(texts, add_special_tokens=False)["input_ids"]
-    assert tokenizer_of(name).encode(texts) == theirs
-    own = twins.chinese(public_data, 50) if "chinese" in name else twins.english(public_data, 50)
-    twins.assert_same_states(
-        name, name, [text[: 50 if "chinese" in name else 200] for text in own if len(text) > 200][:3]
-    )
+    ours = tokenizer_of(name)
+    assert ours.encode(texts) == theirs
+    in_its_language = (twins.chinese if "chinese" in name else twins.english)(public_data, 50)
+    twins.assert_same_states(name, name, twins.cut_to_tokens(ours, in_its_language, SHORT_TEXTS))
 
 
 @pytest.mark.parametrize("name", [MODERN, "FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"])
 def test_a_newer_family_gives_transformers_states(public_data, name):
-    """test_released_tokenizers.py has their ids. Only the first text here outreaches a local layer."""
-    texts = [
-        text[:size]
-        for text, size in zip(
-            filter(lambda own: len(own) > 600, twins.english(public_data, 50)), (450, 60), strict=False
-        )
-    ]
+    """test_released_tokenizers.py checks their ids."""
+    counts = LONG_TEXTS if name == MODERN else SHORT_TEXTS[:2]
+    texts = twins.cut_to_tokens(tokenizer_of(name), twins.english(public_data, 50), counts)
     twins.assert_same_states(name, name, texts)
 
 
@@ -66,37 +65,36 @@ def test_a_random_xlnet_with_the_released_vocabulary_gives_transformers_ids_and_
         for text in twins.english(public_data, 1000) + twins.chinese(public_data, 100)
         if all(unicodedata.combining(c) or unicodedata.category(c)[0] != "M" for c in text)
     ]
-    ours, tokenizer = (
-        tokenizer_of(str(folder)).encode(texts),
-        transformers.AutoTokenizer.from_pretrained(folder),
-    )
-    assert len(texts) > 1000 and tokenizer(texts, add_special_tokens=False)["input_ids"] == ours
-    twins.assert_same_states(folder, folder, [text[:250] for text in texts if len(text) > 250][:4])
+    model, theirs = load_model(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    ids = model.tokenizer.encode(texts)
+    assert len(texts) > 1000 and theirs(texts, add_special_tokens=False)["input_ids"] == ids
+    twins.assert_same_states(folder, folder, twins.cut_to_tokens(model.tokenizer, texts, (60, 52, 45, 36)))
 
-    export(load_model(folder), tmp_path / "out")
+    export(model, tmp_path / "out")
     exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
-    assert exported(texts, add_special_tokens=False)["input_ids"] == ours
-    assert exported(TEXTS, add_special_tokens=False)["input_ids"] == tokenizer_of(str(folder)).encode(TEXTS)
+    assert exported(texts, add_special_tokens=False)["input_ids"] == ids
+    assert exported(TEXTS, add_special_tokens=False)["input_ids"] == model.tokenizer.encode(TEXTS)
 
     (folder / "spiece.model").unlink()
-    tokenizer.save_pretrained(folder)
+    theirs.save_pretrained(folder)
     (folder / "spiece.model").unlink(missing_ok=True)
-    assert tokenizer_of(str(folder)).encode(texts) == ours
+    assert tokenizer_of(str(folder)).encode(texts) == ids
 
 
 @pytest.mark.parametrize(("name", "recipe"), [(UNCASED, "structbert"), (MODERN, "modernbert")])
 def test_the_step_0_masked_loss_of_a_continued_model_is_transformers(
-    public_data, tmp_path, capsys, name, recipe
+    public_data, tmp_path, capsys, monkeypatch, name, recipe
 ):
     twins.import_peers()
+    # The checkpoint would be 1.3 GB or more, and nothing here reads it.
+    monkeypatch.setattr(Saver, "save", lambda *_, **__: None)
     store, run = tmp_path / "store", tmp_path / "run"
     corpus = public_data / "enwiki/AA/wiki_00.gz"
     assert command(capsys, "prepare", corpus, "--out", store, "--tokenizer", name, "--workers", 1)[0] == 0
-    keys = ["objective.word_order=false", "train.steps=0", "data.length=32", "train.batch_size=2"]
-    keys += ["heldout.windows=16", "execution.devices=1"]
+    keys = ["objective.word_order=false", "train.steps=0", "data.length=32", "train.batch_size=16"]
+    keys += ["heldout.windows=16", "heldout.run_windows=1", "execution.devices=1"]  # all in one batch
     words = ["pretrain", "--config", recipe, "--init", name, "--data", store, "--workdir", run]
     scores = command(capsys, *words, *(f"--config.{key}" for key in keys))[1]
     loss, targets = twins.masked_loss(name, Run(run).config(PretrainConfig), open_sources([str(store)])[0])
-    shutil.rmtree(run)
     assert scores["targets"] == targets > 50
     assert scores["token_loss"] == pytest.approx(loss, abs=1e-3)

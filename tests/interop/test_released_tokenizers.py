@@ -57,7 +57,7 @@ def test_a_released_tokenizer_gives_transformers_ids_before_and_after_export(pub
 @pytest.mark.parametrize(
     "model_type", [*MODELS.values(), "bert", "xlnet", "xlm-roberta", "camembert", "mpnet"]
 )
-def test_no_model_types_own_class_changes_an_exported_tokenizer(tmp_path, model_type):
+def test_no_model_types_tokenizer_class_changes_an_exported_tokenizer(tmp_path, model_type):
     _, transformers = twins.import_peers()
     config = {"bert": ModelConfig(), "xlnet": ModelConfig("relative")}.get(model_type, NO_SEGMENTS)
     makers = [*saved.FILES.values(), saved.like_bert]

@@ -112,7 +112,7 @@ def assert_cuts(tokenizer, text, pieces, out):
     assert again.fingerprint == tokenizer.fingerprint
 
 
-def test_a_word_piece_file_keeps_its_own_normalizer(tmp_path):
+def test_a_word_piece_file_keeps_its_normalizer(tmp_path):
     backend = saved.with_nfkc()
     backend.model.save(str(tmp_path))  # vocab.txt, which says nothing of it
     ours = read(tmp_path, backend, tokenizer_class="BertTokenizer", do_lower_case=True)

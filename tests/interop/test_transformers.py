@@ -29,10 +29,10 @@ def pickled(torch, named, file, **options):
 @pytest.mark.parametrize("storage", ["safetensors", "shards", "pickle", "pickled bfloat16 shards"])
 @pytest.mark.parametrize("name", CLASSES)
 def test_every_class_comes_back_bit_for_bit(torch, transformers, tmp_path, name, storage):
-    kind, folder = getattr(transformers, name), tmp_path / "in"
+    model_class, folder = getattr(transformers, name), tmp_path / "in"
     write_model(folder, "bert" if name.startswith("Bert") else "xlnet")
     (folder / "model.safetensors").unlink()
-    model = kind(transformers.AutoConfig.from_pretrained(folder, id2label={0: "no", 1: "yes"}))
+    model = model_class(transformers.AutoConfig.from_pretrained(folder, id2label={0: "no", 1: "yes"}))
     torch.manual_seed(0)
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter)
@@ -50,7 +50,7 @@ def test_every_class_comes_back_bit_for_bit(torch, transformers, tmp_path, name,
             (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
 
     assert export(load_model(folder), tmp_path / "out")["architecture"] == name
-    again, report = kind.from_pretrained(tmp_path / "out", output_loading_info=True)
+    again, report = model_class.from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not any(report.values()) and again.config.id2label == {0: "no", 1: "yes"}
     assert again.state_dict().keys() == stored.keys()
     for key, tensor in again.state_dict().items():
@@ -125,18 +125,18 @@ def test_a_truncated_pickle_is_named(torch, tmp_path, capsys, is_zip):
         assert "pytorch_model.bin is truncated or damaged" in message and "weights_only" not in message
 
 
-def twin_score(torch, twin, tokenizer, text):
+def pseudo_log_likelihood(torch, reference, tokenizer, text):
     inputs, total = tokenizer(text, return_tensors="pt"), 0.0
-    ids, is_xlnet = inputs["input_ids"], twin.config.model_type == "xlnet"
+    ids, is_xlnet = inputs["input_ids"], reference.config.model_type == "xlnet"
     for position in range(ids.shape[1] - 2) if is_xlnet else range(1, ids.shape[1] - 1):
         target = torch.arange(ids.shape[1]) == position
         if is_xlnet:
             hidden = target.float().expand(1, ids.shape[1], -1)
-            logits = twin(**inputs, perm_mask=hidden, target_mapping=target.float()[None, None]).logits[0, 0]
+            mapping = target.float()[None, None]
+            logits = reference(**inputs, perm_mask=hidden, target_mapping=mapping).logits[0, 0]
         else:
-            logits = twin(**{**inputs, "input_ids": ids.masked_fill(target, tokenizer.mask_token_id)}).logits[
-                0, position
-            ]
+            masked = ids.masked_fill(target, tokenizer.mask_token_id)
+            logits = reference(**{**inputs, "input_ids": masked}).logits[0, position]
         total += logits.log_softmax(-1)[ids[0, position]].item()
     return total
 
@@ -153,13 +153,13 @@ def test_a_tiny_run_of_ours_gives_the_same_ids_and_outputs_in_transformers(
     assert command(capsys, *words, *(f"--config.{key}" for key in keys))[0] == 0
     assert command(capsys, "export", "--model", run, "--out", out)[0] == 0
 
-    twins.assert_same_states(run, out, TEXTS)
+    twins.assert_same_states(run, out, TEXTS * 2)  # enough for a full batch, so one shape is compiled
     auto = transformers.AutoModelForCausalLM if recipe == "structxl" else transformers.AutoModelForMaskedLM
-    twin, report = auto.from_pretrained(out, output_loading_info=True)
+    reference, report = auto.from_pretrained(out, output_loading_info=True)
     assert not report["missing_keys"] and not report["mismatched_keys"]
     theirs = transformers.AutoTokenizer.from_pretrained(out)
     short = ["The café's", "Má và mà", "यह किताब", "北京是"]
-    expected = [twin_score(torch, twin, theirs, text) for text in short]
+    expected = [pseudo_log_likelihood(torch, reference, theirs, text) for text in short]
     np.testing.assert_allclose(structxl_jax.load(run).score(short), expected, atol=1e-4)
     literal = "a <sep> and a <mask>"
     assert (
@@ -169,8 +169,8 @@ def test_a_tiny_run_of_ours_gives_the_same_ids_and_outputs_in_transformers(
     assert theirs.decode(theirs.encode(TEXTS[2]), skip_special_tokens=True) == TEXTS[2]
     assert load_model(out).fingerprint == load_model(run).fingerprint
 
-    # What transformers saves in its turn still loads, with the same ids.
-    twin.save_pretrained(tmp_path / "again")
+    # What transformers then saves still loads, with the same ids.
+    reference.save_pretrained(tmp_path / "again")
     theirs.save_pretrained(tmp_path / "again")
     again = load_model(tmp_path / "again")
     again.require_tokenizer_of(store, tokenizer)
@@ -179,14 +179,14 @@ def test_a_tiny_run_of_ours_gives_the_same_ids_and_outputs_in_transformers(
 
 def test_a_streamed_document_gives_transformers_states_with_its_memory(torch, transformers, tmp_path):
     export(load_model(write_model(tmp_path / "in", "xlnet", mem_len=12)), tmp_path / "out")
-    twin = transformers.AutoModel.from_pretrained(tmp_path / "out")
+    reference = transformers.AutoModel.from_pretrained(tmp_path / "out")
     text = " ".join(f"w{6 + 7 * index % 34}" for index in range(43))
     inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(text, return_tensors="pt")
     memory, expected = None, []
     for ids, segments in zip(
         inputs["input_ids"].split(8, 1), inputs["token_type_ids"].split(8, 1), strict=True
     ):
-        outputs = twin(ids, token_type_ids=segments, mems=memory, use_mems=True)
+        outputs = reference(ids, token_type_ids=segments, mems=memory, use_mems=True)
         memory = outputs.mems
         expected.append(outputs.last_hidden_state[0].detach())
     found = structxl_jax.load(tmp_path / "in", window=8, memory=12).states([text])[0]

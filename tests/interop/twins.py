@@ -12,7 +12,9 @@ from structxl_jax.data.objectives.batches import PretrainingBatches
 
 
 def import_peers():
-    return pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch = pytest.importorskip("torch")
+    torch.set_num_threads(1)  # idle threads spin, on the cores of the other test workers
+    return torch, pytest.importorskip("transformers")
 
 
 def english(public_data, count):
@@ -23,6 +25,15 @@ def english(public_data, count):
 def chinese(public_data, count):
     articles = (public_data / "zhwiki/wiki_00").read_text(encoding="utf-8").strip().split("\n")
     return [line for article in articles for line in json.loads(article)["text"].split("\n") if line][:count]
+
+
+def cut_to_tokens(tokenizer, texts, counts):
+    """For each count, the start of another text with that many tokens."""
+    long_texts = (text for text in texts if len(tokenizer.encode([text])[0]) > max(counts))
+    return [
+        text[: tokenizer.encode_with_offsets(text)[1][count - 1, 1]]
+        for count, text in zip(counts, long_texts, strict=False)
+    ]
 
 
 def assert_same_states(ours, theirs, texts, tolerance=1e-4):
@@ -43,9 +54,9 @@ def assert_same_states(ours, theirs, texts, tolerance=1e-4):
 
 
 def masked_loss(name, config, source):
-    """transformers' own loss over the held-out batches of a run with this config."""
+    """transformers' loss over the held-out batches of a run with this config."""
     torch, transformers = import_peers()
-    twin = transformers.AutoModelForMaskedLM.from_pretrained(name)
+    reference = transformers.AutoModelForMaskedLM.from_pretrained(name)
     lanes = HeldoutLanes(source.store, config)
     batches = PretrainingBatches(lanes, config, source.store.tokenizer, log_frequencies([source]))
     total = count = 0
@@ -58,6 +69,6 @@ def masked_loss(name, config, source):
         inputs |= {"token_type_ids": batch.segment_BL} if config.model.traits.embeds_segments else {}
         inputs |= {"attention_mask": batch.present_BL, "labels": labels}
         with torch.no_grad():
-            loss = twin(**{key: torch.tensor(value).long() for key, value in inputs.items()}).loss
+            loss = reference(**{key: torch.tensor(value).long() for key, value in inputs.items()}).loss
         total, count = total + loss.item() * len(rows), count + len(rows)
     return total / count, count

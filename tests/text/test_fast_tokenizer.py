@@ -39,7 +39,7 @@ def ids_of(backend, text):
     return backend.encode(text, add_special_tokens=False).ids
 
 
-def test_the_file_gives_its_own_ids_and_rows_but_is_neither_cut_nor_padded(read, theirs):
+def test_the_file_gives_the_librarys_ids_and_rows_but_is_neither_cut_nor_padded(read, theirs):
     expected, pair = [ids_of(theirs, text) for text in ORDINARY], theirs.encode("a cat", "a dog")
     theirs.enable_truncation(4)
     theirs.enable_padding(length=30)
@@ -49,7 +49,7 @@ def test_the_file_gives_its_own_ids_and_rows_but_is_neither_cut_nor_padded(read,
     assert (row.token_L.tolist(), row.segment_L.tolist()) == (pair.ids, pair.type_ids)
 
 
-def test_the_layouts_tokens_stay_text(read, theirs):
+def test_special_tokens_stay_text(read, theirs):
     ours, text = read(theirs), " ".join(files.ANGLED + files.SQUARE)
     ids, offsets = ours.encode_with_offsets(text)
     assert not ours.is_special[ids].any()
@@ -58,7 +58,7 @@ def test_the_layouts_tokens_stay_text(read, theirs):
     }
 
 
-def test_a_word_list_does_not_find_the_layouts_tokens_either(read):
+def test_a_word_list_does_not_find_special_tokens_either(read):
     backend = files.like_bert()
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     backend.normalizer = None
@@ -87,7 +87,7 @@ def test_the_fingerprint_follows_the_ids_and_not_the_spelling(read, tmp_path):
         assert other.fingerprint != first.fingerprint and not other.gives_same_ids(first)
 
 
-def test_words_and_offsets_point_at_the_texts_own_characters(read, theirs):
+def test_words_and_offsets_point_at_the_texts_characters(read, theirs):
     ours, text = read(theirs), "The café  owner, (naïve) किताब cat"
     ids, offsets = ours.encode_with_offsets(text)
     words = np.split(offsets, np.flatnonzero(ours.word_starts(np.array(ids)))[1:])
@@ -118,7 +118,7 @@ def test_prepared_sentences_have_the_ids_of_running_text(read, theirs):
     assert stored.starts_sentence_T.sum() == 6
 
 
-def test_berts_own_file_is_the_kind_that_older_stores_hold(read):
+def test_berts_file_is_stored_as_a_vocab_txt_unless_its_template_differs(read):
     assert read(files.like_bert()).kind == "wordpiece"
     unnumbered = files.like_bert()
     unnumbered.post_processor = files.bert_layout(unnumbered, second=0)

@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from structxl_jax.text.sentence_piece import XLNET_NORMALIZER, SentencePieceToke
 from structxl_jax.text.templates import SpecialIds
 from structxl_jax.text.train_tokenizer import sample_passages, train_tokenizer
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
+from tests.text import tokenizer_files
 from tests.text.corpora import make_documents, texts_of
 from tests.text.vocabularies import SPECIAL_PIECES, decode, word_piece_tokenizer
 
@@ -131,6 +133,34 @@ def test_a_saved_tokenizer_that_cannot_be_trusted_is_refused(tmp_path, change, m
         load_tokenizer(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("make", "fingerprint"),
+    [
+        (tokenizer_files.like_bert, "0fc3db0cc2cf0a8adee21772f53f284d"),
+        (tokenizer_files.with_nfkc, "11a006a20b546332f77a71dc5bc21a63"),
+        (tokenizer_files.like_xlm_roberta, "0efe75c914314b2216c8a610b7729ce8"),
+    ],
+)
+def test_a_tokenizer_json_keeps_the_fingerprint_that_stores_recorded(tmp_path, make, fingerprint):
+    """Release 7aadd73 gives these. With another, a run would refuse its store once that is prepared again."""
+    make().save(str(tmp_path / "tokenizer.json"))
+    assert find_tokenizer(tmp_path / "tokenizer.json").fingerprint == fingerprint
+
+
+@pytest.mark.parametrize("store", ["store", "wordpiece-store"])
+def test_a_released_stores_tokenizer_is_saved_again_byte_for_byte(tmp_path, store):
+    folder = Path(__file__).parents[1] / "released/fixtures" / store / "tokenizer"
+    load_tokenizer(folder).save(tmp_path)
+    saved, stored = ({file.name: file.read_bytes() for file in each.iterdir()} for each in (tmp_path, folder))
+    assert saved == stored
+
+
+def test_a_vocab_txt_may_have_an_empty_line_and_a_piece_twice():
+    tokenizer = word_piece_tokenizer(["a", "", "<0x41>", "a"])
+    assert (tokenizer.vocabulary[6:], tokenizer.encode(["a"])) == (["a", "", "<0x41>", "a"], [[9]])
+    assert tokenizer.is_special[6:].tolist() == [False, True, True, False]
+
+
 def test_a_vocab_txt_shows_whether_it_is_cased(tmp_path):
     file = tmp_path / "vocab.txt"
     file.write_bytes("\r\n".join([*SPECIAL_PIECES, "\u2028", "cafe", "Café"]).encode("utf-8-sig"))
@@ -193,7 +223,7 @@ def test_the_sample_is_bounded_uniform_and_without_repeats():
 
 
 @pytest.mark.full
-def test_xlnets_vocabulary_gives_the_ids_of_its_own_preprocessing(public_data):
+def test_xlnets_vocabulary_gives_the_ids_of_its_original_preprocessing(public_data):
     file = public_data / "xlnet/spiece.model"
     ours, theirs = find_tokenizer(file), sentencepiece.SentencePieceProcessor(model_file=str(file))
     texts = (public_data / "wikitext-2-raw/wiki.test.raw").read_text().split("\n")[:500]
