@@ -5,6 +5,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from structxl_jax.errors import InputError
 from structxl_jax.text.fast_tokenizer import RESERVED, FastTokenizer, control_ids
 from structxl_jax.text.templates import SpecialIds
@@ -62,6 +64,10 @@ class WordPieceTokenizer(FastTokenizer):
     @functools.cached_property
     def fingerprint(self) -> str:
         return self._hash_stored_files()
+
+    @functools.cached_property
+    def is_byte(self) -> np.ndarray:
+        return np.zeros(self.size, bool)  # spares `prepare` from describing every piece
 
     def _is_reserved(self, piece: str) -> bool:
         return not piece or bool(RESERVED.fullmatch(piece))
