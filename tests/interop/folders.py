@@ -77,11 +77,11 @@ def write_numbered_store(folder, pieces=PIECES):
     return write_store(folder, numbered_tokenizer(pieces), documents[:12], documents[12:]).path
 
 
-def assert_same_bits(found, expected):
-    assert found.keys() == expected.keys()
+def assert_same_bits(actual, expected):
+    assert actual.keys() == expected.keys()
     for name, tensor in expected.items():
-        assert (found[name].dtype, found[name].shape) == (tensor.dtype, tensor.shape), name
-        assert found[name].tobytes() == tensor.tobytes(), name
+        assert (actual[name].dtype, actual[name].shape) == (tensor.dtype, tensor.shape), name
+        assert actual[name].tobytes() == tensor.tobytes(), name
 
 
 def command(capsys, *words):

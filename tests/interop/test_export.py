@@ -31,8 +31,8 @@ def test_import_then_export_returns_every_tensor_bit_for_bit(tmp_path, family, d
 
 def test_a_model_with_no_head_comes_back_with_no_prefix(tmp_path):
     named = {name.removeprefix("bert."): tensor for name, tensor in without(tensors("bert"), "cls.").items()}
-    found, config = exported(tmp_path, "bert", named)
-    assert_same_bits(found, named)
+    actual, config = exported(tmp_path, "bert", named)
+    assert_same_bits(actual, named)
     assert config["architectures"] == ["BertModel"]
 
 
@@ -40,9 +40,9 @@ def test_a_modelscope_classifier_becomes_a_bert_with_its_labels(tmp_path):
     head = {"head.classifier.weight": np.ones((3, 16), "f"), "head.classifier.bias": np.ones(3, "f")}
     named = without(tensors("bert"), "cls.") | head
     theirs = {"model_type": "structbert", "architectures": ["SbertForSequenceClassification"]}
-    found, config = exported(tmp_path, "bert", named, **theirs, auto_map={"AutoModel": "code.Model"})
+    actual, config = exported(tmp_path, "bert", named, **theirs, auto_map={"AutoModel": "code.Model"})
     assert (config["model_type"], config["architectures"]) == ("bert", ["BertForSequenceClassification"])
-    assert config["num_labels"] == 3 and "auto_map" not in config and "classifier.weight" in found
+    assert config["num_labels"] == 3 and "auto_map" not in config and "classifier.weight" in actual
 
 
 def test_a_three_way_head_stays_out_of_the_two_way_slot_and_is_not_lost(tmp_path):
@@ -50,8 +50,8 @@ def test_a_three_way_head_stays_out_of_the_two_way_slot_and_is_not_lost(tmp_path
         "cls.seq_relationship.weight": np.ones((3, 16), "f"),
         "cls.seq_relationship.bias": np.ones(3, "f"),
     }
-    found, config = exported(tmp_path, "bert", tensors("bert") | head)
-    assert_same_bits(found, without(tensors("bert"), "cls.seq_relationship"))
+    actual, config = exported(tmp_path, "bert", tensors("bert") | head)
+    assert_same_bits(actual, without(tensors("bert"), "cls.seq_relationship"))
     assert config["architectures"] == ["BertForMaskedLM"]
     assert_same_bits(
         load_model(tmp_path / "out").unused_tensors, {f"structxl.{k}": v for k, v in head.items()}

@@ -31,11 +31,11 @@ def test_every_layout_and_dtype_is_read_without_pytorch(torch, tmp_path, monkeyp
     expected = {name: (str(x.dtype), x.detach().double().numpy()) for name, x in named.items()}
 
     monkeypatch.setitem(sys.modules, "torch", None)
-    found = read_tensors([tmp_path / "w.bin"])
-    assert found.keys() == expected.keys()
+    actual = read_tensors([tmp_path / "w.bin"])
+    assert actual.keys() == expected.keys()
     for name, (dtype, values) in expected.items():
-        assert f"torch.{found[name].dtype}" == dtype
-        np.testing.assert_array_equal(found[name].astype(np.float64), values, strict=True)
+        assert f"torch.{actual[name].dtype}" == dtype
+        np.testing.assert_array_equal(actual[name].astype(np.float64), values, strict=True)
 
 
 @pytest.mark.parametrize(("size", "offset", "stride"), [(4, 2, 1), (4, 0, 2), (4, 1, -1), (0, 0, 1)])

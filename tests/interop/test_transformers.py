@@ -91,10 +91,10 @@ def test_modelscope_names_load_to_equal_outputs_and_export_as_bert(torch, transf
     twins.assert_same_states(folder, reference, ["w7 w30 w9", "w11"])
     export(load_model(folder), tmp_path / "out")
     ids = torch.tensor([[2, 7, 4, 9, 3]])
-    found, expected = (
+    actual, expected = (
         transformers.AutoModelForPreTraining.from_pretrained(f)(ids) for f in (tmp_path / "out", reference)
     )
-    torch.testing.assert_close(found.to_tuple(), expected.to_tuple())
+    torch.testing.assert_close(actual.to_tuple(), expected.to_tuple())
 
 
 def test_a_pickle_that_holds_code_is_refused_and_the_code_never_runs(torch, tmp_path, capsys):
@@ -189,5 +189,5 @@ def test_a_streamed_document_gives_transformers_states_with_its_memory(torch, tr
         outputs = reference(ids, token_type_ids=segments, mems=memory, use_mems=True)
         memory = outputs.mems
         expected.append(outputs.last_hidden_state[0].detach())
-    found = structxl_jax.load(tmp_path / "in", window=8, memory=12).states([text])[0]
-    np.testing.assert_allclose(found, torch.cat(expected), atol=1e-4)
+    actual = structxl_jax.load(tmp_path / "in", window=8, memory=12).states([text])[0]
+    np.testing.assert_allclose(actual, torch.cat(expected), atol=1e-4)
