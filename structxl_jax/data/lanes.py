@@ -75,8 +75,8 @@ class TrainingSampler:
                 SequenceOrder(split, config.data, windows, key)
                 for split, windows, key in zip(splits, _sequence_windows(sources, config), keys, strict=True)
             ]
-        for source, share, order in zip(sources, shares(sources), self.orders, strict=True):
-            _require_a_sequence_for_each_row(source.store, share, order, config)
+        for index, share in enumerate(shares(sources)):
+            _require_a_sequence_for_each_row(sources[index].store, share, self.orders[index], config)
         self.turn_windows = max(order.sequence_windows for order in self.orders)
 
     def sample(self, step: int, rows: np.ndarray) -> SampledWindows:

@@ -188,8 +188,9 @@ def test_the_label_could_be_read_if_the_pair_came_from_the_window(topical_store,
 
 @pytest.mark.full
 def test_the_label_cannot_be_read_on_wikipedia(public_data, tmp_path):
-    prepare(sorted((public_data / "enwiki" / "AA").iterdir())[:10], tmp_path / "store", vocab_size=2000)
-    config = load_pretrain_config("structxl:base", {"objective.pair_share": 1.0})
+    files = sorted((public_data / "enwiki" / "AA").iterdir())[:10]
+    prepare(files, tmp_path / "store", vocab_size=2000, sample_size=200_000, workers=1)
+    config = load_pretrain_config("structxl:base", {"objective.pair_share": 1.0, "train.batch_size": 1000})
     assert guessed_from_shortcuts(TokenStore.open(tmp_path / "store"), config) == pytest.approx(
         1 / 3, abs=0.03
     )
