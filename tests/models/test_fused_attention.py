@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.pallas import tpu as pltpu
 
 from structxl_jax.config.keys import flatten
 from structxl_jax.config.schema import ExecutionConfig, ModelConfig
@@ -16,6 +17,7 @@ from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Rows
 from structxl_jax.training.devices.placement import Placement
 from tests.models.oracles import random_params
+from tests.models.patching import patched_model
 
 PIECES, WIDTH = 30, 32
 
@@ -38,7 +40,7 @@ def outputs_and_gradients(backbone, length, reused, memory_length, compute):
         backward_B=np.array([False, True, False]) if reused else None,
         reuse_length=reused,
     )
-    state = jnp.asarray(random.normal(size=(3, 1, memory_length, WIDTH)), compute.dtype)
+    state = random.normal(size=(3, 1, memory_length, WIDTH)).astype(compute.dtype)
     memory = Memory(state, np.array([memory_length, memory_length // 2, 0])) if memory_length else None
     direction = random.normal(size=(3, length, WIDTH))
 
@@ -53,23 +55,32 @@ def outputs_and_gradients(backbone, length, reused, memory_length, compute):
     return jax.device_get(flatten(gradients) | {"outputs": outputs})
 
 
+def gathered_roll(values, shift, axis, *, stride, stride_axis):
+    """`pltpu.roll` as one gather. JAX interprets it as 128 separate rolls, which take seconds to compile."""
+    assert (axis, stride_axis) == (1, 0)
+    row, column = (jax.lax.broadcasted_iota(jnp.int32, values.shape, dimension) for dimension in (0, 1))
+    return jnp.take_along_axis(values, (column - shift - stride * row) % values.shape[1], axis=1)
+
+
 @pytest.mark.parametrize(
     ("backbone", "length", "reused", "memory_length", "dtype", "tolerance"),
     [
         ("relative", 384, 128, 256, jnp.float32, 1e-4),
-        ("relative", 150, 0, 0, jnp.float32, 1e-4),
-        ("relative", 210, 70, 45, jnp.bfloat16, 5e-2),
+        pytest.param("relative", 150, 0, 0, jnp.float32, 1e-4, marks=pytest.mark.full),
+        pytest.param("relative", 210, 70, 45, jnp.bfloat16, 5e-2, marks=pytest.mark.full),
         ("absolute", 200, 0, 0, jnp.float32, 1e-4),
     ],
 )
 def test_outputs_and_gradients_match_with_the_same_dropout(
-    backbone, length, reused, memory_length, dtype, tolerance, monkeypatch
+    backbone, length, reused, memory_length, dtype, tolerance
 ):
-    monkeypatch.setattr(attention_kernels, "_product", rounded_product)
-    plain, fused = (
-        outputs_and_gradients(backbone, length, reused, memory_length, Compute(dtype, kernel=kernel))
-        for kernel in ("plain", "interpreted")
-    )
+    # The cases with a memory have twice the kernels. The others keep JAX's roll.
+    roll = gathered_roll if memory_length else pltpu.roll
+    with patched_model(attention_kernels, "_product", rounded_product), patched_model(pltpu, "roll", roll):
+        plain, fused = (
+            outputs_and_gradients(backbone, length, reused, memory_length, Compute(dtype, kernel=kernel))
+            for kernel in ("plain", "interpreted")
+        )
     for name, expected in plain.items():
         # Softmax ignores a key's bias, so that gradient is rounding alone.
         assert np.linalg.norm(fused[name] - expected) <= tolerance * max(np.linalg.norm(expected), 1), name

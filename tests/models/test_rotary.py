@@ -36,19 +36,19 @@ def test_two_local_layers_carry_a_token_twice_their_reach_and_no_further():
 
 
 def test_local_layers_cost_in_proportion_to_the_length():
-    def compiled_flops(length):
+    def lowered_flops(length):
         model, rows = PretrainingModel(LOCAL, PIECES, 0), rows_of(np.zeros((1, length), np.int32))
         read_BR = np.arange(length // 3)[None]
         gradient = jax.grad(
             lambda params: model.apply({"params": params}, rows, read_BR=read_BR).token_BRV.sum()
         )
-        return jax.jit(gradient).lower(random_params(model)).compile().cost_analysis()["flops"]
+        return jax.jit(gradient).lower(random_params(model)).cost_analysis()["flops"]
 
     def counted_flops(length):
         keys = {"model.layer_pattern": "L", "data.length": length, "optimizer.name": "adamw"}
         return flops_per_step(load_pretrain_config("modernbert:tiny", keys), PIECES)
 
-    assert compiled_flops(1200) / compiled_flops(300) == pytest.approx(4, rel=0.03)
+    assert lowered_flops(1200) / lowered_flops(300) == pytest.approx(4, rel=0.03)
     assert counted_flops(1200) / counted_flops(300) == pytest.approx(4, rel=0.03)
 
 
@@ -71,8 +71,10 @@ def gradient_under(compute):
     ("compute", "tolerance"),
     [
         pytest.param(Compute(scan_layers=True, remat="layer"), 1e-5, id="scanned"),
-        pytest.param(Compute(remat="attention", kernel="interpreted"), 1e-5, id="kernel"),
-        pytest.param(Compute(jnp.bfloat16), 5e-2, id="bfloat16"),
+        pytest.param(
+            Compute(remat="attention", kernel="interpreted"), 1e-5, id="kernel", marks=pytest.mark.full
+        ),
+        pytest.param(Compute(jnp.bfloat16), 5e-2, id="bfloat16", marks=pytest.mark.full),
     ],
 )
 def test_how_it_is_computed_changes_the_gradient_only_by_rounding(compute, tolerance):

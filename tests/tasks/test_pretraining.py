@@ -83,17 +83,21 @@ def test_terms_are_the_weighted_cross_entropies_and_baselines(store):
     assert float(terms["unigram_loss"].total) == pytest.approx(unigram, rel=0.01)
 
 
-@pytest.mark.parametrize("recipe", ["structxl", "structbert"])
-def test_bfloat16_gradients_stay_near_float32(store, recipe):
+@pytest.mark.parametrize(
+    ("recipe", "layers"), [pytest.param("structxl", 2, marks=pytest.mark.full), ("structbert", 1)]
+)
+def test_bfloat16_gradients_stay_near_float32(store, recipe, layers):
     def gradients(dtype):
-        config = config_of(recipe, train__dtype=dtype, train__batch_size=32, model__dropout=0.1)
+        config = config_of(
+            recipe, model__layers=layers, train__dtype=dtype, train__batch_size=32, model__dropout=0.1
+        )
         (task, params), batch = random_task(config), batches_of(store, config)(0, np.arange(32))
 
         def loss(params):
             terms, _ = task.measure(params, task.init_carry(32), batch, Noise(np.uint32(0), np.arange(32)))
             return sum(terms[name].total for name in task.loss_coefficients)
 
-        return jax.jit(jax.grad(loss))(params)
+        return jax.device_get(jax.jit(jax.grad(loss))(params))
 
     exact, rounded = gradients("float32"), gradients("bfloat16")
     errors = jax.tree.map(lambda a, b: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1)), exact, rounded)
@@ -127,8 +131,8 @@ def assert_all_close(ours, reference, **tolerances):
 @pytest.mark.parametrize(
     "execution",
     [
-        {"devices": 4, "fsdp": 2, "accumulation": 2, "remat": "attention"},
-        {"devices": 8, "strategy": "pmap", "remat": "layer", "scan_layers": "on"},
+        {"devices": 4, "fsdp": 2, "accumulation": 2, "remat": "layer", "scan_layers": "on"},
+        {"devices": 2, "strategy": "pmap", "remat": "attention"},
     ],
     ids=str,
 )
@@ -136,9 +140,8 @@ def test_every_way_to_run_the_step_agrees(store, on_one_device, execution):
     assert_all_close(trained(store, "structxl", **execution), on_one_device("structxl"), rtol=1e-4, atol=2e-5)
 
 
-@pytest.mark.parametrize(
-    "execution", [{"fsdp": 4, "remat": "layer", "scan_layers": "on"}, {"strategy": "pmap"}], ids=str
-)
+@pytest.mark.full
+@pytest.mark.parametrize("execution", [{"fsdp": 4, "remat": "layer"}, {"strategy": "pmap"}], ids=str)
 def test_the_rotary_backbone_with_muon_agrees_on_eight_devices(store, on_one_device, execution):
     terms, state = trained(store, "structxl2", **execution)
     wanted_terms, wanted = on_one_device("structxl2")

@@ -9,6 +9,9 @@ from tests.released.commands import keys, run, working_copy
 from tests.released.v7aadd73.commands import FIXTURES
 
 RECIPES = sorted(file.stem for file in (CHECKOUT / "configs" / "pretrain").glob("*.py"))
+# The last layer runs only where it is read, so one recipe of each backbone gets a layer before it.
+LAYERS = {"bert": 2, "xlnet": 2, "modernbert": 2}
+EXECUTION = {"modernbert": keys("execution.fsdp=2"), "structxl2": keys("execution.strategy=pmap")}
 TWO_STEPS = keys("execution.devices=2", "train.steps=2", "train.batch_size=4")
 
 
@@ -18,15 +21,13 @@ def inputs(tmp_path):
         yield
 
 
-@pytest.mark.parametrize(
-    ("recipe", "execution"),
-    [*((recipe, "fsdp=1") for recipe in RECIPES), ("modernbert", "fsdp=2"), ("modernbert", "strategy=pmap")],
-)
-def test_a_recipe_trains_and_is_evaluated_on_two_devices(recipe, execution):
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_recipe_trains_and_is_evaluated_on_two_devices(recipe):
     small = keys(
-        "data.length=32", "model.width=16", "model.layers=2", "heldout.windows=8", f"execution.{execution}"
+        "data.length=32", "model.width=16", f"model.layers={LAYERS.get(recipe, 1)}", "heldout.windows=8"
     )
-    result = run(f"pretrain --config {recipe}:tiny --data store --workdir new {TWO_STEPS} {small}")
+    command = f"pretrain --config {recipe}:tiny --data store --workdir new"
+    result = run(f"{command} {TWO_STEPS} {small} {EXECUTION.get(recipe, '')}")
     assert result["step"] == 2
     assert math.isfinite(result["token_loss"])
 
