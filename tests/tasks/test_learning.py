@@ -54,8 +54,7 @@ def test_both_structural_heads_pass_90_percent(tmp_path, recipe, length, reuse_l
     assert scores["sentence_accuracy"] > 90
 
 
-@pytest.mark.full
-@pytest.mark.optimized
+@pytest.mark.full  # not `optimized`: in 400 steps XLA's optimizations cost more than they save
 @pytest.mark.parametrize("recipe", ["bert", "structbert", "xlnet", "structxl", "modernbert", "structxl2"])
 def test_random_words_teach_nothing(tmp_path, recipe):
     words = 60 - FIRST_WORD
