@@ -132,7 +132,7 @@ def assert_all_close(ours, reference, **tolerances):
     "execution",
     [
         {"devices": 4, "fsdp": 2, "accumulation": 2, "remat": "layer", "scan_layers": "on"},
-        {"devices": 2, "strategy": "pmap", "remat": "attention"},
+        pytest.param({"devices": 2, "strategy": "pmap", "remat": "attention"}, marks=pytest.mark.full),
     ],
     ids=str,
 )

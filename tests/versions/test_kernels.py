@@ -38,6 +38,7 @@ def test_a_kernel_and_its_gradient_lower_for_a_tpu(kernel, backbone):
     assert "tpu_custom_call" in traced.lower(lowering_platforms=("tpu",)).as_text()
 
 
+@pytest.mark.full
 def test_the_step_with_which_check_tries_splash_lowers_for_a_tpu():
     keys = {**FOR_STOCK_KERNEL, "data.length": 160, "execution.kernel": "stock"}
     config = miniature_config("rotary", ExecutionConfig(devices=1), 2, keys)
