@@ -71,6 +71,16 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def add_max_restarts(parser: argparse.ArgumentParser) -> None:
+    summary = "give up after this many restarts with no new checkpoint between them (default 3)"
+    parser.add_argument("--max-restarts", type=at_least(0), default=3, metavar="N", help=summary)
+
+
+def add_grace(parser: argparse.ArgumentParser, parse_seconds: Callable[[str], float], note: str = "") -> None:
+    summary = f"the time that a stopped job gets to save a checkpoint (default 300{note})"
+    parser.add_argument("--grace", type=parse_seconds, default=300, metavar="SECONDS", help=summary)
+
+
 def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
     """Parses what stands before the first `--`, and keeps what follows, untouched, as `command`."""
     cut = words.index("--") if "--" in words else len(words)

@@ -19,7 +19,7 @@ from typing import Any
 
 import pod
 import programs
-from contract import DONE, WRONG_INPUT, LaunchError, at_least, parse, run_main, say
+from contract import DONE, WRONG_INPUT, LaunchError, add_grace, at_least, parse, run_main, say
 
 ACTIONS = {
     "build": "build an image of this checkout, and push it",
@@ -51,14 +51,10 @@ def build_parser() -> argparse.ArgumentParser:
         if name == "run":
             pod.add_slice_arguments(action)
             pod.add_command_arguments(action)
-            add("--max-restarts", type=at_least(0), default=50, metavar="N", help="of any cause (default 50)")
             add(
-                "--grace",
-                type=at_least(1),
-                default=300,
-                metavar="SECONDS",
-                help="to checkpoint (default 300; a preempted spot pod gets 15 at most)",
+                "--max-restarts", type=at_least(0), default=50, metavar="N", help="for any cause (default 50)"
             )
+            add_grace(action, at_least(1), "; a preempted spot pod gets 15 at most")
             add("--xpk-flag", action="append", default=[], metavar="=FLAG", help="for `xpk workload create`")
         if name == "logs":
             pod.add_log_arguments(action)

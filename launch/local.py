@@ -26,6 +26,8 @@ from contract import (
     WRONG_INPUT,
     LaunchError,
     Outcome,
+    add_grace,
+    add_max_restarts,
     at_least,
     outcome_of,
     parse,
@@ -50,9 +52,9 @@ def build_parser() -> argparse.ArgumentParser:
     devices = parser.add_mutually_exclusive_group().add_argument
     devices("--cpu-devices", type=at_least(1), metavar="N", help="run on the CPU, with N devices a worker")
     devices("--gpus", type=at_least(1), metavar="N", help="give each worker N of this machine's GPUs")
-    add("--max-restarts", type=at_least(0), default=3, metavar="N", help="in a row (default 3)")
+    add_max_restarts(parser)
     add("--restart-delay", type=seconds, default=1, metavar="SECONDS", help="before a restart (default 1)")
-    add("--grace", type=seconds, default=300, metavar="SECONDS", help="for a last checkpoint (default 300)")
+    add_grace(parser, seconds)
     add("--dry-run", action="store_true", help="print each worker's command and run nothing")
     return parser
 
@@ -67,8 +69,8 @@ def worker_variables(arguments: argparse.Namespace, index: int, port: int | str)
         variables["JAX_PLATFORMS"] = "cpu"
         variables["JAX_NUM_CPU_DEVICES"] = str(arguments.cpu_devices)
     if arguments.gpus:
-        own = range(index * arguments.gpus, (index + 1) * arguments.gpus)
-        variables["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, own))
+        gpus = range(index * arguments.gpus, (index + 1) * arguments.gpus)
+        variables["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, gpus))
     if devices := arguments.cpu_devices or arguments.gpus:
         variables["STRUCTXL_EXPECT_PLATFORM"] = "gpu" if arguments.gpus else "cpu"
         variables["STRUCTXL_EXPECT_DEVICES"] = str(devices * arguments.processes)

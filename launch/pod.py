@@ -27,7 +27,7 @@ PIPELINED_SUMS = (
 
 
 class Generation(NamedTuple):
-    units: int  # of the number in a slice's name, that make one JAX device
+    units: int  # the number in a slice's name, divided by this, is its count of JAX devices
     runtime: str  # the VM image
     compiler_flags: tuple[str, ...]
 
@@ -104,7 +104,9 @@ def add_command_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_log_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--lines", type=at_least(1), default=20, metavar="N", help="a host (default 20)")
+    parser.add_argument(
+        "--lines", type=at_least(1), default=20, metavar="N", help="lines for each host (default 20)"
+    )
     parser.add_argument("--follow", action="store_true", help="go on printing new lines")
 
 

@@ -15,7 +15,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import programs
-from contract import DONE, WRONG_INPUT, LaunchError, at_least, parse, run_main, say
+from contract import (
+    DONE,
+    WRONG_INPUT,
+    LaunchError,
+    add_grace,
+    add_max_restarts,
+    at_least,
+    parse,
+    run_main,
+    say,
+)
 
 # Slurm may send its warning this much earlier than asked.
 SIGNAL_SLACK_SECONDS = 60
@@ -33,14 +43,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("--name", default="structxl", help="the job's name (default structxl)")
     add("--nodes", type=at_least(1), default=1, metavar="N", help="default 1")
     tasks = parser.add_mutually_exclusive_group(required=True).add_argument
-    tasks("--gpus-per-node", type=at_least(1), metavar="N", help="with one task for each")
+    tasks("--gpus-per-node", type=at_least(1), metavar="N", help="one task runs on each GPU")
     tasks("--cpu-tasks-per-node", type=at_least(1), metavar="N", help="to try the launcher without GPUs")
     add("--cpus-per-task", type=at_least(1), default=4, metavar="N", help="default 4")
-    add("--time", required=True, help="the limit of each turn in the queue, as sbatch takes it")
-    add("--grace", type=at_least(1), default=300, metavar="SECONDS", help="for a checkpoint (default 300)")
-    add(
-        "--max-restarts", type=at_least(0), default=3, metavar="N", help="after failures in a row (default 3)"
-    )
+    add("--time", required=True, help="the time limit before each requeue, in sbatch's format")
+    add_grace(parser, at_least(1))
+    add_max_restarts(parser)
     add("--log-dir", type=Path, default=Path("runs/slurm"), metavar="DIR", help="shared (default runs/slurm)")
     add(
         "--sbatch-flag", action="append", default=[], metavar="=FLAG", help="as --sbatch-flag=--partition=gpu"

@@ -17,7 +17,17 @@ from pathlib import Path
 
 import pod
 import programs
-from contract import DONE, WRONG_INPUT, LaunchError, at_least, parse, run_main, say, seconds
+from contract import (
+    DONE,
+    WRONG_INPUT,
+    LaunchError,
+    add_grace,
+    add_max_restarts,
+    parse,
+    run_main,
+    say,
+    seconds,
+)
 from tpu_hosts import Hosts, Job, Source
 from tpu_request import ENDED, Request
 from tpu_supervisor import Supervisor
@@ -55,11 +65,11 @@ def build_parser() -> argparse.ArgumentParser:
         if name in ("run", "start"):
             pod.add_command_arguments(action)
         if name in ("run", "create", "stop", "delete"):
-            add("--poll", type=seconds, default=30, metavar="SECONDS", help="between looks (default 30)")
+            add("--poll", type=seconds, default=30, metavar="SECONDS", help="between polls (default 30)")
         if name in ("run", "stop", "delete"):
-            add("--grace", type=seconds, default=300, metavar="SECONDS", help="to checkpoint (default 300)")
+            add_grace(action, seconds)
         if name == "run":
-            add("--max-restarts", type=at_least(0), default=3, metavar="N", help="in a row (default 3)")
+            add_max_restarts(action)
             add("--keep", action="store_true", help="do not delete the slices at the end")
         if name == "logs":
             pod.add_log_arguments(action)
@@ -141,7 +151,7 @@ def act_on_hosts(request: Request, scratch: Path) -> None:
         hosts.start(Job(arguments.command, pod.parse_slice(status.accelerator_type), len(status.nodes)))
 
 
-def rehearse(request: Request, scratch: Path) -> None:
+def print_dry_run(request: Request, scratch: Path) -> None:
     """Prints the commands of an action that meets no trouble. With no --slices to go by, it assumes one."""
     arguments, action = request.arguments, request.arguments.action
     count = getattr(arguments, "slices", 1)
@@ -199,7 +209,7 @@ def main(words: Sequence[str]) -> int:
     request = Request(arguments, "OWNER" if arguments.dry_run else programs.owner_mark())
     with tempfile.TemporaryDirectory(prefix="structxl-") as scratch:
         if arguments.dry_run:
-            rehearse(request, Path(scratch))
+            print_dry_run(request, Path(scratch))
             return DONE
         try:
             return act(request, Path(scratch))

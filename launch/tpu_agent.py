@@ -117,8 +117,8 @@ def keep(encoded_job: str, lock: str) -> None:
     """Runs the command, detached from ssh, and records how it ended."""
     signal.signal(signal.SIGTERM, lambda *_: None)  # Unlike SIG_IGN, a handler is not inherited.
     job = json.loads(base64.b64decode(encoded_job))
-    own = {"PATH": f"{VENV / 'bin'}:{os.environ['PATH']}", "STRUCTXL_SAVED_FILE": str(SAVED)}
-    environment = {**os.environ, **job["variables"], **own}
+    job_variables = {"PATH": f"{VENV / 'bin'}:{os.environ['PATH']}", "STRUCTXL_SAVED_FILE": str(SAVED)}
+    environment = {**os.environ, **job["variables"], **job_variables}
     try:
         code = subprocess.run(job["command"], cwd=SOURCE, env=environment, pass_fds=[int(lock)]).returncode
     except OSError as error:

@@ -25,7 +25,7 @@ class Supervisor:
         self.request, self.source, self.job = request, source, job
         self.options = request.arguments
         self.failures = 0
-        self.last_news = ""
+        self.last_message = ""
         # The request has been seen alive or was made here, so that its removal is someone's wish.
         self.following = False
         # No job that this supervisor has not seen can be on the hosts, so that it may delete them.
@@ -42,19 +42,19 @@ class Supervisor:
             self.request.require_as_asked(status)
         else:
             self._create()
-        while (outcome := self._look()) is None:
+        while (outcome := self._poll()) is None:
             time.sleep(self.options.poll)
         if self.in_charge and not self.options.keep:
             self._release()
         return outcome
 
-    def _look(self) -> Outcome | None:
+    def _poll(self) -> Outcome | None:
         """Takes the step that the present state calls for. Returns an outcome when there is none left."""
         try:
             status = self.request.status()
             nodes = self.request.nodes(status) if status and status.state == "ACTIVE" else {}
         except LaunchError as error:
-            self._tell(f"cannot read the state, and will keep trying: {error}")
+            self._say_once(f"cannot read the state, and will keep trying: {error}")
             return None
         if status:
             self.request.require_as_asked(status)
@@ -81,7 +81,7 @@ class Supervisor:
             else:
                 self.following |= not _removed_by_user(status)
                 states = [status.state, *(f"{name} is {node.state}" for name, node in nodes.items())]
-                self._tell(f"waiting: {', '.join(states)}")
+                self._say_once(f"waiting: {', '.join(states)}")
         except LaunchError as error:
             if error.exit_code == WRONG_INPUT:
                 raise
@@ -103,7 +103,7 @@ class Supervisor:
             if error.exit_code == WRONG_INPUT or not self.ever_started:
                 raise
             # The same request has worked before.
-            return self._tell(f"cannot replace {self.request.name}, and will keep trying: {error}")
+            return self._say_once(f"cannot replace {self.request.name}, and will keep trying: {error}")
         if status.state == "FAILED":
             self._count_failure(f"the request failed: {status.error}")
         elif self.silent_polls > SILENT_POLLS:
@@ -117,7 +117,7 @@ class Supervisor:
         survey = hosts.ask("report")
         if survey.silent and self.ever_started:
             self.silent_polls += 1
-            self._tell(f"waiting for {survey.silent} hosts that cannot be reached. {survey.errors}")
+            self._say_once(f"waiting for {survey.silent} hosts that cannot be reached. {survey.errors}")
             return None
         survey.require_all("reach the agent")
         self.silent_polls = 0
@@ -130,7 +130,7 @@ class Supervisor:
             return self._stand_down()
         if self.pause_polls:
             self.pause_polls -= 1
-            self._tell("waiting before the next attempt")
+            self._say_once("waiting before the next attempt")
             return None
         self.in_charge, self.first_ending = True, None
         if survey.running and len({report.attempt for report in survey.reports}) == 1:
@@ -158,13 +158,13 @@ class Supervisor:
             # Silence alone is no failure: were a host dead, its peers would abort.
             if not survey.ended or not self._grace_is_over():
                 silence = f"; {survey.silent} cannot be reached. {survey.errors}" if survey.silent else ""
-                self._tell(f"running on {len(survey.running)} hosts{silence}")
+                self._say_once(f"running on {len(survey.running)} hosts{silence}")
                 return None
             outcome = Outcome.FAILED
         if outcome is Outcome.DONE:
             say("the job is done")
             return outcome
-        self.started, self.last_news = False, ""
+        self.started, self.last_message = False, ""
         if survey.running:
             hosts.ask("kill")
         if outcome is Outcome.WRONG_INPUT:
@@ -191,7 +191,7 @@ class Supervisor:
             except LaunchError as error:
                 if error.exit_code == WRONG_INPUT:
                     raise
-                self._tell(f"cannot delete, and will try again: {error}")
+                self._say_once(f"cannot delete, and will try again: {error}")
                 time.sleep(self.options.poll)
         return self.request.delete()
 
@@ -204,10 +204,10 @@ class Supervisor:
         self.pause_polls = PAUSE_POLLS[min(self.failures, len(PAUSE_POLLS) - 1)]
         say(f"failure {self.failures}: {cause}")
 
-    def _tell(self, news: str) -> None:
-        if news != self.last_news:
-            say(f"{time.strftime('%F %T')} {news}")
-        self.last_news = news
+    def _say_once(self, message: str) -> None:
+        if message != self.last_message:
+            say(f"{time.strftime('%F %T')} {message}")
+        self.last_message = message
 
 
 def _removed_by_user(status: Status) -> bool:

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too tidies up
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that SIGTERM cleans up too
     try:
         report = run_checks(**flags.keywords(arguments))
     finally:
@@ -81,17 +81,17 @@ def _heading(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if "tokens_per_second" in facts:
         share, limit = facts["utilization"], facts["memory_limit_bytes"]
         yield "speed", f"{facts['tokens_per_second']:,.0f} tokens a second"
-        yield "utilization", f"{share:.1%}" if share else "unknown, as is this device's peak"
-        scope = f"of a device's {limit / GIB:.2f}" if limit else "in the process"
+        yield "utilization", f"{share:.1%}" if share else "unknown: this device's peak FLOP/s is not known"
+        scope = f"of the device's {limit / GIB:.2f} GiB" if limit else "in the process"
         yield "peak memory", f"{facts['peak_memory_bytes'] / GIB:.2f} GiB {scope}"
 
 
 def _records(report: Report) -> Iterator[dict[str, str]]:
     """A line for each figure."""
-    for row in report.rows.values():
-        once = {"check": row.name, "result": row.status.replace("failed", "FAILED")}
-        after = {"seconds": f"{row.seconds:.0f}", "note": row.note}
-        figures = [(figure.name, f"{figure.value:.2g}", f"{figure.tolerance:g}") for figure in row.figures]
+    for result in report.results.values():
+        once = {"check": result.name, "result": result.status.replace("failed", "FAILED")}
+        after = {"seconds": f"{result.seconds:.0f}", "note": result.note}
+        figures = [(figure.name, f"{figure.value:.2g}", f"{figure.tolerance:g}") for figure in result.figures]
         for name, value, tolerance in figures or [("", "", "")]:
             yield once | {"figure": name, "value": value, "tolerance": tolerance} | after
             once, after = dict.fromkeys(once, ""), dict.fromkeys(after, "")

@@ -16,7 +16,7 @@ def is_first_host() -> bool:
 
 
 def leave_soon(exit_code: int) -> None:
-    """JAX's own exit waits minutes for the other hosts, who may be waiting for this one inside a step."""
+    """Exits within seconds. JAX would wait minutes for other hosts, which may be stuck inside a step."""
     if has_other_hosts():
         timer = threading.Timer(LEAVE_SECONDS, os._exit, [exit_code])
         timer.daemon = True

@@ -1,4 +1,4 @@
-"""This process's sign of life: a count of the batches that it has taken, to train on or to score."""
+"""Counts the batches that this process has trained on or scored. The watchdog reads the count."""
 
 beats = 0
 

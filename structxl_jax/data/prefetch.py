@@ -19,8 +19,8 @@ from structxl_jax.data import heartbeat
 from structxl_jax.errors import StructXLError
 
 Batch = Any  # a tree of arrays, rows on the first axis
-Batches = Callable[[int, np.ndarray], Batch]  # of a step, and some of its global rows
-AHEAD = 4
+Batches = Callable[[int, np.ndarray], Batch]  # builds the given rows of a step's global batch
+AHEAD = 4  # batches that wait in the queue
 
 
 class Prefetcher(contextlib.AbstractContextManager["Prefetcher"]):

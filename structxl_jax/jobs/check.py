@@ -9,8 +9,8 @@ from structxl_jax.jobs.checks.results import Report
 from structxl_jax.jobs.checks.supervisor import check_machine
 from structxl_jax.jobs.messages import messages
 
-_MOST_MINUTES = 24 * 60
-_LEAST_VOCAB_SIZE, _MOST_VOCAB_SIZE = 16, 2**20
+_MAX_MINUTES = 24 * 60
+_MIN_VOCAB_SIZE, _MAX_VOCAB_SIZE = 16, 2**20
 
 
 @messages()
@@ -39,11 +39,11 @@ def run_checks(
 
 
 def _refuse_wrong_input(request: Request, minutes: float) -> None:
-    if not 0 < minutes <= _MOST_MINUTES:
-        raise InputError(f"--minutes is {minutes}. Give a number above 0 and up to {_MOST_MINUTES}.")
-    if not _LEAST_VOCAB_SIZE <= request.vocab_size <= _MOST_VOCAB_SIZE:
+    if not 0 < minutes <= _MAX_MINUTES:
+        raise InputError(f"--minutes is {minutes}. Give a number above 0 and up to {_MAX_MINUTES}.")
+    if not _MIN_VOCAB_SIZE <= request.vocab_size <= _MAX_VOCAB_SIZE:
         raise InputError(
-            f"--vocab-size is {request.vocab_size}. Give one from {_LEAST_VOCAB_SIZE} to {_MOST_VOCAB_SIZE}."
+            f"--vocab-size is {request.vocab_size}. Give one from {_MIN_VOCAB_SIZE} to {_MAX_VOCAB_SIZE}."
         )
     if request.workdir:
         folder = open_path(request.workdir)

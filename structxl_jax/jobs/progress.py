@@ -18,7 +18,7 @@ from structxl_jax.training.runs.logs import heldout_scores
 Block = TypeVar("Block")
 
 HEADLINES = ("token_loss", "unigram_loss", "word_order_accuracy", "sentence_accuracy")
-QUIET_SECONDS = 60.0  # slow steps still give a sign of life this often
+QUIET_SECONDS = 60.0  # a line is printed at least this often, however slow the steps are
 
 
 @contextlib.contextmanager
@@ -28,13 +28,13 @@ def training_progress() -> Iterator[Observer]:
 
 
 def live_console() -> Console | None:
-    """A terminal. A notebook gets lines, which need no widget and stay in the saved file."""
+    """The console if standard error is a terminal. A notebook gets plain lines, which need no widget."""
     console = Console(stderr=True)
     return console if sys.stderr.isatty() and console.is_interactive else None
 
 
 def counted(blocks: Iterable[Block], size: Callable[[Block], int], unit: str) -> Iterator[Block]:
-    """Shows how much has gone by, of a stream whose length is not known."""
+    """Yields the blocks of a stream of unknown length, and shows how many items have passed."""
     console, done, began = live_console(), 0, time.monotonic()
     columns = BarColumn(), TextColumn("{task.description}")
     with Progress(
@@ -43,7 +43,9 @@ def counted(blocks: Iterable[Block], size: Callable[[Block], int], unit: str) ->
         task, printed_at = bar.add_task("compiling", total=None), began
         for block in blocks:
             done, now = done + size(block), time.monotonic()
-            bar.update(task, description=(pace := f"{done:,} {unit}, {done / (now - began):,.0f} a second"))
+            bar.update(
+                task, description=(pace := f"{done:,} {unit} done, {done / (now - began):,.0f} {unit}/s")
+            )
             if not console and now - printed_at >= QUIET_SECONDS:
                 printed_at = now
                 print(pace, file=sys.stderr, flush=True)
@@ -57,7 +59,7 @@ class _Lines(Observer):
         self._printed_at = time.monotonic()
 
     def compiling(self) -> None:
-        self._print(self._step, "compiling")
+        self._print(self._step, "compiling the training step")
 
     def stepped(self, step: int, losses: Mapping[str, float | None], tokens_per_second: float) -> None:
         seconds_left = (self._steps - step) * self._tokens_per_step / tokens_per_second
@@ -74,7 +76,7 @@ class _Lines(Observer):
         headlines = {name: heldout[name] for name in HEADLINES if name in heldout}
         if any(value is not None for value in heldout.values()):
             heldout = {name: value for name, value in heldout.items() if not name.startswith("cut_")}
-            self._print(line["step"], f"held out: {_figures(headlines or heldout)}")
+            self._print(line["step"], f"held-out scores: {_figures(headlines or heldout)}")
 
     def _show_step(self, step: int) -> None:
         if time.monotonic() - self._printed_at >= QUIET_SECONDS:

@@ -21,6 +21,8 @@ class Group(NamedTuple):
 
 
 class Total(NamedTuple):
+    """A task's `Term`, summed on the host in float64."""
+
     total: float = 0.0
     weight: float = 0.0
 
@@ -33,7 +35,7 @@ class Total(NamedTuple):
 
 
 class Evaluator:
-    """Keep one for a whole run, so that it compiles once. Every host must call it alike."""
+    """Keep one for a whole run, so that it compiles once. Every host must make the same calls."""
 
     def __init__(self, task: Task, placement: Placement) -> None:
         self._placement = placement

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Observer:
-    """Hears of the run's progress, on the first host. This one ignores it."""
+    """Callbacks for a run's progress, called on the first host. This base class does nothing."""
 
     def started(self, step: int, steps: int, tokens_per_step: int) -> None:
         """The run starts or resumes after `step` steps."""

@@ -25,7 +25,7 @@ def decays(params: Params) -> Params:
 
 
 def is_matrix(name: str) -> bool:
-    """Of a layer's weight. This too goes by name: a bias for each head has as many axes."""
+    """Whether a layer's weight is a matrix. It goes by name: a per-head bias has as many axes."""
     return name.endswith("kernel")
 
 

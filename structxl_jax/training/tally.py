@@ -13,7 +13,7 @@ from structxl_jax.training.step import StepMetrics
 
 @dataclass
 class Tally:
-    """It is saved with each checkpoint, so a resumed run logs the same means as an uninterrupted one."""
+    """Running sums of the metrics. Checkpoints hold them, so a resumed run logs the same means."""
 
     terms: dict[str, Total] = field(default_factory=dict)
     gradient_norm: Total = field(default_factory=Total)

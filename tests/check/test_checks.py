@@ -6,13 +6,12 @@ import jax
 import pytest
 
 from structxl_jax.config.schema import ExecutionConfig
-from structxl_jax.jobs.checks import gradients, machine, speed
-from structxl_jax.jobs.checks.gradients import Problem
+from structxl_jax.jobs.checks import speed, worker
+from structxl_jax.jobs.checks.gradients import GradientCheck
 from structxl_jax.jobs.checks.learning import is_deterministic
-from structxl_jax.jobs.checks.request import Orders, Request
-from structxl_jax.jobs.checks.results import Figure, Finding
-from structxl_jax.jobs.checks.schedule import Check
-from structxl_jax.jobs.checks.worker import make_checks, work
+from structxl_jax.jobs.checks.request import Assignment, Request
+from structxl_jax.jobs.checks.results import Figure, Measurement
+from structxl_jax.jobs.checks.worker import Check, run_each, work
 from structxl_jax.models import attention
 from structxl_jax.training import step
 
@@ -20,17 +19,21 @@ GIB = 2**30
 
 
 @pytest.fixture
-def problem(tmp_path, monkeypatch):
-    monkeypatch.setattr(gradients, "_SIZES", {"model.layers": 1, "data.length": 16})
-    return Problem("absolute", ExecutionConfig(devices=2), tmp_path)
+def problem(tmp_path):
+    keys = {"model.layers": 1, "data.length": 16, "model.dropout": 0, "objective.sentence": "none"}
+    return GradientCheck("absolute", ExecutionConfig(devices=2), tmp_path, keys)
 
 
-def holding(finding):
-    return [figure.holds for figure in finding.figures]
+def holding(measurement):
+    return [figure.holds for figure in measurement.figures]
 
 
-def rows_of(checks, seconds=math.inf):
-    return {news.row.name: news.row for news in make_checks(checks, time.monotonic() + seconds) if news.row}
+def results_of(checks, seconds=math.inf):
+    return {
+        message.result.name: message.result
+        for message in run_each(checks, time.monotonic() + seconds)
+        if message.result
+    }
 
 
 def test_slopes_expose_a_wrong_handwritten_gradient_that_agrees_with_itself(problem, monkeypatch):
@@ -44,7 +47,9 @@ def test_slopes_expose_a_wrong_handwritten_gradient_that_agrees_with_itself(prob
 
 
 def test_the_reference_exposes_a_gradient_that_is_not_summed_over_devices(problem, monkeypatch):
-    monkeypatch.setattr(step, "_summed", lambda own, axes: jax.lax.psum(own, axes)._replace(grads=own.grads))
+    monkeypatch.setattr(
+        step, "_summed", lambda local, axes: jax.lax.psum(local, axes)._replace(grads=local.grads)
+    )
     assert holding(problem.compare("float32", "plain")) == [True, False]
 
 
@@ -52,40 +57,40 @@ def test_a_check_that_raises_or_finds_nan_fails_and_the_others_go_on():
     def too_large():
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate")
 
-    rows = rows_of(
+    results = results_of(
         [
             Check("large", "", too_large),
             Check("wrong", "", lambda: 1 / 0),
-            Check("nan", "", lambda: Finding([Figure("error", math.nan, 1)])),
-            Check("right", "", lambda: Finding([Figure("error", 0, 0)])),
+            Check("nan", "", lambda: Measurement([Figure("error", math.nan, 1)])),
+            Check("right", "", lambda: Measurement([Figure("error", 0, 0)])),
         ]
     )
-    assert [row.status for row in rows.values()] == ["failed", "failed", "failed", "passed"]
-    assert "execution.remat=layer" in rows["large"].note
-    assert "ZeroDivisionError" in rows["wrong"].note
-    assert rows["nan"].to_json()["figures"][0]["value"] is None
+    assert [result.status for result in results.values()] == ["failed", "failed", "failed", "passed"]
+    assert "execution.remat=layer" in results["large"].note
+    assert "ZeroDivisionError" in results["wrong"].note
+    assert results["nan"].to_json()["figures"][0]["value"] is None
 
 
 def test_a_check_is_not_begun_without_time():
-    assert rows_of([Check("late", "", pytest.fail)], seconds=-1)["late"].status == "skipped"
+    assert results_of([Check("late", "", pytest.fail)], seconds=-1)["late"].status == "skipped"
 
 
 def test_a_config_that_the_devices_cannot_run_is_refused(tmp_path):
     request = Request("bert:tiny", {"execution.kernel": "pallas"}, 64, None)
-    assert "needs a TPU" in list(work(Orders(request, str(tmp_path), math.inf, frozenset())))[-1].refusal
+    assert "needs a TPU" in list(work(Assignment(request, str(tmp_path), math.inf, frozenset())))[-1].refusal
 
 
 @pytest.mark.parametrize(("limit", "rows"), [(0, 1), (15.75, 8), (30, 16), (105, 32)])
 def test_an_accelerator_gets_base_with_a_batch_for_its_memory(monkeypatch, limit, rows):
-    monkeypatch.setattr(machine, "jax", SimpleNamespace(default_backend=lambda: "gpu"))
-    monkeypatch.setattr(machine.Placement, "memory_limit", int(limit * GIB) or None)
-    _, config = machine.chosen_config(Request(None, {"execution.devices": "3"}, 64, None))
+    monkeypatch.setattr(worker, "jax", SimpleNamespace(default_backend=lambda: "gpu"))
+    monkeypatch.setattr(worker.Placement, "memory_limit", int(limit * GIB) or None)
+    _, config = worker.chosen_config(Request(None, {"execution.devices": "3"}, 64, None))
     assert (config.model.width, config.train.batch_size) == (768, 3 * rows)
 
 
 def test_peak_memory_is_the_fullest_devices_with_what_programs_reserve():
-    counts = [{"peak_bytes_in_use": own, "peak_bytes_reserved": 4, "bytes_limit": 16} for own in (2, 3)]
-    mesh = SimpleNamespace(local_devices=[SimpleNamespace(memory_stats=own.copy) for own in counts])
+    counts = [{"peak_bytes_in_use": used, "peak_bytes_reserved": 4, "bytes_limit": 16} for used in (2, 3)]
+    mesh = SimpleNamespace(local_devices=[SimpleNamespace(memory_stats=stats.copy) for stats in counts])
     assert speed._peak_memory(SimpleNamespace(mesh=mesh)) == (7, 16)
 
 

@@ -9,7 +9,7 @@ import pytest
 from structxl_jax.cli.main import main
 from structxl_jax.config.backbones import BACKBONES
 from structxl_jax.jobs.checks import gradients, supervisor
-from structxl_jax.jobs.checks.request import News
+from structxl_jax.jobs.checks.request import Message
 from structxl_jax.jobs.checks.results import Report
 
 QUICK = Path(__file__).with_name("quick_config.py")
@@ -32,7 +32,7 @@ def check(tmp_path, monkeypatch, capsys):
 
 
 def statuses(result):
-    return {row["name"]: row["status"] for row in result["checks"]}
+    return {check["name"]: check["status"] for check in result["checks"]}
 
 
 @pytest.mark.full
@@ -41,7 +41,7 @@ def test_every_check_passes(check, monkeypatch):
     monkeypatch.setattr(gradients, "_SIZES", gradients._SIZES)  # put back after the config has changed it
     code, result, table = check("--minutes=60", "--vocab-size=64", f"--config={QUICK}")
     names = ["speed", "learning", "resume", *(f"slope {backbone}" for backbone in BACKBONES)]
-    names += [f"gradient {own} {dtype} plain" for own in BACKBONES for dtype in ("float32", "bfloat16")]
+    names += [f"gradient {name} {dtype} plain" for name in BACKBONES for dtype in ("float32", "bfloat16")]
     assert statuses(result) == dict.fromkeys(names, "passed"), table
     assert (code, result["passed"], result["complete"]) == (0, True, True)
     assert (result["device_kind"], result["devices"], result["utilization"]) == ("cpu", 1, None)
@@ -68,19 +68,19 @@ def test_with_no_time_nothing_has_passed(check):
 @pytest.mark.parametrize(("left", "patience", "status"), [(0, 240, "skipped"), (240, 0, "failed")])
 def test_a_silent_check_is_skipped_at_the_limit_and_fails_once_it_has_hung(left, patience, status):
     ours, theirs = multiprocessing.Pipe()
-    theirs.send(News(planned=("stuck",), began="stuck"))
+    theirs.send(Message(planned=("stuck",), began="stuck"))
     report = Report()
     supervisor._follow(None, ours, report, [], time.monotonic() + left, patience)
-    assert report.rows["stuck"].status == status
+    assert report.results["stuck"].status == status
 
 
 def test_a_host_that_is_stopped_on_time_does_not_fail_the_others():
     ours, theirs = multiprocessing.Pipe()
-    theirs.send(News(began="last", deadline=time.monotonic()))
+    theirs.send(Message(began="last", deadline=time.monotonic()))
     theirs.close()
     report = Report()
     supervisor._follow(None, ours, report, [], time.monotonic() + 100, 240)
-    assert report.rows["last"].status == "skipped"
+    assert report.results["last"].status == "skipped"
 
 
 @pytest.mark.parametrize(

@@ -1,25 +1,46 @@
-"""Cloud TPU as gcloud shows it. Each host is a folder, in which ssh's command really runs."""
+"""Cloud TPU as gcloud shows it. Each host is a folder, in which the agent and its job really run."""
 
 import contextlib
+import functools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest import mock
 
 from tests.launch.commands import write_program
 from tests.processes import wait_until
 
 # Stands in for uv, whose real work needs the network.
 UV = 'echo "$@" >>~/uv-calls; [ ! -e ~/../../broken-install ]'
-HOSTS_A_SLICE = 2
+HOSTS_PER_SLICE = 2
+ENVIRONMENT_LOCK = threading.Lock()
+compiled = functools.cache(compile)
+
+
+def call_agent(file, words, variables):
+    """Runs the copy of the agent that a host holds. Returns its exit code, output and error."""
+    output, agent = [], {"__file__": str(file), "__name__": "agent"}
+    with ENVIRONMENT_LOCK, mock.patch.dict(os.environ, variables, clear=True):
+        exec(compiled(file.read_text(), "agent", "exec"), agent)
+        agent["os"] = SimpleNamespace(**vars(os) | {"write": lambda _, line: output.append(line)})
+        try:
+            agent["main"](*words)
+        except SystemExit as failure:
+            return 1, "", f"{failure.code}\n"
+    return 0, b"".join(output).decode(), ""
 
 
 class FakeGcloud:
     def __init__(self, folder):
         self.folder = folder
+        self.path = f"{folder / 'bin'}:{os.environ['PATH']}"
         self.account = "ada@example.com"
         self.requests = {}
         self.calls = []
@@ -31,6 +52,7 @@ class FakeGcloud:
         self.health = "HEALTHY"
         self.unreachable = set()
         self.repeat_ssh = False
+        self.through_bash = False  # Otherwise the agent is called in this process, which is far quicker.
         self.before_call = lambda words: None  # May return an error to answer with.
         (folder / "bin").mkdir(parents=True)
         write_program(folder / "bin/python3", f'exec "{sys.executable}" -S "$@"')
@@ -61,7 +83,7 @@ class FakeGcloud:
         self.requests[name].update(states=list(states), initiator=initiator)
 
     def homes(self, *nodes):
-        return [self.folder / "hosts" / f"{node}-w-{i}" for node in nodes for i in range(HOSTS_A_SLICE)]
+        return [self.folder / "hosts" / f"{node}-w-{i}" for node in nodes for i in range(HOSTS_PER_SLICE)]
 
     def kill_jobs(self, homes=None):
         for home in (self.folder / "hosts").glob("*") if homes is None else homes:
@@ -107,7 +129,7 @@ class FakeGcloud:
 
     def _tpu_vm_list(self, flags):
         self.health = self.healths.pop(0) if self.healths else "HEALTHY"
-        node = {"state": self.node_state, "health": self.health, "networkEndpoints": [{}] * HOSTS_A_SLICE}
+        node = {"state": self.node_state, "health": self.health, "networkEndpoints": [{}] * HOSTS_PER_SLICE}
         names = [name for request in self.requests.values() for name in request["nodes"]]
         return 0, json.dumps([{"name": f"projects/p/locations/z/nodes/{name}", **node} for name in names]), ""
 
@@ -123,7 +145,7 @@ class FakeGcloud:
         is_up = self.health == "HEALTHY"
         homes = [home for home in self.homes(node) if is_up and home.name not in self.unreachable]
         results = [(0, "Welcome to Ubuntu\n", "")]
-        if len(homes) < HOSTS_A_SLICE:
+        if len(homes) < HOSTS_PER_SLICE:
             results.append((255, "", "Connection timed out\n"))
         with ThreadPoolExecutor() as pool:
             if self.repeat_ssh:  # The first answer is lost, and a job that it started ends before the retry.
@@ -137,8 +159,10 @@ class FakeGcloud:
         return max(codes), "".join(outputs), "".join(errors)
 
     def _shell(self, home, script):
-        path = f"{self.folder / 'bin'}:{os.environ['PATH']}"
-        variables = {"HOME": str(home), "HOSTNAME": home.name, "PATH": path}
+        variables = {"HOME": str(home), "HOSTNAME": home.name, "PATH": self.path}
+        agent, words = re.search(r"python3 (\S+) ([^;]*)", script).groups()
+        if (home / agent).exists() and not self.through_bash:
+            return call_agent(home / agent, words.split(), variables)
         result = subprocess.run(
             ["bash", "-c", script], cwd=home, env=variables, capture_output=True, text=True
         )

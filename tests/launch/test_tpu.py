@@ -68,6 +68,7 @@ def fail_next(cloud, verb, error, times):
 
 
 def test_run_waits_out_the_queue_runs_unchanged_words_on_all_slices_and_deletes(act, cloud, tmp_path, capsys):
+    cloud.through_bash = True
     cloud.lives = [["CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "A_NEW_STATE", "PROVISIONING", "ACTIVE"]]
     script = f"{commands.RECORD_WORDS}; echo $STRUCTXL_{{DISTRIBUTED,EXPECT_PLATFORM,EXPECT_DEVICES}} >env"
     assert act("run", "--tpu=v5p-16", "--slices=2", script=script, words=commands.AWKWARD_WORDS) == 0
@@ -184,6 +185,7 @@ def test_refused_request_is_an_error_at_once(act, cloud):
 
 
 def test_failed_install_starts_nothing_and_frees_the_slice(act, cloud, tmp_path, capsys):
+    cloud.through_bash = True
     (cloud.folder / "broken-install").touch()
     assert act("run", SLICE, "--max-restarts=0", script="true") == 1
     assert (starts(tmp_path), cloud.changes) == ([], LIFE)
@@ -298,6 +300,7 @@ def test_name_that_passes_to_another_maker_midway_is_not_deleted(act, cloud, tmp
 
 
 def test_steps_one_by_one_make_the_same_life(act, cloud, tmp_path, capsys):
+    cloud.through_bash = True
     cloud.lives = [["WAITING_FOR_RESOURCES", "PROVISIONING", "ACTIVE"]]
     act("create", SLICE)
     act("status")

@@ -26,7 +26,7 @@ from tests.interop.texts import sentences
 from tests.training.bucket_emulator import Cut, emulated_bucket, hurry
 from tests.training.small_runs import logged, parameter_bytes, pretrain_words
 from tests.training.test_disks import failing
-from tests.training.toy import contents_of, run_toy, toy_trainer
+from tests.training.toy import contents_of, run_toy, shared_trainer
 
 FOR_GOOD = float("inf")
 
@@ -69,7 +69,7 @@ def test_a_run_is_held_by_a_lease_and_falls_back_from_damage(bucket, reference, 
 
 def test_an_outage_at_any_request_of_a_restore_damages_nothing(bucket, emulator):
     run_toy(bucket, {"train.steps": 2, "train.checkpoint_every": 1})
-    folder, like = Run(bucket).checkpoints, toy_trainer().abstract_state
+    folder, like = Run(bucket).checkpoints, shared_trainer().abstract_state
     for after in itertools.count(0, 3):
         emulator.cuts_off = cut = Cut([""], after, FOR_GOOD)
         try:

@@ -1,6 +1,5 @@
 """A very small run of the real command, and what it leaves."""
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
 from structxl_jax.training.runs.logs import read_lines
 from structxl_jax.training.runs.run import Run
 
-LAUNCHER = Path(__file__).parents[2] / "launch" / "local.py"
 TIMINGS = ("tokens_per_second", "batch_wait_share")
 SMALL_MODEL = {
     "model.layers": 1,
@@ -42,11 +40,6 @@ def write_corpus(store: Path) -> None:
 def pretrain_words(store: object, workdir: object, settings: Mapping[str, Any]) -> list[str]:
     overrides = [f"--config.{key}={value}" for key, value in {**SMALL_MODEL, **settings}.items()]
     return ["pretrain", "--config=structxl:tiny", f"--data={store}", f"--workdir={workdir}", *overrides]
-
-
-def under_launcher(words: list[str], devices: int = 1) -> list[str]:
-    options = ["--processes=2", f"--cpu-devices={devices}", "--max-restarts=0"]
-    return [sys.executable, str(LAUNCHER), *options, "--", sys.executable, "-m", "structxl_jax", *words]
 
 
 def logged(workdir: epath.PathLike, name: str = "metrics.jsonl") -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ import re
 import resource
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,15 @@ from structxl_jax.training.runs.run import Run
 from structxl_jax.training.runs.saving import Saver
 from tests.manual.pages import blocks
 from tests.processes import CHECKOUT
-from tests.training.toy import assert_same_bits, assert_same_run, contents_of, lines_of, run_toy, toy_trainer
+from tests.training.toy import (
+    assert_same_bits,
+    assert_same_run,
+    contents_of,
+    lines_of,
+    run_toy,
+    shared_trainer,
+    toy_trainer,
+)
 
 
 def tear(checkpoint):
@@ -111,7 +120,7 @@ def harms(content, random, flips):
 def test_no_flipped_bit_or_truncation_in_any_file_restores_wrong(finished, flips):
     for step in ("4", "12"):
         shutil.rmtree(finished / "checkpoints" / step)
-    folder, like = Run(finished).checkpoints, toy_trainer().abstract_state
+    folder, like = Run(finished).checkpoints, shared_trainer().abstract_state
     intact = restoring.restore_newest(folder, like)
     random, refused = np.random.default_rng(flips), set()
     for name, content in sorted(contents_of(finished / "checkpoints" / "8").items()):
@@ -129,24 +138,36 @@ def test_no_flipped_bit_or_truncation_in_any_file_restores_wrong(finished, flips
     assert refused == {"params", "optimizer", "carry", "record"}
 
 
-def test_the_checksum_is_the_documented_one_however_the_array_is_sharded():
-    def documented(words):
-        names = {"words": words}
+@pytest.mark.parametrize("computed_by", ["numpy", "jax"])
+def test_the_checksum_is_the_documented_one_however_the_array_is_sharded(monkeypatch, computed_by):
+    def documented(array):
+        names = {"words": array.reshape(-1).view(f"uint{8 * array.itemsize}").tolist()}
         exec(*blocks(CHECKOUT / "docs/run-format.md", "python"), names)
         return names["checksum"]
 
+    if computed_by == "jax":
+        monkeypatch.setattr(checksums, "_MAX_NUMPY_SIZE", -1)
+    else:
+        monkeypatch.delattr(checksums, "_checksums_on_devices")
     values = np.random.default_rng(0).normal(size=(8, 3, 2))
+    arrays = [values.astype(np.float32), values.astype(jnp.bfloat16), values > 0]
     by_row = toy_trainer({"execution.devices": 8}).placement.by_row
-    for dtype, word in [(np.float32, np.uint32), (jnp.bfloat16, np.uint16)]:
-        array = values.astype(dtype)
-        found = checksums.describe({"whole": array, "sharded": jax.device_put(array, by_row)})
-        assert {leaf["checksum"] for leaf in found.values()} == {
-            documented(array.view(word).ravel().tolist())
-        }
+    arrays += [*jax.device_put(arrays, by_row), np.array(-7, np.int32), np.zeros((0, 2), np.float32)]
+    actual = [leaf["checksum"] for leaf in checksums.describe(arrays).values()]
+    assert actual == [documented(np.asarray(array)) for array in arrays]
+
+
+def test_a_checkpoint_has_the_files_that_earlier_releases_wrote(reference):
+    def names(checkpoint):
+        return {path.relative_to(checkpoint) for pattern in ("*", "*/*") for path in checkpoint.glob(pattern)}
+
+    assert names(reference / "checkpoints/12") == names(
+        CHECKOUT / "tests/released/fixtures/continued/checkpoints/7"
+    )
 
 
 def test_a_carry_saved_in_bfloat16_resumes_in_float32(tmp_path):
-    trainer, folder = toy_trainer(), CheckpointFolder(epath.Path(tmp_path))
+    trainer, folder = shared_trainer(), CheckpointFolder(epath.Path(tmp_path))
     state = trainer.init_state()
     state.carry["memory"] = jnp.full((16, 4), 1.5, jnp.bfloat16)
     with Saver(folder, 2) as saver:
@@ -166,7 +187,7 @@ def no_room_for_files_over(size):
 
 
 def test_a_save_that_runs_out_of_room_says_so_and_removes_nothing(finished):
-    folder, state = Run(finished).checkpoints, toy_trainer().init_state()
+    folder, state = Run(finished).checkpoints, shared_trainer().init_state()
     state.carry["memory"] = jnp.asarray(np.random.default_rng(0).normal(size=(16, 2**18)), jnp.float32)
     before = contents_of(finished)
     failure = pytest.raises(StructXLError, match=r"could not write .*16.*intact")
@@ -176,34 +197,43 @@ def test_a_save_that_runs_out_of_room_says_so_and_removes_nothing(finished):
     assert contents_of(finished) == before
 
 
-def test_a_failed_save_is_reported_only_when_nothing_writes_any_more(tmp_path, monkeypatch):
-    ended = []
+class FailingWriter:
+    def result(self, timeout=None):
+        raise OSError("No space left on device")
 
-    async def slowly(*_):
-        time.sleep(1)
-        ended.append(True)
 
-    monkeypatch.setattr(ocp.JsonCheckpointHandler, "_save_fn", slowly)
-    state, saver = toy_trainer().init_state(), Saver(CheckpointFolder(epath.Path(tmp_path)), 2)
-    state.carry["memory"] = jnp.asarray(np.random.default_rng(0).normal(size=(16, 2**18)), jnp.float32)
-    with pytest.raises(StructXLError, match="could not write"), no_room_for_files_over(2**23), saver:
-        saver.save(1, state, {}, kept=True)
-    assert ended
+@pytest.mark.parametrize(
+    ("handler", "method"),
+    [(ocp.type_handlers.ArrayHandler, "serialize"), (ocp.JsonCheckpointHandler, "async_save")],
+)
+def test_a_failed_save_is_reported_only_when_nothing_writes_any_more(tmp_path, monkeypatch, handler, method):
+    """Orbax never waits for a writer that stands after a failed one, in the same item or among the items."""
+    start, slow_writers = getattr(handler, method), []
+
+    async def start_with_a_failure(*arguments, **keywords):
+        slow_writers.append(pool.submit(time.sleep, 0.2))
+        return [*await start(*arguments, **keywords), FailingWriter(), slow_writers[-1]]
+
+    monkeypatch.setattr(handler, method, start_with_a_failure)
+    state, saver = shared_trainer().init_state(), Saver(CheckpointFolder(epath.Path(tmp_path)), 2)
+    with ThreadPoolExecutor(3) as pool:
+        with pytest.raises(StructXLError, match="could not write"), saver:
+            saver.save(1, state, {}, kept=True)
+        assert slow_writers and all(writer.done() for writer in slow_writers)
 
 
 def test_a_whole_checkpoint_is_reported_to_the_launcher(tmp_path, monkeypatch):
     monkeypatch.setenv("STRUCTXL_SAVED_FILE", str(tmp_path / "saved"))
     with Saver(CheckpointFolder(epath.Path(tmp_path)), 2) as saver:
         assert not (tmp_path / "saved").exists()
-        saver.save(1, toy_trainer().init_state(), {}, kept=False)
+        saver.save(1, shared_trainer().init_state(), {}, kept=False)
     assert (tmp_path / "saved").exists()
 
 
 def test_a_log_that_was_torn_by_a_full_disk_is_whole_again_once_there_is_room(tmp_path, monkeypatch):
     lines = [{"step": step, "note": 1.5} for step in range(4)]
-    monkeypatch.setattr(
-        "structxl_jax.training.runs.logs.logger.disabled", True
-    )  # pytest captures into a file
+    # Pytest would capture the warning into a file, for which there is no room.
+    monkeypatch.setattr("structxl_jax.training.runs.logs.logger.disabled", True)
     with Logs(epath.Path(tmp_path), 0, {"step": 0}, []) as logs:
         logs.write(lines[0])
         with no_room_for_files_over(30):

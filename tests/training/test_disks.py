@@ -40,7 +40,7 @@ def test_a_failing_mount_is_an_outage_and_a_forbidden_file_is_wrong_input(
 ):
     monkeypatch.setattr(epath.Path, "read_bytes", failing(number))
     with pytest.raises(kind):
-        assert run_description(reference, "pretrain") is None
+        assert run_description(reference, "pretrain") == {}
         Run(reference)
 
 

@@ -21,8 +21,8 @@ def test_each_group_starts_from_an_empty_carry_and_the_terms_add_up(execution):
             outputs = np.tanh((batch.inputs_BW + outputs / 2) @ params["dense"]["kernel"] + 0.5)
             total += ((outputs - batch.targets_BW) ** 2).mean(axis=1) @ batch.weights_B
             weight += batch.weights_B.sum()
-    found = Evaluator(task, placement)(params, 8, [Group(3, ToyBatches()), Group(2, ToyBatches())])
-    assert found["error"] == pytest.approx((total, weight), rel=1e-5)
+    totals = Evaluator(task, placement)(params, 8, [Group(3, ToyBatches()), Group(2, ToyBatches())])
+    assert totals["error"] == pytest.approx((total, weight), rel=1e-5)
 
 
 def test_rows_round_up_to_the_devices():

@@ -6,22 +6,35 @@ import pytest
 
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.jobs.pretrain import blank_trainer
-from structxl_jax.training.fitting import fitted
+from structxl_jax.training import fitting
 
 
 def fit(name, limit_bytes, keys=(), vocab_size=32_000):
-    config = load_pretrain_config(name, {"train.dtype": "bfloat16", **dict(keys)})
-    build = functools.partial(blank_trainer, config, vocab_size, jax.devices()[:1])
-    return fitted(build, config.execution, limit_bytes), build
+    """By default in the way that an accelerator computes."""
+    config = load_pretrain_config(
+        name, {"train.dtype": "bfloat16", "execution.scan_layers": "on", **dict(keys)}
+    )
+    build = functools.cache(functools.partial(blank_trainer, config, vocab_size, jax.devices()[:1]))
+    return fitting.fitted(build, config.execution, limit_bytes), build
 
 
 @pytest.mark.parametrize("recipe", ["structxl2", "structxl", "structbert"])
-def test_base_takes_fewer_micro_batches_in_more_memory(recipe):
-    (small, build), (large, _) = (fit(f"{recipe}:base", limit) for limit in (16 * 10**9, 80 * 10**9))
+def test_base_takes_fewer_micro_batches_in_more_memory(recipe, monkeypatch):
+    row_bytes, estimates = fitting.row_bytes, {}
+
+    def traced_once(task, *arguments):  # a row's size does not depend on the limit
+        if task.config not in estimates:
+            estimates[task.config] = row_bytes(task, *arguments)
+        return estimates[task.config]
+
+    monkeypatch.setattr(fitting, "row_bytes", traced_once)
+    small, build = fit(f"{recipe}:base", 16 * 10**9)
+    large = fitting.fitted(build, dataclasses.replace(small, accumulation=1), 80 * 10**9)
     assert small.remat == large.remat == "none"
     assert build(small)[0].train.batch_size > small.accumulation > large.accumulation > 1
 
 
+@pytest.mark.full
 def test_the_compiled_step_needs_less_than_the_limit_and_over_a_quarter_of_it():
     limit = 10**8
     execution, build = fit("structxl2:tiny", limit, {"train.batch_size": 256, "train.dtype": "float32"}, 4000)

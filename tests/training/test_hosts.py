@@ -12,8 +12,15 @@ from structxl_jax.cli.main import main
 from structxl_jax.errors import StructXLError
 from structxl_jax.training.devices import hosts
 from tests.processes import CHECKOUT, PATIENCE_SECONDS
-from tests.training.small_runs import LAUNCHER, logged, pretrain_words, under_launcher
+from tests.training.small_runs import logged, pretrain_words
 from tests.training.toy import lines_of
+
+# Several commands in one pair of processes, which then import and connect only once.
+COMMANDS = """
+import json, sys
+from structxl_jax.cli.main import main
+sys.exit(any(main([*words, "--json"]) for words in json.loads(sys.argv[1])))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -23,15 +30,17 @@ def quick_starts(monkeypatch):
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
-def launch(command):
+def launch(*arguments, devices):
+    """Runs Python with these arguments on two hosts."""
+    options = ["--processes=2", f"--cpu-devices={devices}", "--max-restarts=0", "--restart-delay=0"]
+    command = [sys.executable, CHECKOUT / "launch/local.py", *options, "--", sys.executable, *arguments]
     return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
 
 
+@pytest.mark.full
 def test_a_signal_to_one_host_stops_both_at_one_checkpoint_and_the_launcher_goes_on(tmp_path, reference):
     settings = json.dumps({"execution.devices": 0, "execution.strategy": "pmap"})
-    options = ["--processes=2", "--cpu-devices=2", "--max-restarts=0", "--restart-delay=0"]
-    toy = [sys.executable, "-m", "tests.training.toy_command", tmp_path, settings]
-    ended = launch([sys.executable, LAUNCHER, *options, "--", *toy])
+    ended = launch("-m", "tests.training.toy_command", tmp_path, settings, devices=2)
     assert (ended.returncode, ended.stderr.count("exited 42")) == (0, 2), ended.stderr
     starts = lines_of(tmp_path, "starts.jsonl")
     assert [(start["step"] > 0, start["processes"]) for start in starts] == [(False, 2), (True, 2)]
@@ -48,35 +57,35 @@ def test_two_processes_with_two_devices_each_give_the_single_process_losses(stor
     alone = json.loads(capsys.readouterr().out)
 
     sharded = settings | {"execution.fsdp": 2, "execution.accumulation": 2, "execution.data_workers": 1}
-    ended = launch(under_launcher([*pretrain_words(store, tmp_path / "two", sharded), "--json"], devices=2))
+    commands = [
+        pretrain_words(store, tmp_path / "two", sharded),
+        ["evaluate", "--config=heldout", f"--data={store}", f"--model={tmp_path / 'one'}"],
+        ["export", f"--model={tmp_path / 'two'}", f"--out={tmp_path / 'export'}"],
+    ]
+    ended = launch("-c", COMMANDS, json.dumps(commands), devices=2)
     assert ended.returncode == 0, ended.stderr
-    assert json.loads(ended.stdout) == pytest.approx(alone, rel=1e-4)
+    trained, evaluated, exported = map(json.loads, ended.stdout.splitlines())
+    assert trained == pytest.approx(alone, rel=1e-4)
     assert ended.stderr.count("step 6/6  loss") == 1
     for line, expected in zip(logged(tmp_path / "two"), logged(tmp_path / "one"), strict=True):
         assert line == pytest.approx(expected, rel=1e-4)
-
-    words = ["evaluate", "--config=heldout", f"--data={store}", f"--model={tmp_path / 'one'}", "--json"]
-    ended = launch(under_launcher(words, devices=2))
-    assert ended.returncode == 0, ended.stderr
     del alone["flops"]  # of training
-    assert json.loads(ended.stdout) == pytest.approx(alone, rel=1e-4)
-
-    words = ["export", f"--model={tmp_path / 'two'}", f"--out={tmp_path / 'export'}", "--json"]
-    ended = launch(under_launcher(words, devices=2))
-    assert ended.returncode == 0, ended.stderr
-    assert json.loads(ended.stdout)["step"] == 6
+    assert evaluated == pytest.approx(alone, rel=1e-4)
+    assert exported["step"] == 6
 
 
 @pytest.mark.full
 def test_a_refusal_on_the_first_host_ends_every_host_with_its_message(store, tmp_path):
     (tmp_path / "thesis.txt").touch()
-    ended = launch(under_launcher(pretrain_words(store, tmp_path, {})))
+    ended = launch("-m", "structxl_jax", *pretrain_words(store, tmp_path, {}), devices=1)
     assert ended.returncode == 2
     assert "is not empty" in ended.stderr and "Traceback" not in ended.stderr
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_joined_hosts_wait_half_an_hour_and_keep_no_compilation_cache(tmp_path, monkeypatch, processes):
+def test_joined_hosts_wait_half_an_hour_connect_at_once_and_keep_no_compilation_cache(
+    tmp_path, monkeypatch, processes
+):
     joined, settings = {}, {}
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -93,7 +102,9 @@ def test_joined_hosts_wait_half_an_hour_and_keep_no_compilation_cache(tmp_path, 
     )
     monkeypatch.setattr(hosts, "jax", fake)
     monkeypatch.setattr(hosts, "_keep_standard_output_for_python", lambda: None)
+    monkeypatch.setattr(hosts, "gather", (gathered := []).append)
     hosts.start_jax()
+    assert gathered, "hosts must connect while none is late"
     assert ("jax_compilation_cache_dir" in settings) == (processes == 1)
     assert joined.get("initialization_timeout") == (1800 if processes == 2 else None)
 

@@ -14,7 +14,14 @@ from structxl_jax.training.devices import utilization
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.runs.run import Run
 from tests.training.test_step import advance
-from tests.training.toy import assert_same_bits, assert_same_run, contents_of, lines_of, run_toy, toy_trainer
+from tests.training.toy import (
+    assert_same_bits,
+    assert_same_run,
+    contents_of,
+    lines_of,
+    run_toy,
+    shared_trainer,
+)
 from tests.training.toy_data import ToyBatches
 
 
@@ -32,7 +39,7 @@ def unexpected(*_):
 
 
 def test_each_line_holds_the_weighted_means_of_its_interval(reference):
-    _, steps = advance(toy_trainer(), 12)
+    _, steps = advance(shared_trainer(), 12)
     lines = lines_of(reference)
     assert [line["step"] for line in lines] == [0, 3, 6, 9, 12]
     assert [line["step"] for line in lines if "heldout_loss" in line] == [0, 6, 12]

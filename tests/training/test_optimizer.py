@@ -13,14 +13,13 @@ from structxl_jax.config.schema import ModelConfig, OptimizerConfig, PretrainCon
 from structxl_jax.jobs.pretrain import build_task
 from structxl_jax.models.functional import dense
 from structxl_jax.tasks.flops import flops_per_step
-from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.loop import Job, train
 from structxl_jax.training.optimizer import learning_rate, update_direction
 from structxl_jax.training.runs.saving import by_path
 from structxl_jax.training.task import Noise
-from structxl_jax.training.trainer import make_trainer, step_seed
+from structxl_jax.training.trainer import step_seed
 from tests.training.test_step import advance
-from tests.training.toy import ToyTask, assert_same_run, toy_config, toy_spec
+from tests.training.toy import ToyTask, assert_same_run, toy_spec, toy_trainer
 from tests.training.toy_data import WIDTH, ToyBatches
 
 MUON = {
@@ -43,16 +42,14 @@ class StackedTask(ToyTask):
     def measure(self, params, carry, batch, noise):
         hidden_BW, layers = batch.inputs_BW, params["layers"]
         for layer in range(2):
-            own = jax.tree.map(operator.itemgetter(layer), layers)
-            inner_BF = dense(hidden_BW, own["inner_kernel"], own["head_bias"].ravel())
-            hidden_BW += dense(jnp.tanh(inner_BF), own["outer_kernel"])
+            weights = jax.tree.map(operator.itemgetter(layer), layers)
+            inner_BF = dense(hidden_BW, weights["inner_kernel"], weights["head_bias"].ravel())
+            hidden_BW += dense(jnp.tanh(inner_BF), weights["outer_kernel"])
         return super().measure(params, carry, batch._replace(inputs_BW=hidden_BW), noise)
 
 
-def stacked_trainer(settings, scales=None):
-    config = toy_config(settings)
-    placement = Placement(config.execution)
-    return make_trainer(StackedTask(), placement, config.optimizer, config.train, config.seed, scales)
+def stacked_trainer(settings):
+    return toy_trainer(settings, StackedTask())
 
 
 def orthogonalized(matrix):
@@ -68,13 +65,13 @@ def naive_direction(name, gradients):
     """From all of a weight's gradients so far."""
 
     def average(decay, values, count):
-        return sum((1 - decay) * decay**age * own for age, own in enumerate(values[::-1])) / (
+        return sum((1 - decay) * decay**age * value for age, value in enumerate(values[::-1])) / (
             1 - decay**count
         )
 
     count = len(gradients)
     if name not in MATRICES:
-        squares = [own**2 for own in gradients]
+        squares = [gradient**2 for gradient in gradients]
         return average(0.9, gradients, count) / (np.sqrt(average(0.999, squares, count)) + 1e-6)
     nesterov = 0.8 * average(0.8, gradients, count + 1) + average(0.8, gradients[-1:], count)
     return 0.2 * np.sqrt(8) * np.stack([orthogonalized(layer) for layer in nesterov])
@@ -94,8 +91,8 @@ def naive_muon():
     seen = {name: [] for name in params}
     for step, rate in enumerate([0.025, 0.05, 0.05, 0.05]):
         grads, carry = gradient_of(nest(params), carry, ToyBatches()(step, rows), step_seed(0, step))
-        grads = {name: np.float64(own) for name, own in flatten(grads).items()}
-        norm = np.sqrt(sum((own**2).sum() for own in grads.values()))
+        grads = {name: np.float64(grad) for name, grad in flatten(grads).items()}
+        norm = np.sqrt(sum((grad**2).sum() for grad in grads.values()))
         for name in params:
             seen[name].append(grads[name] * min(1, 0.6 / norm))
             decay = 0.3 * params[name] * name.endswith("kernel")
@@ -124,7 +121,7 @@ def test_layer_wise_decay_scales_muons_update_and_not_its_gradient():
 
     def update(scales):
         direction = update_direction(OptimizerConfig(name="muon"), scales)
-        return jax.jit(lambda own: direction.update(own, direction.init(own), own)[0])(params)
+        return jax.jit(lambda tree: direction.update(tree, direction.init(tree), tree)[0])(params)
 
     whole, halved = update(None), update(lambda params: jax.tree.map(lambda _: 0.5, params))
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x / 2, y, atol=1e-6), whole, halved)
@@ -146,11 +143,11 @@ def test_the_stored_names_of_both_optimizers_states():
         state = jax.eval_shape(update_direction(OptimizerConfig(name=name)).init, shapes)
         return {path.removeprefix("optimizer/") for path in by_path("optimizer", state)}
 
-    moments = {f"adam/{own}/layers/inner_{name}" for own in ("mu", "nu") for name in ("kernel", "bias")}
+    moments = {f"adam/{moment}/layers/inner_{name}" for moment in ("mu", "nu") for name in ("kernel", "bias")}
     assert stored("adamw") == {"adam/count", *moments}
     assert stored("muon") == {
-        *(f"adam/inner_state/{own}" for own in ("count", "mu/layers/inner_bias", "nu/layers/inner_bias")),
-        *(f"muon/inner_state/{own}" for own in ("count", "ns_coeffs", "mu/layers/inner_kernel")),
+        *(f"adam/inner_state/{path}" for path in ("count", "mu/layers/inner_bias", "nu/layers/inner_bias")),
+        *(f"muon/inner_state/{path}" for path in ("count", "ns_coeffs", "mu/layers/inner_kernel")),
     }
 
 
@@ -172,7 +169,9 @@ def test_muon_takes_each_layers_matrices_and_the_flops_count_what_it_multiplies(
     params = jax.eval_shape(build_task(muon, np.zeros(50, np.float32), "cpu").init_params, jax.random.key(0))
     direction = update_direction(muon.optimizer)
     state = jax.eval_shape(direction.init, params)
-    taken = [name for name, own in flatten(state["muon"].inner_state.mu).items() if jax.tree.leaves(own)]
+    taken = [
+        name for name, moment in flatten(state["muon"].inner_state.mu).items() if jax.tree.leaves(moment)
+    ]
     assert len(taken) >= 6 and all(re.fullmatch(r"encoder\.layers\.\w+_kernel", name) for name in taken)
     traced = jax.make_jaxpr(direction.update)(params, state, params)
     assert flops_per_step(muon, 50) - flops_per_step(adamw, 50) == 2 * products_in(traced.jaxpr) > 0

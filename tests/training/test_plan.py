@@ -69,8 +69,8 @@ def test_the_remedy_is_the_cheapest_kind_that_fits(monkeypatch, weights, row, re
 
     monkeypatch.setattr(planning, "measure", measure)
     trainer, _ = build(ExecutionConfig())
-    found = planning.find_remedy(build, trainer, measure(trainer), 100, 4)
-    assert (found and found[0]) == remedy
+    result = planning.find_remedy(build, trainer, measure(trainer), 100, 4)
+    assert (result and result[0]) == remedy
 
 
 def plan(*words, module="structxl_jax"):
@@ -107,7 +107,8 @@ def test_the_sharded_step_compiles_with_the_pallas_kernel(recipe, topology):
 
 
 def test_the_step_lowers_for_cuda_in_bfloat16():
-    config = load_pretrain_config("structxl:tiny", {"execution.fsdp": 2, "execution.accumulation": 2})
+    keys = {"model.layers": 2, "execution.fsdp": 2, "execution.accumulation": 2}
+    config = load_pretrain_config("structxl:tiny", keys)
     placement = Placement(config.execution)
     placement.platform = "gpu"
     trainer = build_trainer(build_task(config, np.zeros(50, np.float32), "gpu"), placement)

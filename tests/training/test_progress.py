@@ -19,7 +19,7 @@ def test_off_a_terminal_there_are_plain_lines(capsys):
     report()
     assert capsys.readouterr() == (
         "",
-        "step 0/100  held out: token_loss 7.000  sentence_accuracy -\n"
+        "step 0/100  held-out scores: token_loss 7.000  sentence_accuracy -\n"
         "step 10/100  loss 5.500  token_loss 5.250  [red] -  1,500 tokens/s  0:00:03 left\n",
     )
 
@@ -33,5 +33,5 @@ def test_on_a_terminal_a_bar_shows_losses_speed_and_time_left(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "80")
     report()
-    for part in ("\x1b[", "10/100", "token_loss 5.250  [red] -", "1,500 tokens/s  0:00:03 left", "held out"):
+    for part in ("\x1b[", "10/100", "token_loss 5.250  [red] -", "1,500 tokens/s  0:00:03 left", "held-out"):
         assert part in terminal.getvalue()

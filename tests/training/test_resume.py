@@ -14,6 +14,7 @@ from tests.processes import wait_until
 from tests.training.small_runs import logged, parameter_bytes, pretrain_words
 
 
+@pytest.mark.full
 def test_a_run_killed_with_sigkill_ends_bit_for_bit_as_an_uninterrupted_one(store, tmp_path):
     calm, killed = tmp_path / "calm", tmp_path / "killed"
     settings = {

@@ -1,4 +1,7 @@
+import errno
+import fcntl
 import json
+import os
 import threading
 
 import pytest
@@ -83,7 +86,7 @@ def test_an_unreadable_or_lost_description_is_not_taken_for_a_new_run(finished, 
 
 
 @pytest.mark.parametrize("workdir", [".", "thesis.txt", "thesis.txt/run"])
-def test_someones_own_files_are_left_alone(tmp_path, workdir):
+def test_a_users_files_are_left_alone(tmp_path, workdir):
     (tmp_path / "thesis.txt").write_text("years of work")
     with pytest.raises(InputError, match="--workdir"):
         claim(tmp_path / workdir, toy_spec())
@@ -108,6 +111,27 @@ def test_a_second_trainer_is_refused_until_the_first_has_left(tmp_path):
         assert saving.exists()
     claim(tmp_path, toy_spec())
     assert not saving.exists()
+
+
+def test_a_trainer_of_an_earlier_release_and_one_of_this_keep_each_other_out(tmp_path):
+    with (tmp_path / "lock").open("a+") as earlier:
+        with claim_run(tmp_path, toy_spec()), pytest.raises(BlockingIOError):
+            fcntl.flock(earlier, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(earlier, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        (tmp_path / "lock").write_text("process 7 on elsewhere\n")
+        with pytest.raises(InputError, match=r"\(process 7 on elsewhere\)"):
+            claim(tmp_path, toy_spec())
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+def test_a_disk_without_locks_is_held_by_a_lease(tmp_path, monkeypatch, number):
+    def unsupported(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.02)
+    with claim_run(tmp_path, toy_spec()), pytest.raises(InputError, match=r"in use .*, lease"):
+        claim(tmp_path, toy_spec())
 
 
 class TestLease:

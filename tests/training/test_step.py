@@ -5,12 +5,10 @@ import pytest
 
 from structxl_jax.config.schema import OptimizerConfig
 from structxl_jax.errors import InputError
-from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.optimizer import decays, learning_rate
 from structxl_jax.training.step import Requests
 from structxl_jax.training.task import Noise
-from structxl_jax.training.trainer import make_trainer
-from tests.training.toy import ToyTask, assert_same_bits, toy_config, toy_trainer
+from tests.training.toy import ToyTask, assert_same_bits, shared_trainer, toy_config, toy_trainer
 from tests.training.toy_data import ToyBatches
 
 STEPS = 4
@@ -69,8 +67,8 @@ def textbook():
 )
 def test_every_way_to_divide_the_batch_takes_the_textbook_step(textbook, execution):
     state, metrics = advance(toy_trainer(CLIPPED | {"execution": execution}), STEPS)
-    found = (state.params, state.carry, [step.gradient_norm for step in metrics])
-    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-6), found, textbook)
+    actual = (state.params, state.carry, [step.gradient_norm for step in metrics])
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-6), actual, textbook)
 
 
 def test_fsdp_divides_parameters_and_moments_and_the_step_reuses_their_memory():
@@ -83,16 +81,8 @@ def test_fsdp_divides_parameters_and_moments_and_the_step_reuses_their_memory():
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(before))
 
 
-def trainer_as_on(platform, settings):
-    """Runs here the form of the update that another platform gets."""
-    config = toy_config(settings)
-    placement = Placement(config.execution)
-    placement.platform = platform
-    return make_trainer(ToyTask(), placement, config.optimizer, config.train, config.seed)
-
-
 def test_the_accelerators_form_of_the_update_is_the_textbook_one_too(textbook):
-    state, _ = advance(trainer_as_on("tpu", CLIPPED), STEPS)
+    state, _ = advance(toy_trainer(CLIPPED, platform="tpu"), STEPS)
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-6), state.params, textbook[0])
 
 
@@ -104,7 +94,9 @@ def test_a_gpus_step_is_compiled_to_be_deterministic_if_asked(monkeypatch):
         return jit(function, **keywords)
 
     monkeypatch.setattr(jax, "jit", noting)
-    advance(trainer_as_on("gpu", {"execution.deterministic": True}), 1)  # XLA refuses an unknown option
+    advance(
+        toy_trainer({"execution.deterministic": True}, platform="gpu"), 1
+    )  # XLA refuses an unknown option
     assert {"xla_gpu_deterministic_ops": True} in options
     with pytest.raises(InputError, match="strategy=mesh"):
         toy_config({"execution.deterministic": True, "execution.strategy": "pmap"})
@@ -112,7 +104,7 @@ def test_a_gpus_step_is_compiled_to_be_deterministic_if_asked(monkeypatch):
 
 @pytest.mark.parametrize(("strategy", "platform"), [("mesh", "cpu"), ("mesh", "tpu"), ("pmap", "cpu")])
 def test_a_nan_in_one_row_teaches_nothing_and_empties_every_carry(strategy, platform):
-    trainer = trainer_as_on(platform, {"execution.devices": 2, "execution.strategy": strategy})
+    trainer = toy_trainer({"execution.devices": 2, "execution.strategy": strategy}, platform=platform)
     before, _ = advance(trainer, 2)
     after, metrics = advance(trainer, 3, ToyBatches(poisoned=(2,)))
     assert [step.finite for step in metrics] == [True, True, False]
@@ -124,17 +116,31 @@ def test_a_term_with_no_weight_is_not_a_division_by_zero():
     def light(step, rows):
         return ToyBatches()(step, rows)._replace(weights_B=np.ones(len(rows), np.float32))
 
-    _, (metrics,) = advance(toy_trainer(), 1, light)
+    _, (metrics,) = advance(shared_trainer(), 1, light)
     assert metrics.terms["size"].weight == 0 and metrics.finite and metrics.gradient_norm > 0
 
 
 def test_given_parameters_are_copied_and_not_used_up():
-    trainer = toy_trainer()
+    trainer = shared_trainer()
     given = {"dense": {"kernel": np.eye(4, dtype=np.float32), "bias": np.ones(4, np.float32)}}
     state = trainer.init_state(given)
     np.testing.assert_array_equal(jax.numpy.copy(state.params["dense"]["kernel"]), np.eye(4))
     jax.block_until_ready(trainer.step(state, ToyBatches()(0, trainer.local_rows), 0))
     np.testing.assert_array_equal(given["dense"]["kernel"], np.eye(4))
+
+
+def test_the_models_init_is_traced_once_for_both_shapes_and_values():
+    traces = []
+
+    class Counting(ToyTask):
+        def init_params(self, key):
+            traces.append(key)
+            return super().init_params(key)
+
+    trainer = toy_trainer(task=Counting())
+    assert trainer.parameter_count == 20
+    trainer.init_state()
+    assert len(traces) == 1
 
 
 def test_requests_come_back_with_the_metrics():

@@ -3,6 +3,7 @@ import sys
 import threading
 
 import numpy as np
+import pytest
 
 import structxl_jax
 from structxl_jax.data import heartbeat
@@ -23,6 +24,7 @@ run_toy(sys.argv[1], {"train.stall_minutes": 0.005}, batches=batches_that_hang)
 """
 
 
+@pytest.mark.full
 def test_a_run_that_hangs_prints_its_stacks_and_exits_1(tmp_path):
     command = [sys.executable, "-c", HANG, tmp_path]
     ended = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
@@ -30,29 +32,29 @@ def test_a_run_that_hangs_prints_its_stacks_and_exits_1(tmp_path):
     assert "in batches_that_hang" in ended.stderr and "raise train.stall_minutes" in ended.stderr
 
 
-def looks_until_the_end(minutes, at_look):
+def polls_until_the_end(minutes, at_poll):
     """Runs the watch in this thread, with no waiting."""
-    dog, looks = stopping.Watchdog(0), []
+    dog, polls = stopping.Watchdog(0), []
     dog._minutes, dog._end_process = minutes, dog._closed.set
 
     def wait(_):
-        looks.append(at_look(dog, len(looks)))
+        polls.append(at_poll(dog, len(polls)))
         return threading.Event.is_set(dog._closed)
 
     dog._closed.wait = wait
     dog._watch()
-    return len(looks) - 1
+    return len(polls) - 1
 
 
 def test_a_start_gets_an_hour_and_any_batch_taken_is_a_sign_of_life():
-    def evaluating_for_100_looks(dog, look):
+    def evaluating_for_100_polls(dog, poll):
         dog.training_has_begun()
-        if look < 100:
+        if poll < 100:
             with Prefetcher(lambda step, rows: step, range(1), np.arange(1)) as batches:
                 list(batches)
 
-    assert looks_until_the_end(2, lambda dog, look: None) == 30 * stopping.POLLS_PER_LIMIT
-    assert looks_until_the_end(2, evaluating_for_100_looks) == 100 + stopping.POLLS_PER_LIMIT
+    assert polls_until_the_end(2, lambda dog, poll: None) == 30 * stopping.POLLS_PER_LIMIT
+    assert polls_until_the_end(2, evaluating_for_100_polls) == 100 + stopping.POLLS_PER_LIMIT
 
 
 def test_scoring_a_dev_set_is_a_sign_of_life():

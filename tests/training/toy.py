@@ -1,5 +1,6 @@
 """A task with a carry and dropout that compiles in a blink, and a run of it."""
 
+import functools
 import json
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from structxl_jax.config.keys import build
-from structxl_jax.config.schema import PretrainConfig
+from structxl_jax.config.schema import ExecutionConfig, PretrainConfig
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.evaluation import Evaluator, Group
 from structxl_jax.training.loop import Job, train
@@ -72,10 +73,27 @@ def toy_config(settings=None):
     return build(PretrainConfig, SETTINGS | (settings or {}))
 
 
-def toy_trainer(settings=None, task=None, devices=None):
+def toy_trainer(settings=None, task=None, platform=None, **options):
+    """With another `platform`, it runs here the form of the step that such devices get."""
     config = toy_config(settings)
-    placement = Placement(config.execution, devices)
-    return make_trainer(task or ToyTask(), placement, config.optimizer, config.train, config.seed)
+    placement = Placement(config.execution)
+    placement.platform = platform or placement.platform
+    return make_trainer(task or ToyTask(), placement, config.optimizer, config.train, config.seed, **options)
+
+
+def shared_trainer(settings=None):
+    """A trainer holds no state, so tests with equal settings share one, and its compiled programs."""
+    return _trainer_for(toy_config(settings))
+
+
+@functools.cache
+def _trainer_for(config):
+    return make_trainer(ToyTask(), Placement(config.execution), config.optimizer, config.train, config.seed)
+
+
+@functools.cache
+def _evaluator_for(devices, fsdp):
+    return Evaluator(ToyTask(), Placement(ExecutionConfig(devices=devices, fsdp=fsdp)))
 
 
 def toy_spec(settings=None, fingerprint="abc"):
@@ -84,8 +102,8 @@ def toy_spec(settings=None, fingerprint="abc"):
 
 
 def run_toy(workdir, settings=None, observer=None, **job_fields):
-    trainer = toy_trainer(settings)
-    evaluator = Evaluator(trainer.task, trainer.placement)
+    trainer = shared_trainer(settings)
+    evaluator = _evaluator_for(trainer.placement.execution.devices, trainer.placement.execution.fsdp)
 
     def evaluate(params):
         return {"loss": evaluator(params, 8, [Group(2, ToyBatches())])["error"].mean}

@@ -16,7 +16,7 @@ from tests.training.toy import run_toy
 from tests.training.toy_data import ToyBatches
 
 
-def own_batches(step, rows):
+def batches_of_this_host(step, rows):
     assert list(rows) == list(range(8 * jax.process_index(), 8 * jax.process_index() + 8))
     if step == 0 and not hosts.is_first_host():
         os.kill(os.getpid(), signal.SIGTERM)
@@ -26,6 +26,6 @@ def own_batches(step, rows):
 if __name__ == "__main__":
     hosts.start_jax()
     try:
-        run_toy(sys.argv[1], json.loads(sys.argv[2]), batches=own_batches)
+        run_toy(sys.argv[1], json.loads(sys.argv[2]), batches=batches_of_this_host)
     except StoppedBySignal as stop:
         sys.exit(stop.exit_code)

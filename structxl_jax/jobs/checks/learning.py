@@ -1,4 +1,4 @@
-"""A short run: its loss must fall, and one that is stopped and resumed must end where it does."""
+"""A short run: its loss must fall, and after a stop and a resume it must end with the same weights."""
 
 import functools
 import os
@@ -20,11 +20,11 @@ from structxl_jax.jobs.checks.miniature import (
     VOCAB_SIZE,
     Weights,
     by_path,
-    fetched,
-    made_up_text,
+    gather_weights,
     miniature_config,
+    synthetic_stores,
 )
-from structxl_jax.jobs.checks.results import Figure, Finding, Skipped
+from structxl_jax.jobs.checks.results import Figure, Measurement, Skipped
 from structxl_jax.jobs.pretrain import build_task, build_trainer, train
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
@@ -33,8 +33,8 @@ from structxl_jax.training.runs.logs import STARTS, read_lines
 from structxl_jax.training.runs.run import Run
 
 STEPS, _LAST_STEPS = 40, 5
-MOST_LOSS_LEFT = 0.85
-MOST_DRIFT = 0.1  # of the way that the weights have come, where sums have no fixed order
+MAX_LOSS_LEFT = 0.85
+MAX_DRIFT = 0.1  # allowed where sums have no fixed order, as a share of the distance the weights moved
 _KEYS = {
     "train.steps": STEPS,
     "optimizer.learning_rate": 3e-3,
@@ -56,7 +56,7 @@ class _Preemption(Observer):
 
 
 class ShortRun:
-    """A miniature with the config's backbone, dtype and execution."""
+    """Trains a very small model with the config's backbone, dtype and execution keys."""
 
     def __init__(self, config: PretrainConfig, scratch: Path, workdir: str | None) -> None:
         for_kernel = FOR_STOCK_KERNEL if config.execution.kernel == "stock" else {}
@@ -64,16 +64,16 @@ class ShortRun:
         self._config = miniature_config(config.model.backbone, config.execution, 16, keys)
         self._placement, self._scratch, self._workdir = Placement(self._config.execution), scratch, workdir
 
-    def learn(self) -> Finding:
+    def learn(self) -> Measurement:
         losses = self._uninterrupted.token_losses
         first, last = losses[0], float(np.mean(losses[-_LAST_STEPS:]))
         figures = [
-            Figure("share of loss left", last / first, MOST_LOSS_LEFT),
+            Figure("share of loss left", last / first, MAX_LOSS_LEFT),
             Figure("steps not finite", int(np.isnan(losses).sum()), 0),
         ]
-        return Finding(figures, f"from {first:.2f} to {last:.2f} in {STEPS} steps")
+        return Measurement(figures, f"from {first:.2f} to {last:.2f} in {STEPS} steps")
 
-    def resume(self) -> Finding:
+    def resume(self) -> Measurement:
         folder = self._shared_folder()
         try:
             self._pretrain(folder, _Preemption())
@@ -85,9 +85,9 @@ class ShortRun:
         resumed, (_, first, last) = by_path(Run(folder).params()[1]), self._uninterrupted
         drift, note = _distance(resumed, last) / _distance(last, first), f"from step {start} of {STEPS}"
         if self._placement.compiler_options or is_deterministic(self._placement.platform):
-            return Finding([Figure("weights' drift", drift, 0)], note)
-        note += "; for bit for bit, set execution.deterministic=true"
-        return Finding([Figure("weights' drift", drift, MOST_DRIFT)], note)
+            return Measurement([Figure("weights' drift", drift, 0)], note)
+        note += "; for an exact resume, set execution.deterministic=true"
+        return Measurement([Figure("weights' drift", drift, MAX_DRIFT)], note)
 
     def _pretrain(self, folder: str, observer: Observer) -> None:
         train(self._config, self._sources, folder, observer)
@@ -102,22 +102,22 @@ class ShortRun:
 
     @functools.cached_property
     def _sources(self) -> list[WeightedStore]:
-        return made_up_text(self._config, VOCAB_SIZE, self._scratch)
+        return synthetic_stores(self._config, VOCAB_SIZE, self._scratch)
 
     @functools.cached_property
     def _uninterrupted(self) -> _Uninterrupted:
-        """Without a run directory, which a pod's hosts may have no place for."""
+        """Trains without a run directory, since a pod's hosts may share no folder."""
         placement, batches = self._placement, training_batches(self._config, self._sources)
         task = build_task(self._config, log_frequencies(self._sources), placement.platform)
         trainer = build_trainer(task, placement)
         state, losses = trainer.init_state(), []
-        first = fetched(trainer.global_params(state), placement)
+        first = gather_weights(trainer.global_params(state), placement)
         for step in range(STEPS):
             state, unread = trainer.step(state, batches(step, trainer.local_rows), step)
             metrics = trainer.fetch(unread)
             term = metrics.terms["token_loss"]
             losses.append(float(term.total / term.weight) if metrics.finite else np.nan)
-        return _Uninterrupted(losses, first, fetched(trainer.global_params(state), placement))
+        return _Uninterrupted(losses, first, gather_weights(trainer.global_params(state), placement))
 
 
 def is_deterministic(platform: str) -> bool:

@@ -1,4 +1,4 @@
-"""Small models and made-up text, for checks that must need no data and take seconds."""
+"""Small models and synthetic text, for checks that must need no data and take seconds."""
 
 import dataclasses
 import tempfile
@@ -22,8 +22,8 @@ from structxl_jax.training.runs.state import Params
 VOCAB_SIZE = 128
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[EOD]"]
 _TOPIC_WORDS, _SENTENCE_WORDS = 4, 16
-_DOCUMENT_ROWS, _LEAST_DOCUMENTS = 4, 256
-# Splash takes no dropout and no order.
+_DOCUMENT_ROWS, _MIN_DOCUMENTS = 4, 256
+# Splash attention supports neither dropout nor a factorization order.
 FOR_STOCK_KERNEL = {
     "model.dropout": 0.0,
     "model.heads": 3,
@@ -35,21 +35,21 @@ Weights = dict[str, np.ndarray]  # by path, in float64
 
 
 def miniature_config(
-    backbone: str, execution: ExecutionConfig, least_rows: int, overrides: Mapping[str, Any]
+    backbone: str, execution: ExecutionConfig, min_rows: int, overrides: Mapping[str, Any]
 ) -> PretrainConfig:
     """The backbone's last recipe, which has the most objectives, run in the way that `execution` says."""
     execution = dataclasses.replace(execution, accumulation=min(execution.accumulation, 2), profile_steps=0)
     unit = 2 * Placement(execution).device_count * execution.accumulation
     keys = {f"execution.{key}": value for key, value in dataclasses.asdict(execution).items()}
     keys |= {
-        "train.batch_size": -(-least_rows // unit) * unit,
+        "train.batch_size": -(-min_rows // unit) * unit,
         "model.inner_width": 192,
         "model.dropout": 0.1,
     }
     return load_pretrain_config(f"{BACKBONES[backbone].recipes[-1]}:tiny", keys | dict(overrides))
 
 
-def made_up_text(config: PretrainConfig, vocab_size: int, scratch: Path) -> list[WeightedStore]:
+def synthetic_stores(config: PretrainConfig, vocab_size: int, scratch: Path) -> list[WeightedStore]:
     """The same on every host. Each document keeps to the few words of one topic, which is quickly learnt."""
     words = vocab_size - len(_SPECIAL)
     tokenizer = WordPieceTokenizer([*_SPECIAL, *(f"w{number}" for number in range(words))])
@@ -60,7 +60,7 @@ def made_up_text(config: PretrainConfig, vocab_size: int, scratch: Path) -> list
         first_D11 = len(_SPECIAL) + _TOPIC_WORDS * random.integers(words // _TOPIC_WORDS, size=(count, 1, 1))
         return (first_D11 + random.integers(_TOPIC_WORDS, size=(count, sentences, _SENTENCE_WORDS))).tolist()
 
-    train = documents(max(_LEAST_DOCUMENTS, config.train.batch_size // 2))
+    train = documents(max(_MIN_DOCUMENTS, config.train.batch_size // 2))
     return [WeightedStore(write_store(tempfile.mkdtemp(dir=scratch), tokenizer, train, documents(8)), 1.0)]
 
 
@@ -68,6 +68,6 @@ def by_path(params: Params) -> Weights:
     return {path: np.asarray(leaf, np.float64) for path, leaf in named_leaves(params).items()}
 
 
-def fetched(params: Params, placement: Placement) -> Weights:
-    """All of arrays that may be divided over several hosts. Every host must call it."""
+def gather_weights(params: Params, placement: Placement) -> Weights:
+    """Whole NumPy arrays from ones that may be sharded over several hosts. Every host must call it."""
     return by_path(jax.jit(lambda same: same, out_shardings=placement.replicated)(params))

@@ -1,36 +1,36 @@
-"""What the user asks to have checked, and what the two processes tell each other."""
+"""What the user asks to have checked, and the messages between the supervisor and its worker."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from structxl_jax.jobs.checks.results import Row
+from structxl_jax.jobs.checks.results import CheckResult
 
 ACCELERATOR_CONFIG, CPU_CONFIG = "structxl:base", "structxl:tiny"
 
 
 class Request(NamedTuple):
-    config: str | None  # None: by the platform
+    config: str | None  # None picks one for the platform
     overrides: Mapping[str, Any]
     vocab_size: int
     workdir: str | None  # a folder that every host sees
 
 
-class Orders(NamedTuple):
-    """All that a worker is told."""
+class Assignment(NamedTuple):
+    """What the supervisor sends to a new worker."""
 
     request: Request
     scratch: str
     deadline: float  # by `time.monotonic`, which a machine's processes share
-    settled: frozenset[str]  # the checks that an earlier worker has dealt with
+    finished: frozenset[str]  # the checks that an earlier worker ran before it died
 
 
-class News(NamedTuple):
-    """One message of a worker's."""
+class Message(NamedTuple):
+    """What a worker sends to the supervisor. Each message fills a few of the fields."""
 
     facts: Mapping[str, Any] = {}
-    planned: tuple[str, ...] = ()
+    planned: tuple[str, ...] = ()  # the names of all checks
     deadline: float | None = None  # the earliest of all hosts'
-    began: str | None = None
-    row: Row | None = None
-    refusal: str | None = None  # the request is wrong
+    began: str | None = None  # the name of the check that starts now
+    result: CheckResult | None = None
+    refusal: str | None = None  # the message of an InputError
     done: bool = False

@@ -1,4 +1,4 @@
-"""What the checks find. It needs no JAX: the process that keeps the time and prints must not hold a chip."""
+"""The checks' results. This module imports no JAX, since the supervisor must not hold a device."""
 
 import math
 from collections.abc import Mapping
@@ -14,14 +14,14 @@ MEMORY_CURE = (
 class Figure(NamedTuple):
     name: str
     value: float
-    tolerance: float  # the most that passes
+    tolerance: float  # the highest value that passes
 
     @property
     def holds(self) -> bool:
-        return self.value <= self.tolerance  # never of NaN
+        return self.value <= self.tolerance  # false for NaN
 
 
-class Finding(NamedTuple):
+class Measurement(NamedTuple):
     """What a check returns."""
 
     figures: list[Figure]
@@ -30,10 +30,10 @@ class Finding(NamedTuple):
 
 
 class Skipped(Exception):
-    """A check cannot be made here. The message says what would let it."""
+    """A check cannot run here. The message says what it needs."""
 
 
-class Row(NamedTuple):
+class CheckResult(NamedTuple):
     name: str
     status: Literal["passed", "failed", "skipped"]
     note: str = ""
@@ -42,29 +42,31 @@ class Row(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         figures = [
-            own._asdict() | {"value": own.value if math.isfinite(own.value) else None} for own in self.figures
+            figure._asdict() | {"value": figure.value if math.isfinite(figure.value) else None}
+            for figure in self.figures
         ]
         return self._asdict() | {"figures": figures}
 
 
-def no_time(name: str) -> Row:
-    return Row(name, "skipped", "no time was left: raise --minutes")
+def out_of_time(name: str) -> CheckResult:
+    return CheckResult(name, "skipped", "no time was left: raise --minutes")
 
 
 @dataclass
 class Report:
     facts: dict[str, Any] = field(default_factory=dict)
-    rows: dict[str, Row] = field(default_factory=dict)
+    results: dict[str, CheckResult] = field(default_factory=dict)
 
     def count(self, status: str) -> int:
-        return sum(row.status == status for row in self.rows.values())
+        return sum(result.status == status for result in self.results.values())
 
     @property
     def passed(self) -> bool:
-        """Where all was skipped, nothing was shown."""
+        """False if every check was skipped."""
         return self.count("passed") > 0 and not self.count("failed")
 
     def to_json(self) -> dict[str, Any]:
         verdict = {"passed": self.passed, "complete": not self.count("skipped")}
         unknown = dict.fromkeys(["device_kind", "tokens_per_second", "utilization", "peak_memory_bytes"])
-        return verdict | unknown | self.facts | {"checks": [row.to_json() for row in self.rows.values()]}
+        checks = [result.to_json() for result in self.results.values()]
+        return verdict | unknown | self.facts | {"checks": checks}

@@ -1,83 +1,207 @@
-"""The process that holds the devices. It makes the checks one after another, and tells its supervisor."""
+"""The process that holds the devices. It runs the checks in turn, and reports to its supervisor."""
 
+import functools
+import importlib.metadata
 import logging
 import os
+import platform
+import re
 import shutil
 import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
+import jax
+import jax.numpy as jnp
+
+from structxl_jax.config.backbones import BACKBONES
+from structxl_jax.config.keys import key_types
+from structxl_jax.config.schema import PretrainConfig
+from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.errors import InputError, StructXLError, first_line
-from structxl_jax.jobs.checks import machine
-from structxl_jax.jobs.checks.request import News, Orders
-from structxl_jax.jobs.checks.results import MEMORY_CURE, Figure, Row, Skipped, no_time
-from structxl_jax.jobs.checks.schedule import Check, schedule
+from structxl_jax.jobs.checks.gradients import GradientCheck
+from structxl_jax.jobs.checks.learning import ShortRun
+from structxl_jax.jobs.checks.miniature import FOR_STOCK_KERNEL
+from structxl_jax.jobs.checks.request import ACCELERATOR_CONFIG, CPU_CONFIG, Assignment, Message, Request
+from structxl_jax.jobs.checks.results import (
+    MEMORY_CURE,
+    CheckResult,
+    Figure,
+    Measurement,
+    Skipped,
+    out_of_time,
+)
+from structxl_jax.jobs.checks.speed import measure_speed
 from structxl_jax.jobs.checks.supervisor import START
+from structxl_jax.tasks.compute import compute_for
 from structxl_jax.training.devices import hosts
+from structxl_jax.training.devices.placement import Placement
+from structxl_jax.training.devices.slices import GIB
+
+_PACKAGES = re.compile(r"structxl.jax|jax|jaxlib|flax|optax|orbax.checkpoint|numpy|libtpu.*|jax.*plugin")
+_VARIABLES = ("JAX_PLATFORMS", "XLA_FLAGS", "LIBTPU_INIT_ARGS", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+_BASE_ROW_BYTES = 3 * GIB // 2  # generous, so that it covers the parameters and the optimizer too
+_MAX_ROWS_PER_DEVICE = 32
 
 
-def work(orders: Orders) -> Iterator[News]:
+class Check(NamedTuple):
+    kind: str
+    case: str
+    run: Callable[[], Measurement]
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.case}".strip()
+
+
+def work(assignment: Assignment) -> Iterator[Message]:
     try:
-        machine.start(Path(orders.scratch))
-        left = min(hosts.gather(orders.deadline - time.monotonic()))
-        yield News(facts=machine.describe(), deadline=min(orders.deadline, time.monotonic() + left))
-        name, config = machine.chosen_config(orders.request)
-        checks = schedule(config, orders)
+        _start_jax(Path(assignment.scratch))
+        left = min(hosts.gather(assignment.deadline - time.monotonic()))
+        yield Message(facts=_describe_machine(), deadline=min(assignment.deadline, time.monotonic() + left))
+        name, config = chosen_config(assignment.request)
+        checks = schedule(config, assignment)
     except InputError as error:
-        yield News(refusal=str(error))
+        yield Message(refusal=str(error))
         return
     except Exception as error:
-        yield News(row=Row(START, "failed", _explained(error)))
+        yield Message(result=CheckResult(START, "failed", _explained(error)))
         return
     facts = {
         "config": name,
-        "overrides": dict(orders.request.overrides),
-        "vocab_size": orders.request.vocab_size,
+        "overrides": dict(assignment.request.overrides),
+        "vocab_size": assignment.request.vocab_size,
     }
     facts |= {"batch_size": config.train.batch_size, "length": config.data.length}
-    yield News(facts=facts, planned=tuple(check.name for check in checks))
-    yield from make_checks([check for check in checks if check.name not in orders.settled], orders.deadline)
+    yield Message(facts=facts, planned=tuple(check.name for check in checks))
+    yield from run_each(
+        [check for check in checks if check.name not in assignment.finished], assignment.deadline
+    )
 
 
-def make_checks(checks: list[Check], deadline: float) -> Iterator[News]:
-    """A check is not begun if even the quickest of its kind so far would not end in time."""
+def _start_jax(scratch: Path) -> None:
+    """Starts JAX with a CPU beside the devices, since the reference gradient is computed there."""
+    # JAX starts only the platforms that are listed. The first stays the default.
+    listed = jax.config.values["jax_platforms"]
+    if listed and "cpu" not in listed.split(","):
+        jax.config.update("jax_platforms", f"{listed},cpu")
+    hosts.start_jax()
+    # One step is compiled three times. Only the first host writes to a cache, so several gain nothing.
+    if jax.process_count() == 1 and not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(scratch / "compiled"))
+
+
+def _describe_machine() -> dict[str, Any]:
+    device = jax.local_devices()[0]
+    installed = {package.name: package.version for package in importlib.metadata.distributions()}
+    packages = {name: installed[name] for name in sorted(filter(_PACKAGES.fullmatch, map(str, installed)))}
+    return {
+        "platform": device.platform,
+        "device_kind": device.device_kind,
+        "devices": jax.device_count(),
+        "hosts": jax.process_count(),
+        "host": jax.process_index(),
+        "system": f"{platform.platform()}; {' '.join(device.client.platform_version.split())}",
+        "versions": {"python": platform.python_version(), **packages},
+        "environment": {name: os.environ[name] for name in _VARIABLES if os.environ.get(name)},
+    }
+
+
+def chosen_config(request: Request) -> tuple[str, PretrainConfig]:
+    """The user's config as it is, or a shipped one with a batch that suits the devices."""
+    on_cpu = jax.default_backend() == "cpu"
+    name = request.config or (CPU_CONFIG if on_cpu else ACCELERATOR_CONFIG)
+    config = load_pretrain_config(name, request.overrides)
+    placement, accumulation = Placement(config.execution), config.execution.accumulation
+    if not request.config:
+        rows = config.train.batch_size // accumulation if on_cpu else _base_rows(placement)
+        batch = {"train.batch_size": placement.whole_rows(rows) * accumulation}
+        config = load_pretrain_config(name, batch | dict(request.overrides))
+    placement.require_divisible(config.train.batch_size)
+    return name, config
+
+
+def _base_rows(placement: Placement) -> int:
+    """A batch that fits, with a power of two rows a device. The recipe's would be slow on a few devices."""
+    fitting = (placement.memory_limit or 0) // _BASE_ROW_BYTES
+    return min(_MAX_ROWS_PER_DEVICE, 1 << max(0, fitting.bit_length() - 1)) * placement.device_count
+
+
+def schedule(config: PretrainConfig, assignment: Assignment) -> list[Check]:
+    """The checks that apply here. One of each kind comes first, in case the time runs out."""
+    scratch, request = Path(assignment.scratch), assignment.request
+    config_dtype = jnp.dtype(compute_for(config, Placement(config.execution).platform).dtype).name
+    dtypes = [dtype for dtype in _choices("train.dtype", config_dtype) if dtype != "auto"]
+    gradients, later = [], []
+    for backbone in dict.fromkeys([config.model.backbone, *BACKBONES]):
+        gradient_check = GradientCheck(backbone, config.execution, scratch)
+        by_kernel = dict.fromkeys(_choices("execution.kernel", config.execution.kernel), gradient_check)
+        if BACKBONES[backbone].stock_kernels:
+            by_kernel["stock"] = GradientCheck(backbone, config.execution, scratch, FOR_STOCK_KERNEL)
+        else:
+            del by_kernel["stock"]
+        first, *others = (
+            Check(
+                "gradient", f"{backbone} {dtype} {kernel}", functools.partial(variant.compare, dtype, kernel)
+            )
+            for kernel, variant in by_kernel.items()
+            if variant.can_use(kernel)
+            for dtype in dtypes
+            if (kernel, dtype) != ("stock", "float32")  # Splash multiplies at a TPU's default precision
+        )
+        gradients += [first, Check("slope", backbone, gradient_check.compare_slopes)]
+        later += others
+    run = ShortRun(config, scratch, request.workdir)
+    speed = functools.partial(measure_speed, config, request.vocab_size, scratch, assignment.deadline)
+    once = [Check("speed", "", speed), Check("learning", "", run.learn), Check("resume", "", run.resume)]
+    return [*gradients[:2], *once, *gradients[2:], *later]
+
+
+def _choices(key: str, first: str) -> list[str]:
+    return list(dict.fromkeys([first, *get_args(key_types(PretrainConfig)[key])]))
+
+
+def run_each(checks: list[Check], deadline: float) -> Iterator[Message]:
+    """Skips a check if even the quickest of its kind so far would not end in time."""
     quickest: dict[str, float] = {}
     for check in checks:
-        yield News(began=check.name)
+        yield Message(began=check.name)
         if min(hosts.gather(deadline - time.monotonic())) < quickest.get(check.kind, 0):
-            yield News(row=no_time(check.name))
+            yield Message(result=out_of_time(check.name))
             continue
-        row, facts = _attempt(check)
-        if row.status == "failed":
-            yield News(row=row)  # at once, since the other hosts may be stuck waiting for this one
-        row = _worst_of_hosts(row)
-        quickest[check.kind] = min(row.seconds, quickest.get(check.kind, row.seconds))
-        yield News(row=row, facts=facts)
+        result, facts = _attempt(check)
+        if result.status == "failed":
+            yield Message(result=result)  # at once, since the other hosts may be stuck waiting for this one
+        result = _worst_of_hosts(result)
+        quickest[check.kind] = min(result.seconds, quickest.get(check.kind, result.seconds))
+        yield Message(result=result, facts=facts)
 
 
-def _attempt(check: Check) -> tuple[Row, Mapping[str, Any]]:
+def _attempt(check: Check) -> tuple[CheckResult, Mapping[str, Any]]:
     began, facts = time.monotonic(), {}
     try:
-        finding = check.make()
-        holds, facts = all(figure.holds for figure in finding.figures), dict(finding.facts)
-        row = Row(check.name, "passed" if holds else "failed", finding.note, tuple(finding.figures))
+        measurement = check.run()
+        holds, facts = all(figure.holds for figure in measurement.figures), dict(measurement.facts)
+        result = CheckResult(
+            check.name, "passed" if holds else "failed", measurement.note, tuple(measurement.figures)
+        )
     except Skipped as reason:
-        row = Row(check.name, "skipped", str(reason))
+        result = CheckResult(check.name, "skipped", str(reason))
     except Exception as error:
-        row = Row(check.name, "failed", _explained(error))
-    return row._replace(seconds=time.monotonic() - began), facts
+        result = CheckResult(check.name, "failed", _explained(error))
+    return result._replace(seconds=time.monotonic() - began), facts
 
 
-def _worst_of_hosts(row: Row) -> Row:
-    rows = [Row(*own) for own in hosts.gather(row)]
-    host = next((host for host, own in enumerate(rows) if own.status == "failed"), 0)
-    worst = rows[host]._replace(figures=tuple(Figure(*own) for own in rows[host].figures))
+def _worst_of_hosts(result: CheckResult) -> CheckResult:
+    results = [CheckResult(*fields) for fields in hosts.gather(result)]
+    host = next((host for host, other in enumerate(results) if other.status == "failed"), 0)
+    worst = results[host]._replace(figures=tuple(Figure(*fields) for fields in results[host].figures))
     return worst._replace(note=f"on host {host}: {worst.note}") if host else worst
 
 
@@ -91,19 +215,21 @@ def _explained(error: Exception) -> str:
 
 
 def _end_with_supervisor(connection: Connection, scratch: str) -> None:
-    """It sends nothing more, so the wait ends only if it has been killed."""
+    """The supervisor sends nothing more, so this wait ends only when it has been killed."""
     connection.poll(None)
     shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main(connection: Connection) -> None:
-    orders: Orders = connection.recv()
-    threading.Thread(target=_end_with_supervisor, args=(connection, orders.scratch), daemon=True).start()
-    logging.getLogger("structxl_jax").setLevel(logging.ERROR)  # its warnings would be about made-up text
-    for news in work(orders):
-        connection.send(news)
-    connection.send(News(done=True))
+    assignment: Assignment = connection.recv()
+    threading.Thread(target=_end_with_supervisor, args=(connection, assignment.scratch), daemon=True).start()
+    logging.getLogger("structxl_jax").setLevel(
+        logging.ERROR
+    )  # warnings about the synthetic text would only confuse
+    for message in work(assignment):
+        connection.send(message)
+    connection.send(Message(done=True))
 
 
 if __name__ == "__main__":

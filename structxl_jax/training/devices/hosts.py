@@ -27,13 +27,17 @@ _NEVER = -1
 def start_jax() -> None:
     """Call before anything touches a device. It joins the other hosts, if the environment names any."""
     _keep_freed_memory()
-    if not jax.distributed.is_initialized():
+    if is_joining := not jax.distributed.is_initialized():
         _join_hosts()
     # Only the first process writes to the cache. After a hit it would skip the part of compiling in which
     # the other processes wait for it, so several processes get no cache by default.
     if not jax.distributed.is_initialized() or jax.process_count() == 1:
         _enable_compilation_cache()
     _require_expected_devices()
+    if is_joining:
+        # On CPUs the first collective connects the hosts, and fails if one of them is 30 seconds late, as the
+        # first host is after it has waited for a dead trainer's lease. Just now they are all here.
+        gather(None)
     if not is_first_host():
         logging.getLogger("structxl_jax").setLevel(logging.ERROR)
 

@@ -44,16 +44,16 @@ class Slice(NamedTuple):
     @classmethod
     def named(cls, name: str) -> "Slice":
         known = {
-            f"{generation}-{chips * facts.counted_per_chip}": cls(generation, chips)
-            for generation, facts in GENERATIONS.items()
-            for chips in facts.shapes
+            f"{generation}-{chips * spec.counted_per_chip}": cls(generation, chips)
+            for generation, spec in GENERATIONS.items()
+            for chips in spec.shapes
         }
         spelled = re.sub("^v5litepod", "v5e", name.lower())
         if spelled in known:
             return known[spelled]
         sizes = [other for other in known if other.partition("-")[0] == spelled.partition("-")[0]]
         cure = f"Choose from: {', '.join(sizes)}." if sizes else suggest(spelled, known)
-        raise InputError(f"--topology {name}: no such slice is known. {cure}")
+        raise InputError(f"--topology {name}: no such TPU slice is known. {cure}")
 
     @property
     def hbm_limit_bytes(self) -> int:

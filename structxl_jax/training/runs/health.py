@@ -9,26 +9,26 @@ from typing import Any
 Line = Mapping[str, Any]
 
 # In nats.
-_DIVERGED_RISE, _OVERFIT_RISE, _OVERFIT_GAP, _LEAST_GAIN = 0.5, 0.1, 1.0, 0.1
-_RUINOUS_RISE = 1.0  # to refuse a model takes more than to warn of it
+_DIVERGED_RISE, _OVERFIT_RISE, _OVERFIT_GAP, _MIN_GAIN = 0.5, 0.1, 1.0, 0.1
+_RUINOUS_RISE = 1.0  # refusing to load a checkpoint takes a larger rise than a warning does
 _BLOWN_UP = 2.0  # times the loss that a run began with
-_FEWEST_LINES_A_BLOCK, _MOST_BLOCKS = 3, 20
-_MOST_PATIENT_STEPS = 10_000
+_MIN_LINES_PER_BLOCK, _MAX_BLOCKS = 3, 20
+_MAX_STEPS_TO_BEAT_UNIGRAM = 10_000
 
 
 def diagnose(lines: Sequence[Line], steps: int) -> dict[str, str]:
-    """A sentence for each fault that the run has at its last line, by the fault's name."""
+    """A warning for each problem that the run has at its last logged line, by the problem's name."""
     evaluated = [line for line in lines if line.get("heldout_token_loss") is not None]
-    found = {
+    warnings = {
         "diverges": _diverges(lines),
         "overfits": _overfits([line for line in evaluated if line.get("token_loss") is not None]),
         "stalls": _stalls(evaluated[-1], steps) if evaluated else None,
     }
-    return {name: sentence for name, sentence in found.items() if sentence}
+    return {name: sentence for name, sentence in warnings.items() if sentence}
 
 
 def divergence(lines: Sequence[Line], step: int) -> str | None:
-    """What shows that the weights of this step are ruined, if anything does."""
+    """Why the weights of this step count as diverged, or None if they do not."""
     for line in lines:
         # A skipped step changes no weight, so every step of a streak had the same ones.
         if (streak := line.get("skipped_streak", 0)) > 1 and line["step"] - streak <= step <= line["step"]:
@@ -60,7 +60,7 @@ def _heldout_divergence(evaluated: Sequence[Line]) -> str | None:
 
 
 def guesses(accuracy: float, classes: Sequence[float]) -> str | None:
-    """A sentence unless the accuracy, in percent, is perfect or two standard errors above guessing."""
+    """A warning, unless the accuracy, in percent, is perfect or two standard errors above guessing."""
     share = max(Counter(classes).values()) / len(classes)
     if accuracy == 100 or accuracy / 100 > share + 2 * math.sqrt(share * (1 - share) / len(classes)):
         return None
@@ -85,9 +85,9 @@ def _diverges(lines: Sequence[Line]) -> str | None:
 
 
 def _block_losses(lines: Sequence[Line]) -> list[float]:
-    """Medians, the last first, so that neither one hard batch nor one easy batch raises an alarm."""
+    """The median loss of each block of lines, newest first. A single odd batch then raises no alarm."""
     losses = [line["loss"] for line in lines if line["loss"] is not None]
-    size = max(_FEWEST_LINES_A_BLOCK, len(losses) // _MOST_BLOCKS)
+    size = max(_MIN_LINES_PER_BLOCK, len(losses) // _MAX_BLOCKS)
     return [statistics.median(losses[stop - size : stop]) for stop in range(len(losses), size - 1, -size)]
 
 
@@ -102,15 +102,16 @@ def _overfits(evaluated: Sequence[Line]) -> str | None:
             f"the run overfits: since step {best['step']:,} the training loss has fallen, and the held-out "
             f"token loss has risen from {best['heldout_token_loss']:.2f} to {heldout:.2f}. {cure}"
         )
-    # Beside the unigram model on each side, since the held-out text may just be harder.
+    # Each loss is taken relative to the unigram model's, since the held-out text may just be harder.
     if heldout - last["heldout_unigram_loss"] > training - last["unigram_loss"] + _OVERFIT_GAP:
-        return f"the run overfits: token loss {training:.2f} in training, {heldout:.2f} held out. {cure}"
+        losses = f"{training:.2f} on training text and {heldout:.2f} on held-out text"
+        return f"the run overfits: its token loss is {losses}. {cure}"
     return None
 
 
 def _stalls(line: Line, steps: int) -> str | None:
     loss, unigram = line["heldout_token_loss"], line["heldout_unigram_loss"]
-    if line["step"] < max(1, min(steps / 2, _MOST_PATIENT_STEPS)) or loss < unigram - _LEAST_GAIN:
+    if line["step"] < max(1, min(steps / 2, _MAX_STEPS_TO_BEAT_UNIGRAM)) or loss < unigram - _MIN_GAIN:
         return None
     return (
         f"the run stays at the unigram loss: at step {line['step']:,} its held-out token loss is {loss:.2f}, "

@@ -1,7 +1,7 @@
 """The run's logs: metrics.jsonl, starts.jsonl and TensorBoard events. Only the first host writes them.
 
-They never stop training or make it wait for a bucket. What could not be stored is tried again, and
-meanwhile travels in the checkpoints.
+Logging never stops training or makes it wait for a bucket. Lines that could not be written are tried again
+later, and until then each checkpoint holds a copy of them.
 """
 
 import contextlib
@@ -23,18 +23,18 @@ from structxl_jax.files.paths import is_remote, write_whole
 logger = logging.getLogger(__name__)
 
 METRICS, STARTS, TENSORBOARD = "metrics.jsonl", "starts.jsonl", "tensorboard"
-UNLOGGED = "unlogged"  # among a checkpoint's notes: the lines that metrics.jsonl may lack
+UNLOGGED = "unlogged"  # a key of a checkpoint's notes: the lines that metrics.jsonl may lack
 UPLOAD_SECONDS = 30.0
 
 Line = dict[str, Any]
 
 
 class _GrowingFile:
-    """One thread may add entries while another stores them."""
+    """An append-only file. One thread may add entries while another stores them."""
 
     def __init__(self, path: epath.Path, entries: Sequence[bytes] = ()) -> None:
         self._path, self.entries = path, list(entries)
-        self.stored = 0  # how many of the entries
+        self.stored = 0  # how many of the entries are in the file
         self._can_append = self._has_warned = False
 
     def store(self) -> None:
@@ -49,7 +49,11 @@ class _GrowingFile:
                 write_whole(self._path, b"".join(self.entries[:count]))
         except Exception as error:
             if not self._has_warned:
-                logger.warning("%s is behind, and training goes on: %s", self._path, first_line(error))
+                logger.warning(
+                    "could not write %s: %s. Training goes on, and the log is written later.",
+                    self._path,
+                    first_line(error).rstrip("."),
+                )
             self._can_append, self._has_warned = False, True  # its last entry may be torn
         else:
             self.stored, self._can_append, self._has_warned = count, not is_remote(self._path), False
@@ -128,7 +132,7 @@ class Logs(contextlib.AbstractContextManager["Logs"]):
 
 
 def complete_log(folder: epath.Path, unlogged: Sequence[Line]) -> None:
-    """For a run that was ended between its last checkpoint and the last upload of its log."""
+    """Adds the missing lines of a run that ended after its last checkpoint but before its log's upload."""
     logged = read_lines(folder / METRICS)
     if (lines := _completed(logged, unlogged)) != logged:
         _GrowingFile(folder / METRICS, _encoded(lines)).store()
@@ -154,7 +158,7 @@ def read_lines(path: epath.Path) -> list[dict[str, Any]]:
 
 
 def heldout_scores(line: Mapping[str, Any]) -> dict[str, Any]:
-    """A line's evaluation, under its own keys. Empty if it has none."""
+    """A line's held-out scores, without their prefix. Empty if it has none."""
     return {key.removeprefix("heldout_"): value for key, value in line.items() if key.startswith("heldout_")}
 
 

@@ -1,4 +1,4 @@
-"""A run directory: what it says of itself, who may continue it, and how to read it (docs/run-format.md)."""
+"""Creates, claims and reads a run directory (docs/run-format.md)."""
 
 import contextlib
 import dataclasses
@@ -37,7 +37,7 @@ _IGNORED = (lock.LOCK, "lost+found", ".DS_Store")
 
 
 class RecordedData(NamedTuple):
-    """One of the run's data sets. The path is for people: the data may move."""
+    """One of the run's data sets. The path is only informative: the data may move."""
 
     fingerprint: str
     weight: float
@@ -45,10 +45,10 @@ class RecordedData(NamedTuple):
 
 
 class RunSpec(NamedTuple):
-    """What a run is. Another config or other sources make it another run."""
+    """What identifies a run. A resume must have the same config and data."""
 
     kind: str  # the command that trains it
-    config: Any  # a frozen dataclass that config.build can make
+    config: Any  # a frozen dataclass that config.keys.build can make
     sources: Sequence[RecordedData]
     tokenizer: Tokenizer
     facts: Mapping[str, Any]  # anything in JSON, written once
@@ -57,7 +57,7 @@ class RunSpec(NamedTuple):
 
 
 def contents(folder: epath.Path) -> list[str]:
-    """Its names, but for what a killed start left and the system's own files."""
+    """The folder's entries, without the lock, partial files and those of the operating system."""
     return [name for name in names_in(folder) if name not in _IGNORED and not name.endswith(PARTIAL)]
 
 
@@ -121,7 +121,10 @@ class Claim(NamedTuple):
 
 @contextlib.contextmanager
 def claim_run(path: epath.PathLike, spec: RunSpec) -> Iterator[Claim]:
-    """Creates the run, or checks that it is this one. Every host must enter. A refusal changes nothing."""
+    """Creates the run or checks that it matches `spec`, and locks it. Every host must enter.
+
+    A refusal leaves the folder unchanged.
+    """
     folder = open_path(path)
     checks: list[Callable[[], None]] = [lambda: None]
     with contextlib.ExitStack() as stack:
