@@ -18,12 +18,6 @@ from structxl_jax.training import step
 GIB = 2**30
 
 
-@pytest.fixture
-def problem(tmp_path):
-    keys = {"model.layers": 1, "data.length": 16, "model.dropout": 0, "objective.sentence": "none"}
-    return GradientCheck("absolute", ExecutionConfig(devices=2), tmp_path, keys)
-
-
 def holding(measurement):
     return [figure.holds for figure in measurement.figures]
 
@@ -36,21 +30,21 @@ def results_of(checks, seconds=math.inf):
     }
 
 
-def test_slopes_expose_a_wrong_handwritten_gradient_that_agrees_with_itself(problem, monkeypatch):
+def test_slopes_expose_a_wrong_handwritten_gradient_and_the_reference_a_missing_sum(tmp_path, monkeypatch):
     def too_small(saved, gradient):
         for_scores, *others = attention._mix_backward(saved, gradient)
         return 0.95 * for_scores, *others
 
+    def not_summed(local, axes):
+        return jax.lax.psum(local, axes)._replace(grads=local.grads)
+
+    keys = {"model.layers": 1, "data.length": 16, "model.dropout": 0, "objective.sentence": "none"}
+    check = GradientCheck("absolute", ExecutionConfig(devices=2), tmp_path, keys)
     monkeypatch.setattr(attention._softmax_mix, "bwd", too_small)
-    assert holding(problem.compare("float32", "plain")) == [True, True]
-    assert 0.04 < problem.compare_slopes().figures[0].value < 0.1
-
-
-def test_the_reference_exposes_a_gradient_that_is_not_summed_over_devices(problem, monkeypatch):
-    monkeypatch.setattr(
-        step, "_summed", lambda local, axes: jax.lax.psum(local, axes)._replace(grads=local.grads)
-    )
-    assert holding(problem.compare("float32", "plain")) == [True, False]
+    assert holding(check.compare("float32", "plain")) == [True, True], "the reference shares the fault"
+    assert 0.04 < check.compare_slopes().figures[0].value < 0.1
+    monkeypatch.setattr(step, "_summed", not_summed)
+    assert holding(check.compare("float32", "plain")) == [True, False]
 
 
 def test_a_check_that_raises_or_finds_nan_fails_and_the_others_go_on():
