@@ -29,10 +29,10 @@ PANELS = {"cloze_loss": "Cloze loss, nats", "tags": "Parts of speech from frozen
 def scores_by_checkpoint(path: Path, examples: ProbeSet, tags: LabelledSet) -> list[dict[str, Any]]:
     (run,) = read_runs([str(path)])
     scored = [
-        probe(load_model(own), examples) | {"tags": tags.score(own, "")}
-        for own in kept_checkpoints(str(path))
+        probe(load_model(checkpoint), examples) | {"tags": tags.score(checkpoint, "")}
+        for checkpoint in kept_checkpoints(str(path))
     ]
-    return [own | {"flops": own["step"] * run.facts["flops_per_step"]} for own in scored]
+    return [point | {"flops": point["step"] * run.facts["flops_per_step"]} for point in scored]
 
 
 def draw(variants: dict[str, list[list[dict[str, Any]]]], out: Path) -> None:
@@ -40,8 +40,8 @@ def draw(variants: dict[str, list[list[dict[str, Any]]]], out: Path) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     for plot, (key, title) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
         for (name, seeds), colour in zip(variants.items(), palette(len(variants)), strict=True):
-            teraflops = [own["flops"] / 1e12 for own in seeds[0]]
-            value_SC = np.array([[own[key] for own in seed] for seed in seeds], float)
+            teraflops = [point["flops"] / 1e12 for point in seeds[0]]
+            value_SC = np.array([[point[key] for point in seed] for seed in seeds], float)
             plot.plot(teraflops, value_SC.mean(axis=0), color=colour, marker=".", label=name)
             plot.fill_between(
                 teraflops, value_SC.min(0), value_SC.max(0), color=colour, alpha=0.2, linewidth=0

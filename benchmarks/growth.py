@@ -40,17 +40,17 @@ except InputError as error:
 
 def texts(rows: int, length: int = 12) -> Iterator[str]:
     random = np.random.default_rng(0)
-    words = np.array(["".join(own) for own in random.choice(list("aeioubdklmnrst"), (5000, 6))])
+    words = np.array(["".join(letters) for letters in random.choice(list("aeioubdklmnrst"), (5000, 6))])
     return (" ".join(random.choice(words, length)).capitalize() + "." for _ in range(rows))
 
 
 def write_files(folder: Path, rows: int) -> None:
     records = [{"text": text, "label": f"c{n % CLASSES}"} for n, text in enumerate(texts(rows))]
-    own = [record["text"] for record in records]
+    listed = [record["text"] for record in records]
 
     def lines(name: str, line: Callable[[int, str], Any]) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        made = (line(n, text) for n, text in enumerate(own))
+        made = (line(n, text) for n, text in enumerate(listed))
         (folder / name).write_text("".join((x if isinstance(x, str) else json.dumps(x)) + "\n" for x in made))
 
     lines("a.txt", lambda _, text: text + "\n")
@@ -74,10 +74,12 @@ def write_outliers(folder: Path, times: int) -> None:
     def lines(name: str, records: Iterable[Any]) -> None:
         (folder / name).write_text("".join(json.dumps(record) + "\n" for record in records))
 
-    own = texts(1000 * times + 1)
-    triplets = [dict(zip(("query", "positive", "negative"), own, strict=False)) for _ in range(200 * times)]
+    listed = texts(1000 * times + 1)
+    triplets = [
+        dict(zip(("query", "positive", "negative"), listed, strict=False)) for _ in range(200 * times)
+    ]
     lines("triplets.jsonl", triplets)
-    lines("negatives.jsonl", [*triplets[1:], triplets[0] | {"negative": list(own)[: 400 * times]}])
+    lines("negatives.jsonl", [*triplets[1:], triplets[0] | {"negative": list(listed)[: 400 * times]}])
     lines("documents.jsonl", ({"text": text} for text in texts(4096, 1000 * times // 7)))
     long = [{"text": text, "label": n % 2} for n, text in enumerate(texts(10, 100_000 * times // 7))]
     lines("long.jsonl", long)

@@ -27,8 +27,8 @@ def search(data: Path, run: Path) -> Scores:
     keys = {"data.length": 128, "data.buckets": 1, "data.dev_share": 0.02, "train.batch_size": 32}
     sx.finetune("embed", data / "squad/train-v1.1.head.json", DISTILBERT, run, overrides=keys)
     return {
-        name: sx.evaluate("retrieve", articles, own)
-        for name, own in [("before", DISTILBERT), ("after", str(run))]
+        name: sx.evaluate("retrieve", articles, model)
+        for name, model in [("before", DISTILBERT), ("after", str(run))]
     }
 
 

@@ -29,21 +29,23 @@ class Epoch(NamedTuple):
 
 def ours(sets: TrainingSets) -> Epoch:
     from structxl_jax.data.labelled.batches import TrainingBatches
-    from structxl_jax.inference.task_runner import TaskRunner
     from structxl_jax.interop.load import load_model
     from structxl_jax.jobs.initial_model import InitialModel
     from structxl_jax.training.devices.hosts import start_jax
+    from structxl_jax.training.devices.placement import Placement
     from structxl_jax.training.trainer import make_trainer
 
     start_jax()
     loaded = load_model(MODEL)
     config = resolve(SOURCE, model=loaded)
-    runner, rows = TaskRunner(config, sets.kind, loaded.tokenizer, loaded.vocab_size), config.train.batch_size
+    placement, rows = Placement(config.execution), config.train.batch_size
+    task = sets.task.for_model(config, loaded.vocab_size, None, placement.platform)
+    features = task.features(sets.train, loaded.tokenizer).features
     epoch = TrainingBatches(
-        runner.encode(sets.train).features, rows, config.data.length, config.data.buckets, 0
+        features, task.collator(features), rows, config.data.length, config.data.buckets, 0
     )
-    trainer = make_trainer(runner.task, runner.placement, config.optimizer, config.train, config.seed)
-    state = trainer.init_state(InitialModel(MODEL, {}, loaded).take_params(runner.task))
+    trainer = make_trainer(task, placement, config.optimizer, config.train, config.seed)
+    state = trainer.init_state(InitialModel.of(loaded).take_params(task, config.seed))
 
     def step(batch: Any) -> object:
         nonlocal state
@@ -51,7 +53,7 @@ def ours(sets: TrainingSets) -> Epoch:
         return trainer.fetch(metrics)
 
     batches = [epoch(index, np.arange(rows)) for index in range(epoch.steps_per_epoch)]
-    return Epoch(batches, [batch.token_BCL.shape[2] for batch in batches], step, compiles=True)
+    return Epoch(batches, [batch.tokens.token_BCL.shape[2] for batch in batches], step, compiles=True)
 
 
 def peer(sets: TrainingSets) -> Epoch:
@@ -66,11 +68,11 @@ def peer(sets: TrainingSets) -> Epoch:
     order, batches = np.random.default_rng(0).permutation(len(sets.train.rows)), []
     for chosen in np.array_split(order, -(-len(order) // config.train.batch_size)):
         rows = [sets.train.rows[index] for index in chosen]
-        texts = [[row.texts[side] for row in rows] for side in (0, 1)]
+        texts = [[example.texts[side] for example in rows] for side in (0, 1)]
         inputs = tokenizer(
             *texts, padding=True, truncation=True, max_length=config.data.length, return_tensors="pt"
         )
-        batches.append({**inputs, "labels": torch.tensor([int(row.label) for row in rows])})
+        batches.append({**inputs, "labels": torch.tensor([int(example.label) for example in rows])})
 
     def step(batch: Any) -> None:
         model(**batch).loss.backward()

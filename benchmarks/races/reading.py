@@ -46,7 +46,9 @@ def side(make: Callable[[], Reader]) -> Side:
     def steps(inputs: Inputs) -> list[Step]:
         articles = json.loads((inputs.data / "squad/dev-v1.1.json").read_bytes())["data"]
         pairs = [
-            (own["qas"][0]["question"], own["context"]) for each in articles for own in each["paragraphs"]
+            (paragraph["qas"][0]["question"], paragraph["context"])
+            for each in articles
+            for paragraph in each["paragraphs"]
         ]
         step = functools.partial(make(), random.Random(0).sample(pairs, _PAIRS))
         step()

@@ -30,14 +30,16 @@ def print_probes(scores: Mapping[str, Any]) -> None:
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     lines = [f"Held-out text at step {scores['step']:,}:"]
-    for own in HELDOUT_SCORES:
-        label, unit = own.title.lower(), "%" if own.unit == "%" else f" {own.unit}"
-        if scores.get(own.key) is not None:
-            score, beside = (f"{scores[key]:.{own.digits}f}{unit}" for key in (own.key, own.baseline_key))
-            count = f"{scores[own.count_key]:,} {own.counted}"
-            lines.append(f"  {label:<12}{score:<13}{own.baseline:<15}{beside:<13}{count}")
-        elif own.key in scores and not scores[own.count_key]:
-            lines.append(f"  {label:<12}not scored: the held-out text offers no {own.counted}")
+    for measure in HELDOUT_SCORES:
+        label, unit = measure.title.lower(), "%" if measure.unit == "%" else f" {measure.unit}"
+        if scores.get(measure.key) is not None:
+            score, beside = (
+                f"{scores[key]:.{measure.digits}f}{unit}" for key in (measure.key, measure.baseline_key)
+            )
+            count = f"{scores[measure.count_key]:,} {measure.counted}"
+            lines.append(f"  {label:<12}{score:<13}{measure.baseline:<15}{beside:<13}{count}")
+        elif measure.key in scores and not scores[measure.count_key]:
+            lines.append(f"  {label:<12}not scored: the held-out text offers no {measure.counted}")
     stores = [key.removesuffix("token_loss") for key in scores if key.endswith("_token_loss") and scores[key]]
     for store in stores:
         label = store.replace("_", " ")

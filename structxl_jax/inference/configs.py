@@ -8,8 +8,8 @@ from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
-from structxl_jax.tasks.kinds import KINDS, kind_for
-from structxl_jax.tasks.lengths import with_lengths
+from structxl_jax.tasks.kinds import TASKS, kind_for
+from structxl_jax.tasks.sets import with_lengths
 from structxl_jax.tasks.used_keys import refuse_unused_in_applying
 from structxl_jax.training import upgrade
 
@@ -42,7 +42,7 @@ def heldout_config(model: LoadedModel, given: Values) -> PretrainConfig:
 
 
 def fitted_thresholds(model: LoadedModel) -> dict[str, float]:
-    """What the model's step took from the dev set, by its key under `task`."""
+    """The thresholds that training fitted on the dev set, by their keys under `task`."""
     scores = model.history.heldout if model.history and model.history.head else {}
     return {key: scores[key] for key in ("threshold", "no_answer_threshold") if key in scores}
 
@@ -58,12 +58,13 @@ def tuned_config(model: LoadedModel, given: Values, scoring: bool = False) -> Fi
         source = ConfigSource(FinetuneConfig)
         stored = StoredConfig("", kept | flatten(fitted_thresholds(model), "task."))
     else:
-        task = given.get("task.name", KINDS[head.kind].usual_task)
-        source, stored = read_config(FinetuneConfig, "finetune", task, {"data.split_words": False}), None
+        name = given.get("task.name", TASKS[head.name].default_benchmark)
+        source, stored = read_config(FinetuneConfig, "finetune", name, {"data.split_words": False}), None
     span_head = "conditional" if "conditional_span" in model.params else "independent"
     source = source.with_overrides({**given, "task.span_head": span_head})
     config = with_lengths(resolve(source, stored, model), model.trained_length)
-    kind, asked = kind_for(config.task, head), kind_for(config.task)
-    refuse_unused_in_applying(given, asked if kind.one_number and asked.one_number else kind, config, scoring)
+    task, asked = kind_for(config.task, head), kind_for(config.task)
+    is_exchangeable = task.predicts_one_number and asked.predicts_one_number
+    refuse_unused_in_applying(given, asked if is_exchangeable else task, scoring)
     warn_of_untrained_length(model, config.data.length)
     return config

@@ -21,14 +21,14 @@ _COUNTS = {"token_loss": "targets", "word_order_loss": "shuffled_tokens", "sente
 
 
 @dataclass(frozen=True)
-class _FromRun:
-    """The batches of one group of runs."""
+class _FromSequence:
+    """The batches of one group of segment sequences."""
 
     batches: Callable[[int, np.ndarray], PretrainingBatch]
-    first_run: int
+    first_sequence: int
 
     def __call__(self, step: int, rows: np.ndarray) -> PretrainingBatch:
-        return self.batches(step, self.first_run + rows)
+        return self.batches(step, self.first_sequence + rows)
 
 
 class HeldoutScorer:
@@ -45,13 +45,13 @@ class HeldoutScorer:
         lanes = [HeldoutLanes(source.store, config) for source in sources]
         wanted = config.heldout.batch_size or placement.scoring_rows(config.train.batch_size)
         self._rows = placement.whole_rows(
-            max(1, min(wanted, max((own.run_count for own in lanes), default=1)))
+            max(1, min(wanted, max((lane.run_count for lane in lanes), default=1)))
         )
         self._groups = []
-        for source, own in zip(sources, lanes, strict=True):
-            batches = PretrainingBatches(own, config, source.store.tokenizer, log_frequencies([source]))
-            firsts = range(0, own.run_count, self._rows)
-            self._groups.append([Group(own.run_windows, _FromRun(batches, first)) for first in firsts])
+        for source, lane in zip(sources, lanes, strict=True):
+            batches = PretrainingBatches(lane, config, source.store.tokenizer, log_frequencies([source]))
+            firsts = range(0, lane.run_count, self._rows)
+            self._groups.append([Group(lane.run_windows, _FromSequence(batches, first)) for first in firsts])
 
     def __call__(self, params: Params) -> dict[str, Any]:
         if not self._sources:

@@ -54,15 +54,17 @@ def checked_examples(examples: Any, text_columns: Sequence[str]) -> list[Any]:
         raise InputError(f"examples is {examples!r:.40}. Give a list of dicts, a DataFrame or a Dataset.")
     rows = list(InMemory("examples", examples).rows(lambda *_: True))
     for index, row in enumerate(rows):
-        if isinstance(row, Mapping):
-            _check_cells(row, text_columns, f"examples[{index}]")
+        if not isinstance(row, Mapping):
+            columns = ", ".join(f'"{name}": ...' for name in text_columns or ["text"])
+            raise InputError(f"examples[{index}] is {row!r:.40}. Give a dict, as {{{columns}}}.")
+        _check_cells(row, text_columns, f"examples[{index}]")
     return rows
 
 
 def _check_cells(row: Mapping[str, Any], text_columns: Sequence[str], place: str) -> None:
     """One of several texts may be missing, as a title often is."""
     texts = [row[column] for column in text_columns if column in row] or list(row.values())
-    if texts and all(own is None or (isinstance(own, float) and math.isnan(own)) for own in texts):
+    if texts and all(text is None or (isinstance(text, float) and math.isnan(text)) for text in texts):
         raise InputError(f"{place} has {texts[0]} for its text. Give a string, or leave the example out.")
     for column, cell in row.items():
         for value in cell if isinstance(cell, list) else [cell]:

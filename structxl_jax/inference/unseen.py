@@ -1,4 +1,4 @@
-"""The part of a set that a model was not trained on, which alone gives a score worth printing."""
+"""The part of a set that a model was not trained on, which is the part to score."""
 
 import logging
 from pathlib import PurePath
@@ -6,11 +6,12 @@ from pathlib import PurePath
 from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.data.labelled.dev_split import exact_text_split
 from structxl_jax.data.labelled.examples import Examples, Head
-from structxl_jax.data.labelled.row_hashes import KEEP_SEEN, SeenRows, Unseen, without_seen
+from structxl_jax.data.labelled.seen import KEEP_SEEN, SeenExamples, Unseen, without_seen
 from structxl_jax.errors import InputError
 from structxl_jax.inference.configs import fitted_thresholds
 from structxl_jax.interop.model import History, LoadedModel
-from structxl_jax.tasks.kinds import Kind, kind_for
+from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.training import upgrade
 from structxl_jax.training.upgrade import splits_by_exact_text
 
@@ -19,30 +20,30 @@ logger = logging.getLogger(__name__)
 NO_HASHES = "%s keeps no hashes of its training examples, so any that recur here cannot be left out."
 
 
-def seen_rows(model: LoadedModel, examples: Examples) -> SeenRows | None:
-    """None where a fine-tuned model keeps no hashes, and these are not the very examples that it had."""
+def seen_examples(model: LoadedModel, examples: Examples) -> SeenExamples | None:
+    """None if an older fine-tuned model keeps no hashes, and these are not exactly its examples."""
     history = model.history
-    if model.trained_rows is not None or not (history and history.head):
-        return SeenRows.from_bytes(model.trained_rows or b"")
+    if model.example_hashes is not None or not (history and history.head):
+        return SeenExamples.from_bytes(model.example_hashes or b"")
     trained = upgrade.config(FinetuneConfig, history.config)
-    kind, fingerprint = kind_for(trained.task, Head.from_json(history.head)), examples.fingerprint
-    training, *dev = (own["fingerprint"] for own in history.data)
+    task, fingerprint = kind_for(trained.task, Head.from_json(history.head)), examples.fingerprint
+    training, *dev = (source["fingerprint"] for source in history.data)
     if fingerprint != training:
-        return SeenRows.of(kind, (), examples.rows) if fingerprint in dev else None
+        return SeenExamples.of(task, (), examples.rows) if fingerprint in dev else None
     if dev or not splits_by_exact_text(history.config):
-        return SeenRows.of(kind, examples.rows)
-    train, held = exact_text_split(examples, kind, trained.data.dev_share)
-    return SeenRows.of(kind, train.rows, held.rows)
+        return SeenExamples.of(task, examples.rows)
+    train, held = exact_text_split(examples, task, trained.data.dev_share)
+    return SeenExamples.of(task, train.rows, held.rows)
 
 
 def unseen_part(
-    examples: Examples, kind: Kind, model: LoadedModel, keep_seen: bool | None, asks_for_dev: bool
+    examples: Examples, task: FinetuningTask, model: LoadedModel, keep_seen: bool | None, asks_for_dev: bool
 ) -> Unseen:
     """`keep_seen` is by default as the model was trained."""
     history = model.history
     if keep_seen is None:
         keep_seen = bool(history and history.config["data"].get("keep_seen"))
-    if (seen := seen_rows(model, examples)) is None:
+    if (seen := seen_examples(model, examples)) is None:
         if history and not keep_seen and _may_be_its_training_set(examples, history, asks_for_dev):
             raise InputError(
                 f"{model.name} keeps no hashes of its training examples, and {examples.name} is not what it "
@@ -51,13 +52,13 @@ def unseen_part(
             )
         logger.warning(NO_HASHES, model.name)
         return Unseen(examples, {})
-    unseen = without_seen(examples, seen.trained_on(examples.rows, kind), kind.benchmark, keep_seen)
+    unseen = without_seen(examples, seen.trained_on(examples.rows, task), task.benchmark, keep_seen)
     if not unseen.examples.rows:
         raise InputError(
             f"{model.name} was trained on every example of {examples.name}, so a score on them says nothing. "
             f"Give other examples, or pass {KEEP_SEEN}."
         )
-    if picking := seen.picked_by(unseen.examples.rows, kind).sum():
+    if picking := seen.picked_by(unseen.examples.rows, task).sum():
         picked = "checkpoint and threshold" if fitted_thresholds(model) else "checkpoint"
         logger.info(
             "%s of the %s examples that are scored were in the dev set, which picked the model's %s.",

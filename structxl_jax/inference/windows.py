@@ -1,10 +1,11 @@
-"""Cuts texts into windows, and pads windows to a batch. No JAX."""
+"""Cuts texts into windows, and pads windows to a batch."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from structxl_jax.models.pooling import TextBatch
 from structxl_jax.text.templates import Row, SpecialIds, Template
 
 MARKERS = 2  # one SEP and one CLS a text
@@ -14,20 +15,16 @@ class Window(NamedTuple):
     """Tokens that are read together."""
 
     text: int  # its index
-    offset: int  # how many of the text's states come before its own
+    offset: int  # how many of the text's states come before this window's
     total: int  # of the text's states
     token_L: np.ndarray
     segment_L: np.ndarray
     kept: range  # the positions that belong to the text's result
     scored: range  # those of them that are not SEP or CLS
 
-
-class Padded(NamedTuple):
-    """Padding is on the right, so it never comes between a window and its memory."""
-
-    token_BL: np.ndarray
-    segment_BL: np.ndarray
-    present_BL: np.ndarray
+    @property
+    def is_whole_text(self) -> bool:
+        return len(self.kept) == self.total
 
 
 def separate_windows(
@@ -37,11 +34,17 @@ def separate_windows(
     count = max(1, -(-len(ids) // (length - MARKERS)))
     for part in range(count):
         start = len(ids) * part // count
-        own = ids[start : len(ids) * (part + 1) // count]
-        token_L, segment_L = template.lay_out([own], special)
+        part_ids = ids[start : len(ids) * (part + 1) // count]
+        token_L, segment_L = template.lay_out([part_ids], special)
         kept = range(part > 0, len(token_L) - (part < count - 1))  # the first CLS and the last SEP
         yield Window(
-            text, start + kept.start, len(ids) + MARKERS, token_L, segment_L, kept, range(1, len(own) + 1)
+            text,
+            start + kept.start,
+            len(ids) + MARKERS,
+            token_L,
+            segment_L,
+            kept,
+            range(1, len(part_ids) + 1),
         )
 
 
@@ -51,16 +54,29 @@ def consecutive_windows(
     """Where CLS comes last: one row, cut wherever a window is full."""
     row = template.lay_out([ids], special)
     for start in range(0, len(row.token_L), length):
-        token_L, segment_L = (own[start : start + length] for own in row)
+        token_L, segment_L = (values[start : start + length] for values in row)
         scored = range(min(length, len(ids) - start))
         yield Window(text, start, len(row.token_L), token_L, segment_L, range(len(token_L)), scored)
 
 
-def pad(windows: Sequence[Window | Row | None], length: int) -> Padded:
-    padded = Padded(*(np.zeros((len(windows), length), dtype) for dtype in (np.int32, np.int32, bool)))
+def pad(windows: Sequence[Window | Row | None], length: int, first: int = 0) -> TextBatch:
+    """Pads on the right, so nothing comes between a window and its memory. Pooling starts at `first`."""
+    shape = (len(windows), length)
+    batch = TextBatch(
+        token_BL=np.zeros(shape, np.int32),
+        segment_BL=np.zeros(shape, np.int32),
+        present_BL=np.zeros(shape, bool),
+        position_BL=np.full(shape, -1, np.int32),
+        first_B=np.full(len(windows), first, np.int32),
+        stop_B=np.zeros(len(windows), np.int32),
+    )
     for row, window in enumerate(windows):
         if window is not None:
             cells = row, slice(len(window.token_L))
-            padded.token_BL[cells], padded.segment_BL[cells] = window.token_L, window.segment_L
-            padded.present_BL[cells] = True
-    return padded
+            batch.token_BL[cells], batch.segment_BL[cells] = window.token_L, window.segment_L
+            batch.present_BL[cells] = True
+        if isinstance(window, Window):
+            kept = window.kept
+            batch.position_BL[row, kept.start : kept.stop] = window.offset + np.arange(len(kept))
+            batch.stop_B[row] = window.total
+    return batch

@@ -8,14 +8,14 @@ from typing import Any
 
 from structxl_jax.config.keys import flatten
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
+from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.folder import ASIDE_FILE
-from structxl_jax.interop.model import TRAINED_ROWS, History, LoadedModel
-from structxl_jax.interop.task_heads import read_length
+from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
+from structxl_jax.interop.task_heads import head_of, read_length
 from structxl_jax.interop.usage import usage_of
-from structxl_jax.tasks.finetuning import SequenceTask
-from structxl_jax.tasks.kinds import KINDS
+from structxl_jax.tasks.kinds import TASKS
 from structxl_jax.training import upgrade
 
 _SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-way sentence order"]}
@@ -50,14 +50,14 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
     if aside:
         names = ", ".join(map(_code, aside))
         sections.append(f"`{ASIDE_FILE}` holds what transformers has no place for: {names}.")
-    if model.trained_rows:
+    if model.example_hashes:
         sections.append(
-            f"`{TRAINED_ROWS}` lets `structxl evaluate` leave out the examples that the model was trained "
+            f"`{EXAMPLE_HASHES}` lets `structxl evaluate` leave out the examples that the model was trained "
             "on. It holds no text, but whoever has a text can tell whether it was one of them. "
             "The model works without it."
         )
     if history and history.head:
-        sections += ["## Fine-tuning", _table(("Setting", "Value"), _finetuning(history, history.head))]
+        sections += ["## Fine-tuning", _table(("Setting", "Value"), _finetuning(history, head_of(model)))]
         sections += _task_scores(history)
     elif history:
         sections += ["## Training", _table(("Setting", "Value"), _training(history))]
@@ -67,12 +67,12 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
 
 
 def _limits(model: LoadedModel) -> Iterable[str]:
-    """Where the example and `structxl predict` part."""
+    """Where the card's example differs from `structxl predict`."""
     history = model.history
     if not (history and history.head) or model.embedder:
         return
     is_cut = history.config["data"].get("long_text", "cut") == "cut"
-    has_windows = not (is_cut and issubclass(KINDS[history.head["kind"]].task, SequenceTask))
+    has_windows = not is_cut or "data.long_text" not in TASKS[head_of(model).name].config_keys
     rest = ", where `structxl predict` reads it in several windows" * has_windows
     yield f"It reads {read_length(model):,} tokens at once. This example cuts a longer text{rest}."
     if (texts := len(history.head["text_columns"])) > 2:
@@ -89,7 +89,7 @@ def _task_scores(history: History) -> Iterable[str]:
         ("Test set", "These are the model's scores: nothing was picked on this set.", history.test),
         ("Dev set", picked, history.dev),
     ):
-        rows = [(name, f"{own:,.6g}") for name, own in scores.items() if isinstance(own, int | float)]
+        rows = [(name, f"{value:,.6g}") for name, value in scores.items() if isinstance(value, int | float)]
         if seen := scores.get("seen_examples"):
             note += f" {seen:,} of its examples were also trained on."
         yield from (f"## {title}", note, _table(("Measure", "Value"), rows)) if rows else ()
@@ -128,12 +128,12 @@ def _training(history: History) -> list[tuple[str, str]]:
     ]
 
 
-def _finetuning(history: History, head: Mapping[str, Any]) -> list[tuple[str, str]]:
+def _finetuning(history: History, head: Head) -> list[tuple[str, str]]:
     config = upgrade.config(FinetuneConfig, history.config)
     return [
-        ("Task", f"{config.task.name} ({head['kind']})"),
-        ("Texts", ", ".join(map(_code, head["text_columns"]))),
-        ("Labels", ", ".join(map(_code, head["labels"] or [head["label_column"]]))),
+        ("Task", f"{config.task.name} ({head.name})"),
+        ("Texts", ", ".join(map(_code, head.text_columns))),
+        ("Labels", ", ".join(map(_code, head.labels or [head.label_column]))),
         ("Steps", f"{history.step:,} of {config.train.steps:,}"),
         ("Batch", f"{config.train.batch_size:,} rows of at most {config.data.length} tokens"),
         ("Peak learning rate", f"{config.optimizer.learning_rate:g}"),
@@ -144,11 +144,13 @@ def _finetuning(history: History, head: Mapping[str, Any]) -> list[tuple[str, st
 
 
 def _scores(scores: Mapping[str, Any]) -> Iterable[tuple[str, ...]]:
-    for own in HELDOUT_SCORES:
-        if scores.get(own.key) is not None:
-            score, baseline = (f"{scores[key]:.{own.digits}f}" for key in (own.key, own.baseline_key))
-            count = f"{scores[own.count_key]:,} {own.counted}"
-            yield f"{own.title}, {own.unit}", score, f"{baseline} ({own.baseline})", count
+    for measure in HELDOUT_SCORES:
+        if scores.get(measure.key) is not None:
+            score, baseline = (
+                f"{scores[key]:.{measure.digits}f}" for key in (measure.key, measure.baseline_key)
+            )
+            count = f"{scores[measure.count_key]:,} {measure.counted}"
+            yield f"{measure.title}, {measure.unit}", score, f"{baseline} ({measure.baseline})", count
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

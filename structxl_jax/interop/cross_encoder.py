@@ -15,7 +15,7 @@ _OLDER_KEY = "sbert_ce_default_activation_function"
 def score_activation(folder: ModelFolder, config: Mapping[str, Any]) -> str | None:
     """Three releases of sentence-transformers keep it in three places."""
     places = [folder.optional_json(SETTINGS_FILE), config.get("sentence_transformers")]
-    named = (own.get("activation_fn") for own in places if isinstance(own, dict))
+    named = (settings.get("activation_fn") for settings in places if isinstance(settings, dict))
     return next(filter(None, named), config.get(_OLDER_KEY))
 
 

@@ -46,7 +46,7 @@ def read_embedder(folder: ModelFolder, usual_length: int, has_head: bool = False
         if not folder.has(_MODULES_FILE):
             return _without_modules(folder, has_head)
         listed = read_json(folder.first_of(_MODULES_FILE), list)
-        modules = [(_kind_of(own["type"]), own["path"]) for own in listed]
+        modules = [(_module_type(module["type"]), module["path"]) for module in listed]
         if has_head and modules == [("Transformer", "")]:  # a cross-encoder
             return None
         return _embedder(folder, modules, usual_length)
@@ -83,16 +83,16 @@ def _without_modules(folder: ModelFolder, has_head: bool) -> Embedder | None:
     return None
 
 
-def _kind_of(reference: str) -> str:
+def _module_type(reference: str) -> str:
     """Another package's class may do anything, whatever it is called."""
     return reference.rpartition(".")[2] if reference.startswith("sentence_transformers.") else reference
 
 
 def _embedder(folder: ModelFolder, modules: list[tuple[str, str]], usual_length: int) -> Embedder:
-    kinds = [kind for kind, _ in modules]
-    normalize = kinds[-1:] == ["Normalize"]
-    if kinds != ["Transformer", "Pooling", *["Dense"] * kinds.count("Dense"), *["Normalize"] * normalize]:
-        raise Unsupported(f"the modules {', '.join(kinds)}")
+    types = [module_type for module_type, _ in modules]
+    normalize = types[-1:] == ["Normalize"]
+    if types != ["Transformer", "Pooling", *["Dense"] * types.count("Dense"), *["Normalize"] * normalize]:
+        raise Unsupported(f"the modules {', '.join(types)}")
     if modules[0][1]:
         raise Unsupported(f"an encoder that lies in {modules[0][1]}")
     for names in (ENCODER_FILES, [SETTINGS_FILE]):
@@ -111,7 +111,7 @@ def _embedder(folder: ModelFolder, modules: list[tuple[str, str]], usual_length:
     return Embedder(
         tuple(poolings),
         pooling.get("include_prompt", True),
-        tuple(_dense_layer(folder, path) for kind, path in modules if kind == "Dense"),
+        tuple(_dense_layer(folder, path) for module_type, path in modules if module_type == "Dense"),
         normalize,
         text.length or usual_length,
         text.lowercase,
@@ -132,8 +132,10 @@ def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
         "similarity_fn_name": [None, *SIMILARITIES],
         "default_prompt_name": [None, "query", "document", *prompts],
     }
-    require_only({key: own for key, own in {**saved, **kept}.items() if key in known}, known, SETTINGS_FILE)
-    if not all(isinstance(own, str | None) for own in prompts.values()):
+    require_only(
+        {key: value for key, value in {**saved, **kept}.items() if key in known}, known, SETTINGS_FILE
+    )
+    if not all(isinstance(prompt, str | None) for prompt in prompts.values()):
         raise Unsupported(f"a prompt of {SETTINGS_FILE} that is no text")
     whole_number(kept, "truncate_dim", 1)
     return kept
@@ -156,32 +158,35 @@ def _dense_layer(folder: ModelFolder, module: str) -> DenseLayer:
 
 def embedder_files(embedder: Embedder, width: int) -> dict[str, bytes]:
     """In the older form, which every release of sentence-transformers reads."""
-    embedder.require_known()
+    embedder.require_supported()
     encoder: dict[str, Any] = {"max_seq_length": embedder.length, "do_lower_case": embedder.lowercase}
-    encoder |= {key: own for key in ("query_length", "document_length") if (own := getattr(embedder, key))}
+    encoder |= {
+        key: length for key in ("query_length", "document_length") if (length := getattr(embedder, key))
+    }
     if embedder.truncation_side == "left":
         encoder["tokenizer_args"] = {"truncation_side": "left"}
     pooling: dict[str, Any] = {flag: name in embedder.poolings for name, flag in _POOLING_FLAGS.items()}
     pooling |= {"word_embedding_dimension": width, "include_prompt": embedder.pools_prompt}
     if list(embedder.poolings) != [name for name in _POOLING_FLAGS if name in embedder.poolings]:
         pooling["pooling_mode"] = embedder.poolings
-    kinds = ["Transformer", "Pooling", *["Dense"] * len(embedder.dense), *["Normalize"] * embedder.normalize]
+    types = ["Transformer", "Pooling", *["Dense"] * len(embedder.dense), *["Normalize"] * embedder.normalize]
     configs: dict[str, Any] = {
         _MODULES_FILE: [
             {
                 "idx": n,
                 "name": str(n),
-                "path": f"{n}_{kind}" if n else "",
-                "type": f"sentence_transformers.models.{kind}",
+                "path": f"{n}_{module_type}" if n else "",
+                "type": f"sentence_transformers.models.{module_type}",
             }
-            for n, kind in enumerate(kinds)
+            for n, module_type in enumerate(types)
         ],
         SETTINGS_FILE: embedder.settings,
         ENCODER_FILES[0]: encoder,
         "1_Pooling/config.json": pooling,
     }
     weights = {}
-    for number, (tensors, activation) in enumerate(embedder.dense, 2):
+    for number, layer in enumerate(embedder.dense, 2):
+        tensors, activation = layer.tensors, layer.activation
         outputs, inputs = tensors["linear.weight"].shape
         weights[f"{number}_Dense/model.safetensors"] = safetensors.numpy.save(tensors, {"format": "pt"})
         configs[f"{number}_Dense/config.json"] = {
@@ -190,4 +195,6 @@ def embedder_files(embedder: Embedder, width: int) -> dict[str, bytes]:
             "bias": "linear.bias" in tensors,
             "activation_function": f"torch.nn.modules.{_ACTIVATIONS[activation]}.{activation}",
         }
-    return weights | {name: (json.dumps(own, indent=2) + "\n").encode() for name, own in configs.items()}
+    return weights | {
+        name: (json.dumps(content, indent=2) + "\n").encode() for name, content in configs.items()
+    }

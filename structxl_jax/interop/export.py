@@ -22,7 +22,7 @@ from structxl_jax.interop.families import family_of
 from structxl_jax.interop.families.family import ASIDE
 from structxl_jax.interop.folder import ASIDE_FILE
 from structxl_jax.interop.load import HISTORY_KEY, HISTORY_VERSION
-from structxl_jax.interop.model import IDLE_KEYS, TRAINED_ROWS, LoadedModel, spelled_out
+from structxl_jax.interop.model import EXAMPLE_HASHES, IDLE_KEYS, LoadedModel, spelled_out
 from structxl_jax.interop.staging import require_empty, staged
 from structxl_jax.interop.task_heads import activation_of, head_config, read_length
 from structxl_jax.interop.tensors import class_for, to_tensors
@@ -54,7 +54,7 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
         _CONFIG_FILE: (json.dumps(config, indent=2, sort_keys=True) + "\n").encode(),
     }
     files |= embedder_files(model.embedder, model.config.width) if model.embedder else {}
-    files |= {TRAINED_ROWS: model.trained_rows} if model.trained_rows else {}
+    files |= {EXAMPLE_HASHES: model.example_hashes} if model.example_hashes else {}
     try:
         with staged(folder, last=_CONFIG_FILE) as staging:  # without a config, nothing loads
             _write(staging, weights, files)

@@ -14,7 +14,7 @@ from structxl_jax.interop.cross_encoder import cross_encoder_length, score_activ
 from structxl_jax.interop.embedder import read_embedder
 from structxl_jax.interop.families import family_named_in, family_of
 from structxl_jax.interop.folder import ModelFolder, holds_weights, named_path, read_json
-from structxl_jax.interop.model import IDLE_KEYS, TRAINED_ROWS, History, LoadedModel
+from structxl_jax.interop.model import EXAMPLE_HASHES, IDLE_KEYS, History, LoadedModel
 from structxl_jax.interop.read_tokenizer import read_tokenizer
 from structxl_jax.interop.tensors import to_params
 from structxl_jax.interop.text_settings import tokenizer_length, truncation_side
@@ -94,14 +94,14 @@ def _load_released(folder: ModelFolder) -> LoadedModel:
         stated_length=tokenizer_length(folder),
         score_activation=score_activation(folder, values),
         truncation_side=truncation_side(folder),
-        trained_rows=folder.first_of(TRAINED_ROWS).read_bytes() if folder.has(TRAINED_ROWS) else None,
+        example_hashes=folder.first_of(EXAMPLE_HASHES).read_bytes() if folder.has(EXAMPLE_HASHES) else None,
     )
     has_head = bool(model.params.keys() - {"encoder", "pooler"})
     embedder = read_embedder(folder, model.trained_length, has_head)
     length = embedder and embedder.longest
     if {"pooler", "classifier"} <= model.params.keys():
         if embedder:
-            embedder.require_known()  # an unknown module may stand between the head and the score
+            embedder.require_supported()  # an unknown module may stand between the head and the score
         else:
             length = cross_encoder_length(folder, tokenizer)
     return dataclasses.replace(

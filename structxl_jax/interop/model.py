@@ -19,9 +19,9 @@ from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.training import upgrade
 
-# A type's config has no place for those of these keys that its backbone does not use.
+# transformers' config of a family lacks those of these keys that its backbone does not use.
 IDLE_KEYS = ("max_positions", "segment_types", "clamp_distance")
-TRAINED_ROWS = "trained_rows.hashes"  # a file of a fine-tuning run, and of its export
+EXAMPLE_HASHES = "trained_rows.hashes"  # a file of a fine-tuning run, and of its export
 _USUAL_LENGTH = 512  # of a released model that has no limit and names no length
 
 
@@ -35,13 +35,13 @@ class History:
     heldout: Mapping[str, Any]  # the scores at this step; empty where it was not evaluated
     base_model: str | None = None  # the hub id or the folder's name that the run started from
     base_revision: str | None = None  # on the hub
-    head: Mapping[str, Any] | None = None  # after fine-tuning: the fields of data.labelled.examples.Head
+    head: Mapping[str, Any] | None = None  # after fine-tuning: what `Head.to_json` gave
     base_length: int | None = None  # the trained length of the model that the run started from
 
     @property
     def dev(self) -> dict[str, Any]:
         """After fine-tuning: the scores on the set that picked the step and any threshold."""
-        return {name: own for name, own in self.heldout.items() if not name.startswith(TEST_PREFIX)}
+        return {name: value for name, value in self.heldout.items() if not name.startswith(TEST_PREFIX)}
 
     @property
     def test(self) -> dict[str, Any]:
@@ -62,8 +62,8 @@ class LoadedModel:
     stated_length: int | None = None  # in a released model's files
     truncation_side: str = "right"  # of a released model's tokenizer
     score_activation: str | None = None  # what sentence-transformers' CrossEncoder applies
-    trained_rows: bytes | None = None  # the file TRAINED_ROWS, if it has one
-    # What an export hands back as it came.
+    example_hashes: bytes | None = None  # the file EXAMPLE_HASHES, if it has one
+    # An export writes these back unchanged.
     unused_tensors: Tensors = field(default_factory=dict)
     redundant_tensors: Tensors = field(default_factory=dict)  # copies of tied weights, and index buffers
     source_config: Mapping[str, Any] = field(default_factory=dict)

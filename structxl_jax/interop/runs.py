@@ -11,10 +11,10 @@ from structxl_jax.data.labelled.splits import TEST_PREFIX
 from structxl_jax.errors import InputError
 from structxl_jax.interop.embedder import embedder_files, read_embedder
 from structxl_jax.interop.folder import ModelFolder
-from structxl_jax.interop.model import TRAINED_ROWS, History, LoadedModel
+from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
+from structxl_jax.models.pooling import DENSE
 from structxl_jax.tasks.embedder import Embedder
-from structxl_jax.tasks.embedding import DENSE, with_learned_dense
-from structxl_jax.tasks.kinds import KINDS
+from structxl_jax.tasks.kinds import TASKS
 from structxl_jax.tasks.sets import StoredSets
 from structxl_jax.training import upgrade
 from structxl_jax.training.runs.health import divergence
@@ -38,9 +38,11 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         refuse_diverged(name, run, step)
         _warn_if_unfinished(name, run, step)
     base = run.facts.get(INIT_FACT, {"name": None, "revision": None})
-    head = run.facts.get(HEAD_FACT)
-    if head:
-        params, finished = KINDS[head["kind"]].finished(params, Head.from_json(head))
+    score_activation = None
+    if head := run.facts.get(HEAD_FACT):
+        trained = Head.from_json(head)
+        params, finished = TASKS[trained.name].finished(params, trained)
+        score_activation = base.get("score_activation") if TASKS[trained.name].predicts_one_number else None
         head = head | {"mean": finished.mean, "scale": finished.scale}
     is_folder = base["name"] and not base["revision"]
     history = History(
@@ -59,7 +61,7 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
     config = upgrade.model_config(run.config_values["model"])
     params, embedder = dict(params), embedder_of_run(name, path, config) if head else None
     if embedder and DENSE in params:
-        embedder = with_learned_dense(embedder, params.pop(DENSE))
+        embedder = embedder.with_dense_params(params.pop(DENSE))
     return LoadedModel(
         name,
         config,
@@ -67,8 +69,8 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         params,
         history=history,
         embedder=embedder,
-        score_activation=base.get("score_activation") if head and KINDS[head["kind"]].one_number else None,
-        trained_rows=(path / TRAINED_ROWS).read_bytes() if (path / TRAINED_ROWS).exists() else None,
+        score_activation=score_activation,
+        example_hashes=(path / EXAMPLE_HASHES).read_bytes() if (path / EXAMPLE_HASHES).exists() else None,
     )
 
 
@@ -77,7 +79,9 @@ def refuse_diverged(name: str, run: Run, step: int) -> None:
     lines = read_lines(run.path / METRICS) if run.kind == "pretrain" else []
     if not (cause := divergence(lines, step)):
         return
-    sound = [own for own in run.checkpoints.steps() if own < step and not divergence(lines, own)]
+    sound = [
+        earlier for earlier in run.checkpoints.steps() if earlier < step and not divergence(lines, earlier)
+    ]
     checkpoints = f"{name.rstrip('/')}/checkpoints"
     cure = (
         f"Give {checkpoints}/{sound[-1]}, from before that" if sound else "Train with a lower learning rate"

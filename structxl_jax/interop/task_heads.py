@@ -1,4 +1,4 @@
-"""Between a fine-tuned head's meaning and what transformers' config says of it."""
+"""Finds a model's fine-tuned head, and describes it in transformers' config."""
 
 from typing import Any
 
@@ -7,21 +7,20 @@ from structxl_jax.errors import InputError
 from structxl_jax.interop.cross_encoder import IDENTITY
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.model import LoadedModel
-from structxl_jax.tasks.kinds import KINDS
-from structxl_jax.tasks.kinds.number import Number
+from structxl_jax.tasks.kinds import TASKS
 
 
 def head_config(model: LoadedModel) -> dict[str, Any]:
     head = head_of(model)
-    kind, prefix = KINDS[head.kind], family_of(model.config).class_prefix
-    named = {"architectures": [prefix + kind.architecture]} if kind.architecture else {}
-    return named | kind.transformers_config(head)
+    task, prefix = TASKS[head.name], family_of(model.config).class_prefix
+    named = {"architectures": [prefix + task.architecture]} if task.architecture else {}
+    return named | task.transformers_config(head)
 
 
 def activation_of(model: LoadedModel) -> str | None:
-    """CrossEncoder takes one output for a logit unless it is told otherwise, and a regression's is none."""
-    head = model.history.head if model.history else None
-    return IDENTITY if head and issubclass(KINDS[head["kind"]], Number) else model.score_activation
+    """By default CrossEncoder applies a sigmoid to a single output, which would ruin a regression."""
+    head = head_of(model) if model.history and model.history.head else None
+    return IDENTITY if head and TASKS[head.name].is_regression else model.score_activation
 
 
 def read_length(model: LoadedModel) -> int:
@@ -36,7 +35,7 @@ def trained_head(model: LoadedModel) -> Head | None:
     if model.history and model.history.head:
         return Head.from_json(model.history.head)
     return next(
-        filter(None, (own.released_head(model.params, model.source_config) for own in KINDS.values())), None
+        filter(None, (task.released_head(model.params, model.source_config) for task in TASKS.values())), None
     )
 
 

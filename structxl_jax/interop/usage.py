@@ -7,27 +7,28 @@ from typing import Any, NamedTuple
 
 from tokenizers.models import WordPiece
 
+from structxl_jax.config.schema import TaskConfig
 from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import trained_head
+from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.tasks.choice import Choice
+from structxl_jax.tasks.classes import Classes
 from structxl_jax.tasks.embedder import Embedder
-from structxl_jax.tasks.kinds import KINDS
-from structxl_jax.tasks.kinds.choice import Choice
-from structxl_jax.tasks.kinds.classes import Classes
-from structxl_jax.tasks.kinds.kind import Kind
-from structxl_jax.tasks.kinds.labels import Labels
-from structxl_jax.tasks.kinds.number import Number
-from structxl_jax.tasks.kinds.rank import Rank
-from structxl_jax.tasks.kinds.span import Span
-from structxl_jax.tasks.kinds.tags import Tags
+from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.labels import Labels
+from structxl_jax.tasks.number import Number
+from structxl_jax.tasks.rank import Rank
+from structxl_jax.tasks.span import Span
+from structxl_jax.tasks.tags import Tags
 
 _PASSAGE = "The Amazon flows through Peru and Brazil."
 _QUESTION = "Where does the Amazon flow?"
 
 
 class Usage(NamedTuple):
-    what: str  # the model is, as the card's first words
+    what: str  # the card's first words, such as "A classifier"
     pipeline_tag: str
     program: str  # it leaves what it prints in `result`
     library: str = "transformers"
@@ -38,8 +39,7 @@ def usage_of(model: LoadedModel, folder: str) -> Usage:
     if model.embedder:
         return _embedding(model.embedder, name)
     if head := trained_head(model):
-        kind = KINDS[head.kind]
-        return _of_kind(kind(benchmark_named(kind.usual_task), head), model, name)
+        return _of_task(kind_for(TaskConfig(), head), model, name)
     return _filling(model, name) if _fills_masks(model) else _encoding(name)
 
 
@@ -89,17 +89,17 @@ result = model.similarity(query_vectors, document_vectors)"""
 
 
 @functools.singledispatch
-def _of_kind(kind: Kind, model: LoadedModel, name: str) -> Usage:
+def _of_task(task: FinetuningTask, model: LoadedModel, name: str) -> Usage:
     return _encoding(name)
 
 
-def _task(model: LoadedModel) -> Mapping[str, Any]:
-    """The keys under `task` with which `predict` applies the model: those that were fitted come last."""
+def _task_keys(model: LoadedModel) -> Mapping[str, Any]:
+    """The keys under `task` with which `predict` applies the model, with any fitted threshold."""
     return {**model.history.config["task"], **model.history.dev} if model.history else {}
 
 
-def _classifying(kind: Kind, name: str, options: str, result: str) -> str:
-    texts = len(kind.head.text_columns)
+def _classifying(task: FinetuningTask, name: str, options: str, result: str) -> str:
+    texts = len(task.head.text_columns)
     example = json.dumps(_PASSAGE if texts < 2 else {"text": _QUESTION, "text_pair": _PASSAGE})
     return f"""from transformers import pipeline
 
@@ -109,29 +109,29 @@ scores = classify([example], truncation=True{options})[0]
 result = {result}"""
 
 
-@_of_kind.register
-def _classes(kind: Classes, model: LoadedModel, name: str) -> Usage:
-    return Usage("A classifier", "text-classification", _classifying(kind, name, "", 'scores["label"]'))
+@_of_task.register
+def _classes(task: Classes, model: LoadedModel, name: str) -> Usage:
+    return Usage("A classifier", "text-classification", _classifying(task, name, "", 'scores["label"]'))
 
 
-@_of_kind.register
-def _labels(kind: Labels, model: LoadedModel, name: str) -> Usage:
-    threshold = _task(model).get("threshold", 0.5)
-    chosen = f'[own["label"] for own in scores if own["score"] >= {threshold}]'
-    program = _classifying(kind, name, ", top_k=None", chosen)
+@_of_task.register
+def _labels(task: Labels, model: LoadedModel, name: str) -> Usage:
+    threshold = _task_keys(model).get("threshold", 0.5)
+    chosen = f'[each["label"] for each in scores if each["score"] >= {threshold}]'
+    program = _classifying(task, name, ", top_k=None", chosen)
     return Usage("A classifier with several labels a text", "text-classification", program)
 
 
-@_of_kind.register
-def _number(kind: Number, model: LoadedModel, name: str) -> Usage:
+@_of_task.register
+def _number(task: Number, model: LoadedModel, name: str) -> Usage:
     if model.score_activation and not model.history:  # a released cross-encoder
-        return _ranking(kind, model, name)
-    program = _classifying(kind, name, ', function_to_apply="none"', 'scores["score"]')
+        return _ranking(task, model, name)
+    program = _classifying(task, name, ', function_to_apply="none"', 'scores["score"]')
     return Usage("A model that predicts a number", "text-classification", program)
 
 
-@_of_kind.register(Rank)
-def _ranking(kind: Kind, model: LoadedModel, name: str) -> Usage:
+@_of_task.register(Rank)
+def _ranking(task: FinetuningTask, model: LoadedModel, name: str) -> Usage:
     program = f"""from sentence_transformers import CrossEncoder
 
 model = CrossEncoder({name})
@@ -141,8 +141,8 @@ result = model.rank(query, candidates)"""
     return Usage("A reranker", "text-ranking", program, "sentence-transformers")
 
 
-@_of_kind.register
-def _tags(kind: Tags, model: LoadedModel, name: str) -> Usage:
+@_of_task.register
+def _tags(task: Tags, model: LoadedModel, name: str) -> Usage:
     # A word's first piece decides, as for us. But only with WordPiece does the pipeline know where words end.
     strategy = "first" if isinstance(model.tokenizer.new_backend().model, WordPiece) else "simple"
     program = f"""from transformers import pipeline
@@ -153,8 +153,8 @@ result = tag(text)"""
     return Usage("A tagger", "token-classification", program)
 
 
-@_of_kind.register
-def _choice(kind: Choice, model: LoadedModel, name: str) -> Usage:
+@_of_task.register
+def _choice(task: Choice, model: LoadedModel, name: str) -> Usage:
     program = f"""from transformers import AutoModelForMultipleChoice, AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained({name})
@@ -168,9 +168,9 @@ result = options[logits.argmax()]"""
     return Usage("A model that chooses among options", "multiple-choice", program)
 
 
-@_of_kind.register
-def _span(kind: Span, model: LoadedModel, name: str) -> Usage:
-    task, is_conditional = _task(model), "conditional_span" in model.params
+@_of_task.register
+def _span(task: Span, model: LoadedModel, name: str) -> Usage:
+    keys, is_conditional = _task_keys(model), "conditional_span" in model.params
     passage_first = is_conditional or model.tokenizer.template_for(model.config).cls_last
     texts, part = ("passage, question", 0) if passage_first else ("question, passage", 1)
     loader = "AutoModelForQuestionAnswering"
@@ -201,12 +201,12 @@ spans = [(starts[start] + ends[end], start, end) for start in inside for end in 
 """
         cls = -1 if passage_first else 0
         no_answer = f"starts[{cls}] + ends[{cls}] - score"
-    most = task.get("max_answer_tokens", 30)
+    most = keys.get("max_answer_tokens", 30)
     program += f"""spans = [(score, start, end) for score, start, end in spans if 0 <= end - start < {most}]
-score, start, end = max(own for own in spans if own[2] in inside and own[1] in inside)
+score, start, end = max(span for span in spans if span[2] in inside and span[1] in inside)
 result = passage[inputs.token_to_chars(start).start : inputs.token_to_chars(end).end].strip()"""
-    if task and benchmark_named(task["name"]).unanswerable:
+    if keys and benchmark_named(keys["name"]).unanswerable:
         program += f"""
-if {no_answer} > {task["no_answer_threshold"]}:
+if {no_answer} > {keys["no_answer_threshold"]}:
     result = ""  # the passage has no answer"""
     return Usage("A model that finds a question's answer in a passage", "question-answering", program)

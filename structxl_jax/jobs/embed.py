@@ -2,19 +2,21 @@
 
 import collections
 import importlib.util
+import itertools
 import logging
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, Literal
+
+import numpy as np
 
 from structxl_jax.config.keys import build
 from structxl_jax.config.schema import ExecutionConfig, LabelledDataConfig
-from structxl_jax.data.labelled.documents import read_documents
-from structxl_jax.data.labelled.writers import require_writable
+from structxl_jax.data.labelled.reader import read_documents
+from structxl_jax.data.labelled.writers import json_line, require_writable
 from structxl_jax.errors import InputError
 from structxl_jax.files.outputs import output_file
 from structxl_jax.files.sources import locate
 from structxl_jax.inference.text_encoder import TextEncoder
-from structxl_jax.inference.vector_files import WRITERS
 from structxl_jax.interop.load import load_model
 from structxl_jax.jobs.arguments import (
     Name,
@@ -27,6 +29,8 @@ from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
 
 logger = logging.getLogger(__name__)
+
+Blocks = Iterable[tuple[list[str | int], np.ndarray]]  # ids, and a vector for each
 
 
 @messages()
@@ -52,7 +56,7 @@ def embed(
     The keywords are the flags of `structxl embed --help`.
     """
     data, file = as_name("data", data), locate(as_name("out", out))
-    require_writable(file, data, list(WRITERS), overwrite)
+    require_writable(file, data, list(_WRITERS), overwrite)
     if file.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
         raise InputError(f"--out {file} needs pyarrow. Install structxl-jax[parquet], or write .npy.")
     columns = {"text_columns": text_columns, "id_column": id_column, "ignore_columns": ignore_columns}
@@ -79,8 +83,57 @@ def embed(
 
     if hosts.is_first_host():
         with output_file(file) as stream:
-            WRITERS[file.suffix.lower()](stream, blocks())
+            _WRITERS[file.suffix.lower()](stream, blocks())
         logger.info("Wrote %s vectors of %d numbers to %s.", f"{result['texts']:,}", result["width"], file)
     else:
         collections.deque(blocks(), 0)  # its devices do their share
     return result
+
+
+def _write_numpy(file: IO[bytes], blocks: Blocks) -> None:
+    """NumPy leaves room in a header for the count of rows to grow."""
+
+    def write_header(rows: int, width: int) -> None:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
+        )
+
+    rows = 0
+    for _, vector_BD in blocks:
+        if not rows:
+            write_header(*vector_BD.shape)
+        file.write(vector_BD.astype("<f4").tobytes())
+        rows += len(vector_BD)
+    file.seek(0)
+    write_header(rows, vector_BD.shape[1])
+
+
+def _write_json_lines(file: IO[bytes], blocks: Blocks) -> None:
+    for ids, vector_BD in blocks:
+        records = ({"id": key, "vector": row.tolist()} for key, row in zip(ids, vector_BD, strict=True))
+        file.writelines(json_line(record).encode() for record in records)
+
+
+def _write_parquet(file: IO[bytes], blocks: Blocks) -> None:
+    import pyarrow.parquet
+
+    tables = (
+        pyarrow.table(
+            {
+                "id": list(map(str, ids)),
+                "vector": pyarrow.FixedSizeListArray.from_arrays(vector_BD.ravel(), vector_BD.shape[1]),
+            }
+        )
+        for ids, vector_BD in blocks
+    )
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+
+
+_WRITERS: dict[str, Callable[[IO[bytes], Blocks], None]] = {
+    ".npy": _write_numpy,
+    ".parquet": _write_parquet,
+    ".jsonl": _write_json_lines,
+}

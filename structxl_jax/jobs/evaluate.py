@@ -49,7 +49,7 @@ def evaluate(
     config = as_name("config", config)
     evaluation = evaluation_of(config)
     settings = read_inference_keys(evaluation.config, config, as_keys(overrides))
-    are_names = isinstance(data, Sequence) and all(isinstance(own, str | os.PathLike) for own in data)
+    are_names = isinstance(data, Sequence) and all(isinstance(item, str | os.PathLike) for item in data)
     is_stores = evaluation.config in (PretrainConfig, ProbingConfig)
     names = as_names("data", data) if are_names or is_stores else [as_examples("data", data)]
     if len(names) > 1 and not evaluation.takes_several:
@@ -68,7 +68,7 @@ def evaluate(
     from structxl_jax.training.devices import hosts
 
     hosts.start_jax()
-    scores = [scores_of(own) for own in (kept_checkpoints(model) if every_checkpoint else [model])]
+    scores = [scores_of(name) for name in (kept_checkpoints(model) if every_checkpoint else [model])]
     if "best_f1" in scores[0]:
         logger.info("best_f1 is at best_threshold, which was fitted on this very set.")
     return {"checkpoints": scores} if every_checkpoint else scores[0]
@@ -132,4 +132,6 @@ EVALUATIONS = {
 
 def evaluation_of(config: str) -> Evaluation:
     keys = ["", *read_config(FinetuneConfig, "eval", config, {}).values]
-    return next(own for sign, own in EVALUATIONS.items() if any(key.startswith(sign) for key in keys))
+    return next(
+        evaluation for sign, evaluation in EVALUATIONS.items() if any(key.startswith(sign) for key in keys)
+    )

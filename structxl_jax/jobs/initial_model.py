@@ -1,12 +1,13 @@
-"""The model that a run starts from. It is part of what the run is, but a resume can do without it."""
+"""The model that `--init` names. A run records its fingerprint, so a resume need not load it."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import math
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,9 @@ from structxl_jax.interop.runs import INIT_FACT, embedder_of_run
 from structxl_jax.interop.task_heads import trained_head
 from structxl_jax.interop.tensors import class_for, to_tensors
 from structxl_jax.interop.weight_files import Tensors
+from structxl_jax.models.pooling import DENSE
+from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.embedder import Embedder
-from structxl_jax.tasks.embedding import DENSE
-from structxl_jax.tasks.finetuning import FinetuningTask
-from structxl_jax.tasks.kinds.kind import Kind
-from structxl_jax.tasks.pretraining import PretrainingTask
 from structxl_jax.training import upgrade
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.runs import run
@@ -52,36 +51,47 @@ class InitialModel:
     name: str
     record: dict[str, Any]  # what run.json keeps of it
     loaded: LoadedModel | None = None  # until the weights are taken, and never on a resume
-    is_whole: bool = False  # once the weights are taken: whether they could do the task as they came
+    is_whole: bool = False  # once the weights are taken: whether the task needed no fresh module
 
     @classmethod
-    def open(cls, name: str, sources: Sequence[WeightedStore], workdir: str) -> "InitialModel":
-        """The token stores, if there are any, must have been made with the model's tokenizer."""
+    def of(cls, model: LoadedModel, stamp: str | None = None) -> "InitialModel":
+        """From a model in memory, which need not have files."""
+        record = {
+            "name": _resolved(model.name),
+            "revision": model.revision,
+            "fingerprint": model.fingerprint,
+            "stamp": stamp,
+            "step": model.history.step if model.history else None,
+            "vocab_size": model.vocab_size,
+            "trained_length": model.trained_length,
+            "score_activation": model.score_activation,
+            "model": dataclasses.asdict(model.config),
+        }
+        return cls(model.name, record, model)
+
+    @classmethod
+    def open(cls, init: str | LoadedModel, sources: Sequence[WeightedStore], workdir: str) -> "InitialModel":
+        """Refuses a model that the run in `workdir` did not start from, or whose tokenizer a store lacks."""
+        name = init if isinstance(init, str) else init.name
         existing = run.Run(workdir) if run.is_run(workdir) else None
         recorded = existing.facts.get(INIT_FACT) if existing else None
-        place = str(Path(name).resolve()) if Path(name).exists() else name
         if existing and not recorded:
             raise _another_run(workdir, None, name)
-        names = {place, str(Path(name).resolve())}
-        if existing and recorded and names & _names_of(recorded) and existing.checkpoints.steps():
+        is_same_name = (
+            isinstance(init, str)
+            and recorded
+            and {_resolved(name), str(Path(name).resolve())} & _names_of(recorded)
+        )
+        if existing and recorded and is_same_name and existing.checkpoints.steps():
             hosts.on_first_host(lambda: require_unchanged(name, recorded, workdir))
             initial = cls(name, recorded)
         else:
-            stamp = file_stamp(name)
-            model = load_model(name)
+            stamp, model = (file_stamp(init), load_model(init)) if isinstance(init, str) else (None, init)
             if recorded and recorded["fingerprint"] != model.fingerprint:
                 raise _another_run(workdir, recorded, f"{name} (fingerprint {model.fingerprint[:12]})")
             for store, _ in sources[:1]:
                 model.require_tokenizer_of(store.path, store.tokenizer)
-            record = {
-                "name": place,
-                "revision": model.revision,
-                "fingerprint": model.fingerprint,
-                "stamp": stamp,
-                "step": model.history.step if model.history else None,
-            }
-            facts = {own: getattr(model, own) for own in ("vocab_size", "trained_length", "score_activation")}
-            initial = cls(name, record | facts | {"model": dataclasses.asdict(model.config)}, model)
+            initial = cls.of(model, stamp)
         if len(set(hosts.gather(initial.record["fingerprint"]))) > 1:
             raise InputError(f"{name} is not the same model on every host. Give one that all of them share.")
         return initial
@@ -105,42 +115,70 @@ class InitialModel:
             else embedder_of_run(workdir, run.Run(workdir).path, self.config)
         )
 
-    def take_params(
-        self,
-        task: PretrainingTask | FinetuningTask,
-        kind: Kind | None = None,
-        features: Sequence[Feature] = (),
-    ) -> Params:
-        """The model's modules where their shapes suit the task. A task's head must suit the kind too."""
-        model, self.loaded = self.loaded or load_model(self.name), None
-        key = jax.random.key(task.config.seed)
-        wanted = jax.eval_shape(task.init_params, key)
-        offered = {module: tree for module, tree in model.params.items() if module not in TASK_HEADS}
-        if (
-            kind
-            and isinstance(task, FinetuningTask)
-            and (head := trained_head(model))
-            and len(model.params) > 1
-        ):
-            kept = kind.inherited(model.params, head) if task.config.task.head == "keep" else {}
-            kept = {module: kept[module] for module in TASK_HEADS if module in kept and module in wanted}
+    def take_params(self, task: Any, seed: int | None = None) -> Params:
+        """For any hashable task: the model's modules that fit it, and fresh ones for the rest.
+
+        A fine-tuned head is not taken. The seed is by default that of the task's config.
+        """
+        model, key = self._take(), jax.random.key(task.config.seed if seed is None else seed)
+        kept, fresh = self._kept_and_fresh(model, {}, task, key)
+        return kept | fresh
+
+    def take_finetuning_params(self, task: FinetuningTask, seed: int, features: Sequence[Feature]) -> Params:
+        """As `take_params`, with the model's trained head if the task can go on with it."""
+        model, key, head = self._take(), jax.random.key(seed), {}
+        if (trained := trained_head(model)) and len(model.params) > 1:
+            inherited = task.inherited_head(model.params, trained) if task.config.head == "keep" else {}
+            wanted = _init_params.eval_shape(task, key)
+            head = {
+                module: inherited[module] for module in TASK_HEADS if module in inherited and module in wanted
+            }
             logger.info(
-                _KEPT if kept else "The model's trained head is not used: the run starts a fresh one."
+                _KEPT if head else "The model's trained head is not used: the run starts a fresh one."
             )
-            offered |= kept
-        loaded = {
+        kept, fresh = self._kept_and_fresh(model, head, task, key)
+        return kept | task.started_head(fresh, features)
+
+    def _take(self) -> LoadedModel:
+        """Lets go of the host's copy of the weights."""
+        model, self.loaded = self.loaded or load_model(self.name), None
+        return model
+
+    def _kept_and_fresh(
+        self, model: LoadedModel, head: Params, task: Any, key: jax.Array
+    ) -> tuple[Params, Params]:
+        wanted = _init_params.eval_shape(task, key)
+        offered = {module: tree for module, tree in model.params.items() if module not in TASK_HEADS} | head
+        kept = {
             module: tree
             for module, tree in offered.items()
             if module in wanted and _shapes(tree) == _shapes(wanted[module])
         }
-        if "pooler" not in loaded:
-            loaded.pop("sentence_head", None)  # it would read a pooler that it was not trained with
-        absent = wanted.keys() - loaded.keys()
-        self.is_whole = absent <= {DENSE}
-        # Under jit, only the modules that are returned are drawn.
-        fresh = jax.device_get(jax.jit(lambda key: _only(task.init_params(key), absent))(key))
-        _report(model, loaded, _only(fresh, absent - {DENSE}))  # those start as the embedder's
-        return loaded | dict(kind.started(fresh, features) if kind else fresh)
+        if "pooler" not in kept:
+            kept.pop("sentence_head", None)  # it would read a pooler that it was not trained with
+        absent = frozenset(wanted.keys() - kept.keys())
+        fresh = jax.device_get(_fresh_modules(task, absent, key)) if absent else {}
+        random = {
+            module: tree for module, tree in fresh.items() if module != DENSE
+        }  # those are the embedder's
+        self.is_whole = not random
+        _report(model, kept, random)
+        return kept, fresh
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _init_params(task: Any, key: jax.Array) -> Params:
+    return task.init_params(key)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _fresh_modules(task: Any, modules: frozenset[str], key: jax.Array) -> Params:
+    """Under jit, only the modules that are returned are drawn."""
+    return {module: tree for module, tree in _init_params(task, key).items() if module in modules}
+
+
+def _resolved(name: str) -> str:
+    return str(Path(name).resolve()) if Path(name).exists() else name
 
 
 def file_stamp(name: str) -> str | None:
@@ -152,7 +190,7 @@ def file_stamp(name: str) -> str | None:
     if path.is_dir():
         checkpoints = path / run.CHECKPOINTS
         folders = [path / RECORD, *(checkpoints / step / RECORD for step in names_in(checkpoints))]
-        files = [folder / own for folder in (path, *folders) for own in names_in(folder)]
+        files = [folder / entry for folder in (path, *folders) for entry in names_in(folder)]
     states = [(file.name, _size_and_time(file)) for file in files if not file.is_dir()]
     return hashlib.sha256(repr(states).encode()).hexdigest()[:32]
 
@@ -183,7 +221,7 @@ def require_unchanged(name: str, recorded: Mapping[str, Any], workdir: str) -> N
 
 
 def _names_of(recorded: Mapping[str, Any]) -> set[str]:
-    """A run may have gone on since, and dropped the checkpoint that it then stood for."""
+    """The initial run may have trained on since, so its checkpoint of that time is a name for it too."""
     return {recorded["name"], f"{recorded['name']}/checkpoints/{recorded.get('step')}"}
 
 
@@ -202,10 +240,6 @@ def _another_run(workdir: str, recorded: Mapping[str, Any] | None, given: str) -
         f"{workdir} holds another run: it started from {began}, not from {given}. "
         f"{cure} to resume it, or give another --workdir for a new run."
     )
-
-
-def _only(params: Params, modules: Iterable[str]) -> Params:
-    return {module: params[module] for module in modules}
 
 
 def _shapes(tree: Params) -> Params:

@@ -8,10 +8,11 @@ from typing import Any
 from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.config_files import read_inference_keys
 from structxl_jax.data.labelled.features import Cuts
+from structxl_jax.data.labelled.splits import require_split
 from structxl_jax.data.labelled.writers import require_writable, suffixes_of, write_predictions
 from structxl_jax.files.sources import locate
 from structxl_jax.inference.configs import tuned_config
-from structxl_jax.inference.tuned_model import TunedModel
+from structxl_jax.inference.predictor import Predictor
 from structxl_jax.interop.load import load_model
 from structxl_jax.jobs.arguments import (
     Name,
@@ -45,7 +46,7 @@ def predict(
         out: a file, whose suffix chooses the format.
         config: a task or a config file; by default the model's.
         keep_columns: writes the input's other columns too.
-        overwrite: replaces `out` even if it is no unchanged output of ours.
+        overwrite: replaces `out` even if StructXL did not write it, or it was changed since.
     """
     data, file = as_name("data", data), locate(as_name("out", out))
     given = read_inference_keys(
@@ -53,22 +54,22 @@ def predict(
     )
     hosts.start_jax()
     loaded = load_model(as_name("model", model))
-    tuned = TunedModel(loaded, tuned_config(loaded, given))
-    kind, cuts = tuned.runner.kind, Cuts()
-    require_writable(file, data, suffixes_of(kind), overwrite)
-    name = tuned.file_to_predict(data)
-    require_writable(file, name, suffixes_of(kind), overwrite=True)  # it may be a file of that folder
+    predictor = Predictor.of(loaded, tuned_config(loaded, given))
+    task, cuts = predictor.task, Cuts()
+    require_writable(file, data, suffixes_of(task), overwrite)
+    name = next(iter(require_split(data, task.data.split, task.benchmark).values()))
+    require_writable(file, name, suffixes_of(task), overwrite=True)  # it may be a file of that folder
     sizes = []
 
     def blocks() -> Iterator[Any]:
         for block in counted(
-            tuned.predict(name, keep_columns, cuts), lambda block: len(block[1]), "examples"
+            predictor.predict_file(name, keep_columns, cuts), lambda block: len(block[1]), "examples"
         ):
             sizes.append(len(block[1]))
             yield block
 
     if hosts.is_first_host():
-        write_predictions(file, blocks(), kind.benchmark, kind)
+        write_predictions(file, blocks(), task.benchmark, task)
         logger.info("Wrote %s predictions for %s to %s.", f"{sum(sizes):,}", name, file)
     else:
         collections.deque(blocks(), 0)  # its devices do their share

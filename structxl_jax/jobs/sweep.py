@@ -72,7 +72,7 @@ def sweep(
     dev_set = None if dev is None else as_examples("dev", dev)
     sets = read_training_sets(as_examples("data", data), dev_set, setup.task, setup.data, _stored_sets(first))
     if not kept_values(grid.source, grid.stored):  # a sweep resumes by the command that began it
-        refuse_unused_in_training(grid.source, setup, sets.kind, sets.makes_dev_set)
+        refuse_unused_in_training(grid.source, setup, sets.task, sets.makes_dev_set)
     hosts.start_jax()
     if not every_checkpoint:
         return _sweep_model(grid, sets, init, workdir)
@@ -131,14 +131,14 @@ def _sweep_model(grid: Grid, sets: TrainingSets, init: str, workdir: str) -> Res
     with claim_trials(
         workdir, "sweep", identity, StoredConfig(grid.source.recipe, values), grid.stored
     ) as trials:
-        result = _search(trials, grid, sets, sets.kind.best_by(config.task), init, initial)
+        result = _search(trials, grid, sets, sets.task.best_by, init, initial)
         return result | score_test_set(sets, config, result["model"])
 
 
 def _search(
     trials: Trials, grid: Grid, sets: TrainingSets, best_by: str, init: str, initial: Values
 ) -> Result:
-    names = sets.kind.score_names
+    names = sets.task.score_names
 
     def trial(point: Point, repeat: int) -> Trial:
         settings = point | {"seed": grid.seeds[repeat]}

@@ -52,18 +52,18 @@ class SequenceModel(Weighted):
         return Linear(self.config, self.outputs, name="classifier")(pooled_BD)
 
     def _through_memory(self, encoder: Encoder, rows: Rows, dropout: Dropout) -> Array:
-        """The mean of the windows' CLS. The memory passes no gradient, so the last alone would not do."""
+        """The mean of the windows' CLS. The memory passes no gradient, so the last CLS is not enough."""
         batch = len(rows.token_BL)
         windows = jax.tree.map(lambda x_BL: x_BL.reshape(batch, -1, self.window).swapaxes(0, 1), rows)
         apart, variables = encoder.unbind()
 
         @jax.checkpoint  # so that working memory does not grow with the document
         def read(memory: Memory, numbered: tuple[Array, Rows]) -> tuple[Memory, Array]:
-            number, own = numbered
+            number, window = numbered
             encoded = apart.apply(
                 variables,
-                own.replace(reuse_length=self.window),
-                read_BR=cls_positions(own.present_BL, self.config.backbone)[:, None],
+                window.replace(reuse_length=self.window),
+                read_BR=cls_positions(window.present_BL, self.config.backbone)[:, None],
                 memory=memory,
                 dropout=dropout.at(_FIRST_WINDOW_SITE + number),
             )
@@ -74,18 +74,6 @@ class SequenceModel(Weighted):
         has_text_WB1 = windows.present_BL[:, :, :1]
         total_BD = jnp.where(has_text_WB1, cls_WBD.astype(jnp.float32), 0).sum(axis=0)
         return (total_BD / jnp.maximum(has_text_WB1.sum(axis=0), 1)).astype(self.compute.dtype)
-
-
-class StatesModel(Weighted):
-    """The encoder with no head."""
-
-    vocab_size: int
-    compute: Compute = Compute()
-
-    @nn.compact
-    def __call__(self, rows: Rows, dropout: Dropout) -> Array:
-        encoder = Encoder(self.config, self.vocab_size, self.compute, name="encoder")
-        return encoder(rows, dropout=dropout).content_BRD
 
 
 class TokenModel(Weighted):

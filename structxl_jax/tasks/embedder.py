@@ -1,47 +1,38 @@
-"""How a model makes one vector of a text. Training and inference both follow it."""
+"""sentence-transformers' settings of a model. `prepare` reads them too, so this module needs no JAX."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from structxl_jax.errors import InputError, suggest
 
-# The weights of the positions `at` of a text, of which those from `first` up to `stop` are pooled.
-POOLING_WEIGHTS: dict[str, Callable[[Any, Any, Any], Any]] = {
-    "mean": lambda at, first, stop: (at >= first) / (stop - first),
-    "mean_sqrt_len_tokens": lambda at, first, stop: (at >= first) / (stop - first) ** 0.5,
-    "weightedmean": lambda at, first, stop: (at + 1) / ((stop - first) * (first + stop + 1) / 2),
-    "cls": lambda at, first, stop: at == first,
-    "lasttoken": lambda at, first, stop: at == stop - 1,
-}
-_ACTIVATIONS = {"Identity": "identity", "Tanh": "tanh", "ReLU": "relu", "Sigmoid": "sigmoid"}  # in jax.nn
+_DENSE_TENSORS = {"kernel": "linear.weight", "bias": "linear.bias"}
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _DOCUMENT_NAMES = ("document", "passage", "corpus")
 _LIKE_A_NAME = re.compile(r"\w+([.-]\w+)*", re.ASCII)
 
 
-class DenseLayer(NamedTuple):
-    tensors: dict[str, np.ndarray]  # linear.weight, and perhaps linear.bias
+@dataclass(frozen=True)
+class DenseLayer:
+    tensors: dict[str, np.ndarray] = field(hash=False)  # linear.weight, and perhaps linear.bias
     activation: str  # the name of PyTorch's class
 
-    def __call__(self, vector_BD: Any) -> Any:
-        from jax import nn  # `prepare` reads a model's folder, and needs no JAX
-
-        own = {name: tensor.astype(np.float32) for name, tensor in self.tensors.items()}
-        outputs = vector_BD @ own["linear.weight"].T + own.get("linear.bias", 0)
-        if self.activation == "GELU":
-            return nn.gelu(outputs, approximate=False)
-        return getattr(nn, _ACTIVATIONS[self.activation])(outputs)
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, DenseLayer)
+            and (self.activation, self.tensors.keys()) == (other.activation, other.tensors.keys())
+            and all(np.array_equal(tensor, other.tensors[name]) for name, tensor in self.tensors.items())
+        )
 
 
 class Role(NamedTuple):
-    """How one kind of text is read."""
+    """How queries, or documents, are read."""
 
     prompt: str
-    length: int | None  # where it is cut; None: nowhere
+    length: int | None  # where a text is cut, or None to read it whole
 
 
 @dataclass(frozen=True)
@@ -52,13 +43,13 @@ class Embedder:
     normalize: bool = False
     length: int | None = None  # where a text is cut
     lowercase: bool = False
-    settings: Mapping[str, Any] = field(default_factory=dict)  # of config_sentence_transformers.json
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # config_sentence_transformers.json
     query_length: int | None = None  # in the place of `length`
     document_length: int | None = None
     truncation_side: str = "right"  # "left" keeps a long text's end
     refusal: str = ""  # why the model's vectors cannot be made. Its encoder still serves other tasks.
 
-    def require_known(self) -> None:
+    def require_supported(self) -> None:
         if self.refusal:
             raise InputError(self.refusal)
 
@@ -113,5 +104,27 @@ class Embedder:
         return sequence[max(0, len(sequence) - room) :] if self.truncation_side == "left" else sequence[:room]
 
     @property
+    def dense_params(self) -> dict[str, Any]:
+        """Named and laid out as every other layer's weights, so that weight decay treats them alike."""
+        return {
+            str(number): {
+                ours: layer.tensors[theirs].T.astype(np.float32)
+                for ours, theirs in _DENSE_TENSORS.items()
+                if theirs in layer.tensors
+            }
+            for number, layer in enumerate(self.dense)
+        }
+
+    def with_dense_params(self, params: Mapping[str, Any]) -> "Embedder":
+        layers = (
+            replace(
+                layer,
+                tensors={_DENSE_TENSORS[name]: array.T.copy() for name, array in params[str(n)].items()},
+            )
+            for n, layer in enumerate(self.dense)
+        )
+        return replace(self, dense=tuple(layers))
+
+    @property
     def _prompts(self) -> dict[Any, str]:
-        return {name: own or "" for name, own in (self.settings.get("prompts") or {}).items()}
+        return {name: prompt or "" for name, prompt in (self.settings.get("prompts") or {}).items()}

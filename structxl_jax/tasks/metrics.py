@@ -1,4 +1,7 @@
-"""The benchmarks' metrics, as shares of 1. One that is undefined, as a constant's correlation is, is 0."""
+"""The benchmarks' metrics, as shares of 1. An undefined one, such as a constant's correlation, is 0.
+
+They use NumPy alone, since importing scikit-learn or scipy.stats would add a second to every command.
+"""
 
 import collections
 import re
@@ -14,6 +17,7 @@ from structxl_jax.data.labelled.examples import Example
 DEPTH = 20
 SEARCH_DEPTH = 100
 _TREC_TOP_GRADE = 4
+_LEAST_EXAMPLES_PER_SLACK = 10
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -21,64 +25,69 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 def class_metrics(gold: ArrayLike, predicted: ArrayLike, classes: int) -> dict[str, float]:
     """`f1` is the mean over the classes that occur, and `last_f1` the last class's."""
     gold, predicted = np.asarray(gold, int), np.asarray(predicted, int)
-    true, said, right = (
+    true, predicted, right = (
         np.bincount(values, minlength=classes).astype(float)
         for values in (gold, predicted, gold[gold == predicted])
     )
-    total, f1 = len(gold), 2 * right / np.maximum(true + said, 1)
-    spread = np.sqrt((total**2 - said @ said) * (total**2 - true @ true))
+    total, f1 = len(gold), 2 * right / np.maximum(true + predicted, 1)
+    spread = np.sqrt((total**2 - predicted @ predicted) * (total**2 - true @ true))
     return {
         "accuracy": right.sum() / total,
-        "f1": f1[true + said > 0].mean(),
+        "f1": f1[true + predicted > 0].mean(),
         "last_f1": f1[-1],
-        "matthews": (right.sum() * total - true @ said) / spread if spread else 0.0,
+        "matthews": (right.sum() * total - true @ predicted) / spread if spread else 0.0,
     }
 
 
 class LabelCounts(NamedTuple):
-    """How often each label is true, is said, and is both."""
+    """How often each label is true, is predicted, and is both."""
 
     gold: collections.Counter[str]
-    said: collections.Counter[str]
+    predicted: collections.Counter[str]
     right: collections.Counter[str]
 
     @classmethod
     def of(
         cls,
         gold: Iterable[Collection[Hashable]],
-        said: Iterable[Collection[Hashable]],
+        predicted: Iterable[Collection[Hashable]],
         label: Callable[[Any], str],
     ) -> Self:
         """From each example's items: labels, or things that have one."""
         counts = cls(collections.Counter(), collections.Counter(), collections.Counter())
-        for true, own in zip(gold, said, strict=True):
-            for counter, items in zip(counts, (true, own, set(true) & set(own)), strict=True):
+        for true, chosen in zip(gold, predicted, strict=True):
+            for counter, items in zip(counts, (true, chosen, set(true) & set(chosen)), strict=True):
                 counter.update(map(label, items))
         return counts
 
     @property
     def overall(self) -> dict[str, float]:
-        return _found(*(counter.total() for counter in self))
+        return _precision_recall_f1(*(counter.total() for counter in self))
 
     @property
     def by_label(self) -> dict[str, dict[str, float]]:
         """In percent, for the labels that occur."""
         return {
-            label: {name: 100 * share for name, share in _found(*(own[label] for own in self)).items()}
+            label: {
+                name: 100 * share
+                for name, share in _precision_recall_f1(*(counter[label] for counter in self)).items()
+            }
             | {"examples": self.gold[label]}
-            for label in sorted(self.gold + self.said, key=lambda name: (name.isdecimal() * len(name), name))
+            for label in sorted(
+                self.gold + self.predicted, key=lambda name: (name.isdecimal() * len(name), name)
+            )
         }
 
     @property
     def mean_f1(self) -> float:
-        return float(np.mean([own["f1"] for own in self.by_label.values()] or 0)) / 100
+        return float(np.mean([scores["f1"] for scores in self.by_label.values()] or 0)) / 100
 
 
-def _found(gold: int, said: int, right: int) -> dict[str, float]:
+def _precision_recall_f1(gold: int, predicted: int, right: int) -> dict[str, float]:
     return {
-        "precision": right / max(said, 1),
+        "precision": right / max(predicted, 1),
         "recall": right / max(gold, 1),
-        "f1": 2 * right / max(gold + said, 1),
+        "f1": 2 * right / max(gold + predicted, 1),
     }
 
 
@@ -102,7 +111,8 @@ def rankings(examples: Sequence[Example], scores: Sequence[float]) -> list[list[
     for index, example in enumerate(examples):
         queries[example.group].append(index)
     return [
-        sorted(own, key=lambda i: (scores[i], str(examples[i].id)), reverse=True) for own in queries.values()
+        sorted(indices, key=lambda i: (scores[i], str(examples[i].id)), reverse=True)
+        for indices in queries.values()
     ]
 
 
@@ -147,16 +157,33 @@ def answer_metrics(answers: Sequence[str], predicted: str | None, unanswerable: 
     """Exact match and F1 against the nearest answer, as SQuAD 1.1 and 2.0 define them."""
     if predicted is None:
         return 0.0, 0.0
-    said, gold = _answer_words(predicted), [_answer_words(answer) for answer in answers]
+    chosen, gold = _answer_words(predicted), [_answer_words(answer) for answer in answers]
     gold = ([words for words in gold if words] if unanswerable else gold) or [[]]
 
     def f1(words: list[str]) -> float:
-        if not words and not said:
+        if not words and not chosen:
             return float(unanswerable)
-        return 2 * (collections.Counter(words) & collections.Counter(said)).total() / (len(words) + len(said))
+        return (
+            2
+            * (collections.Counter(words) & collections.Counter(chosen)).total()
+            / (len(words) + len(chosen))
+        )
 
-    return float(said in gold), max(map(f1, gold))
+    return float(chosen in gold), max(map(f1, gold))
 
 
 def _answer_words(text: str) -> list[str]:
     return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def fitted_threshold(
+    threshold_T: np.ndarray, score_T: np.ndarray, usual: float, examples: int, slack: float
+) -> float | None:
+    """The threshold nearest to `usual` whose score is within `slack` examples' worth of the best.
+
+    None if the set is so small that the slack is over a tenth of it.
+    """
+    if examples < _LEAST_EXAMPLES_PER_SLACK * slack:
+        return None
+    good_T = threshold_T[score_T >= score_T.max() - slack / examples]
+    return float(good_T[abs(good_T - usual).argmin()])

@@ -1,6 +1,6 @@
-"""Which keys each kind of task and each command reads. One that the user gives in vain is refused.
+"""Refuses a config key that the user gives and that this task or command would not read.
 
-A key that no table lists is taken to be read everywhere.
+Each task lists its keys in `config_keys`. A key that is listed nowhere is read everywhere.
 """
 
 from collections.abc import Iterator
@@ -8,28 +8,11 @@ from typing import Any
 
 from structxl_jax.config.keys import Values, require
 from structxl_jax.config.resolve import ConfigSource
-from structxl_jax.config.schema import FinetuneConfig, TaskSetup
+from structxl_jax.config.schema import TaskSetup
 from structxl_jax.config.unused_keys import TRAINING_KEYS, optimizer_uses, refuse_unused
-from structxl_jax.tasks.finetuning import SequenceTask
-from structxl_jax.tasks.kinds.classes import Classes, OneOfSeveral
-from structxl_jax.tasks.kinds.embedding import Embedding
-from structxl_jax.tasks.kinds.kind import Kind
-from structxl_jax.tasks.kinds.labels import Labels
-from structxl_jax.tasks.kinds.rank import Rank
-from structxl_jax.tasks.kinds.span import Span
-from structxl_jax.tasks.kinds.tags import Tags
+from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.tasks.kinds import TASKS
 
-Use = tuple[str, bool, str]
-
-# Keys, the kinds that read them, and those kinds in a user's words.
-_KEYS_OF_KINDS: list[tuple[str, Any, str]] = [
-    ("task.threshold data.label_separator", Labels, "several labels an example (task.target=labels)"),
-    ("task.top", OneOfSeveral | Labels, "classes, labels and options"),
-    ("task.scale task.negatives task.train_dense", Embedding, "--config embed"),
-    ("task.span_head task.max_answer_tokens task.beam data.stride data.question_length", Span, "squad"),
-    ("data.tag_scheme data.span_* data.split_words", Tags, "--config tag"),
-    ("data.label_names", Classes | Labels | Tags | Embedding | Rank, "numbered labels and tags"),
-]
 _AXES = {
     "sweep.batch_sizes": "train.batch_size",
     "sweep.learning_rates": "optimizer.learning_rate",
@@ -43,18 +26,18 @@ _MODEL_KEYS = (
 
 
 def refuse_unused_in_training(
-    source: ConfigSource[Any], setup: TaskSetup, kind: Kind, makes_dev_set: bool
+    source: ConfigSource[Any], setup: TaskSetup, task: FinetuningTask, makes_dev_set: bool
 ) -> None:
-    given, task = source.meant_to_apply, setup.task
-    has_threshold = bool(kind.threshold_key)
+    given, config = source.meant_to_apply, setup.task
+    has_threshold = bool(task.threshold_key)
     is_asked_to_fit = given.get("task.fit_threshold", False)
     uses = [
-        *_uses_of(kind),
+        *_task_uses(task),
         *optimizer_uses(setup.optimizer),
         ("task.fit_threshold task.threshold_slack", has_threshold, "task.target=labels and squad:v2.0"),
         ("task.threshold task.no_answer_threshold", not is_asked_to_fit, "task.fit_threshold=false"),
-        ("task.beam", task.span_head != "independent", "task.span_head=conditional"),
-        ("task.threshold_slack", task.fit_threshold, "task.fit_threshold=true"),
+        ("task.beam", config.span_head != "independent", "task.span_head=conditional"),
+        ("task.threshold_slack", config.fit_threshold, "task.fit_threshold=true"),
         ("train.epochs sweep.epochs", not setup.train.steps, "runs with no train.steps"),
         *((axis, key not in source.overrides, f"sweeps with no {key}") for axis, key in _AXES.items()),
         ("data.dev_share", makes_dev_set, "data that comes with no dev set"),
@@ -62,47 +45,48 @@ def refuse_unused_in_training(
         ("execution.fit", False, "pretraining"),
     ]
     refuse_unused(given, uses)
-    _require_target(given, kind)
+    _require_target(given, task)
 
 
-def refuse_unused_in_applying(given: Values, kind: Kind, config: FinetuneConfig, scoring: bool) -> None:
+def refuse_unused_in_applying(given: Values, task: FinetuningTask, scoring: bool) -> None:
     """With a fine-tuned head, in `evaluate` or in `predict`."""
     uses = [
-        *_uses_of(kind),
+        *_task_uses(task),
         (TRAINING_KEYS, False, "training"),
-        ("task.beam", config.conditional_end, "XLNet's span head"),
+        ("task.beam", task.config.span_head != "independent", "XLNet's span head"),
         ("task.top", not scoring, "predict"),
         ("data.skip_bad_records data.keep_seen data.span_*", scoring, "labelled data, not for predict"),
     ]
     refuse_unused(given, uses)
-    _require_target(given, kind)
+    _require_target(given, task)
 
 
-def refuse_unused_in_scoring(given: Values, kind: Kind, runs_model: bool = True) -> None:
+def refuse_unused_in_scoring(given: Values, task: FinetuningTask, runs_model: bool = True) -> None:
     """Of a model's vectors, or of a file of predictions."""
     uses = [
-        *_uses_of(kind),
+        *_task_uses(task),
         (TRAINING_KEYS, False, "training"),
         ("task.top", False, "predict"),
         (_MODEL_KEYS, runs_model, "running a model, and --predictions runs none"),
         ("train.batch_size", False, "training and fine-tuned heads"),
     ]
     refuse_unused(given, uses)
-    _require_target(given, kind)
+    _require_target(given, task)
 
 
-def _uses_of(kind: Kind) -> Iterator[Use]:
-    for keys, kinds, purpose in _KEYS_OF_KINDS:
-        yield keys, isinstance(kind, kinds), purpose
-    yield "task.no_answer_threshold", kind.benchmark.unanswerable, "squad:v2.0"
-    yield "data.long_text", issubclass(kind.task, SequenceTask), "classes, numbers, labels, options and rank"
-    yield "data.query_id_column", bool(kind.usual_query_ids), "queries with candidates"
+def _task_uses(task: FinetuningTask) -> Iterator[tuple[str, bool, str]]:
+    titles: dict[str, dict[str, None]] = {}
+    for other in TASKS.values():
+        for key in other.config_keys.split():
+            titles.setdefault(key, {})[other.title] = None
+    for key, readers in titles.items():
+        yield key, key in task.config_keys.split(), ", ".join(readers)
+    yield "task.no_answer_threshold", task.benchmark.unanswerable, "squad:v2.0"
 
 
-def _require_target(given: Values, kind: Kind) -> None:
-    target, benchmark = given.get("task.target", "auto"), kind.benchmark
-    by_target = {"classes": Classes.name, "number": "regression", **benchmark.other_kinds}
+def _require_target(given: Values, task: FinetuningTask) -> None:
+    target = given.get("task.target", "auto")
     require(
-        target == "auto" or isinstance(kind, Embedding) or by_target.get(target) == kind.name,
-        f"task.target is {target}, but this task or model is one of {kind.name}. Leave it out.",
+        target in ("auto", *task.config_targets),
+        f"task.target is {target}, but this task or model is for {task.title}. Leave it out.",
     )

@@ -36,10 +36,10 @@ def test_the_examples_are_whole_held_out_sentences_and_none_is_used_twice(tmp_pa
     chosen = [tuple(sentence) for sentence in examples.sentences]
     assert len(set(chosen)) == len(chosen) > 300
     assert set(chosen) <= set(heldout)
-    places = np.array([[heldout.index(tuple(own)) for own in pair] for pair in examples.pairs])
+    places = np.array([[heldout.index(tuple(sentence)) for sentence in pair] for pair in examples.pairs])
     assert np.diff(places).ravel().tolist() == [(-1) ** index for index in range(len(places))]
     assert len(np.unique(places)) == places.size > 200
-    assert not {tuple(own) for pair in examples.fit_pairs for own in pair} & set(heldout)
+    assert not {tuple(sentence) for pair in examples.fit_pairs for sentence in pair} & set(heldout)
     for real, shuffled, positions in examples.shuffles:
         assert set() < set(np.flatnonzero(real != shuffled)) <= set(positions)
         assert sorted(real) == sorted(shuffled)
@@ -49,8 +49,10 @@ def test_the_examples_are_whole_held_out_sentences_and_none_is_used_twice(tmp_pa
 def test_the_probes_read_a_model_as_the_python_interface_does(family, tmp_path):
     folder, sentences = folders.write_model(tmp_path, family), [np.arange(6, 24), np.arange(30, 37)]
     reader, encoder = _Reader(load_model(folder), 24), structxl_jax.load(folder)
-    values, _ = reader.predict([(own, position) for own in sentences for position in range(len(own))])
-    scores = encoder.score(" ".join(f"w{token}" for token in own) for own in sentences)
+    values, _ = reader.predict(
+        [(sentence, position) for sentence in sentences for position in range(len(sentence))]
+    )
+    scores = encoder.score(" ".join(f"w{token}" for token in sentence) for sentence in sentences)
     np.testing.assert_allclose([values[:18].sum(), values[18:].sum()], scores, rtol=1e-4)
 
     special, pair = numbered_tokenizer(folders.PIECES).special, [np.arange(6, 12), np.arange(30, 37)]

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.stats import spearmanr
 
 import structxl_jax
 from structxl_jax.jobs.evaluations.labelled import open_labelled
-from structxl_jax.jobs.evaluations.statistics import fit_logistic
 from structxl_jax.jobs.evaluations.verdicts import verdicts
+from structxl_jax.tasks.frozen import fit_logistic
 from tests.finetuning.small import records, words, write_lines, write_pretrained
 
 
@@ -19,11 +20,11 @@ def test_minimal_pairs_go_by_pseudo_log_likelihood(model):
     random = np.random.default_rng(0)
     texts = [words(random, 4) for _ in range(8)]
     worst, *middle, best = np.array(texts)[np.argsort(structxl_jax.load(model).score(texts))].tolist()
-    pairs = [(best, own, "right") for own in middle] + [(worst, best, "wrong"), (best, best, "tie")]
-    rows = [dict(zip(("sentence_good", "sentence_bad", "phenomenon"), own, strict=True)) for own in pairs]
+    pairs = [(best, text, "right") for text in middle] + [(worst, best, "wrong"), (best, best, "tie")]
+    rows = [dict(zip(("sentence_good", "sentence_bad", "phenomenon"), pair, strict=True)) for pair in pairs]
     scores = structxl_jax.evaluate("minimal_pairs", rows, model)
     assert (scores["examples"], scores["accuracy"]) == (8, 100 * 6.5 / 8)
-    assert {name: own["accuracy"] for name, own in scores["by_phenomenon"].items()} == {
+    assert {name: figures["accuracy"] for name, figures in scores["by_phenomenon"].items()} == {
         "right": 100,
         "tie": 50,
         "wrong": 0,
@@ -34,16 +35,46 @@ def test_frozen_states_tell_tags_that_follow_from_the_word(model, tmp_path):
     random = np.random.default_rng(0)
     sentences = [[f"w{n}" for n in random.integers(6, 12, 8)] for _ in range(200)]
     for name, tag in [("by_word", str.upper), ("random", lambda _: random.choice(["A", "B", "C", "D"]))]:
-        write_lines(tmp_path / name, [{"words": own, "tags": list(map(tag, own))} for own in sentences])
+        write_lines(
+            tmp_path / name, [{"words": sentence, "tags": list(map(tag, sentence))} for sentence in sentences]
+        )
     assert open_labelled(f"tag={tmp_path / 'by_word'}", False).score(str(model), "") > 95
     assert 20 < open_labelled(f"tag={tmp_path / 'random'}", False).score(str(model), "") < 30
 
 
-@pytest.mark.parametrize(("task", "kind"), [("classify", "classes"), ("embed", "pairs"), ("embed", "scored")])
-def test_other_kinds_are_scored_frozen_too(task, kind, model, tmp_path):
-    labelled = open_labelled(f"{task}={write_lines(tmp_path / 'set.jsonl', records(kind))}", False)
-    assert -100 < labelled.score(str(model), str(tmp_path / "run")) <= 100
-    assert not (tmp_path / "run").exists()
+def frozen_score(config, train, dev, model, folder):
+    write_lines(folder / "train.jsonl", train)
+    write_lines(folder / "dev.jsonl", dev)
+    score = open_labelled(f"{config}={folder}", False).score(str(model), str(folder / "run"))
+    assert not (folder / "run").exists()
+    return score
+
+
+def cosines(model, left, right):
+    vectors = (structxl_jax.load(model).embed(texts, normalize=True) for texts in (left, right))
+    return np.inner(*vectors)
+
+
+def test_frozen_states_tell_classes_that_follow_from_a_word(model, tmp_path):
+    random = np.random.default_rng(0)
+    examples = [{"text": f"w{6 + n % 2} " * 9 + words(random, 3), "label": "ab"[n % 2]} for n in range(30)]
+    mislabelled = [example | {"label": "a"} for example in examples[26:]]  # two of these four
+    assert frozen_score("classify", examples[:20], examples[20:26] + mislabelled, model, tmp_path) == 80
+
+
+def test_frozen_vectors_rank_passages_by_their_cosines(model, tmp_path):
+    pairs = records("pairs")[:7]
+    cosine_QN = cosines(model, *([pair[key] for pair in pairs] for key in ("query", "passage")))
+    rank_Q = (cosine_QN >= np.diag(cosine_QN)[:, None]).sum(axis=1)
+    score = frozen_score("embed", [{"query": "w7", "passage": "w8"}], pairs, model, tmp_path)
+    assert rank_Q.max() > 1 and score == pytest.approx(100 * np.mean(1 / np.log2(rank_Q + 1)))
+
+
+def test_frozen_vectors_order_scored_pairs_by_their_cosines(model, tmp_path):
+    train, dev = records("scored")[:2], records("scored")[2:]
+    cosine_N = np.diag(cosines(model, *([pair[key] for pair in dev] for key in ("text1", "text2"))))
+    expected = spearmanr(cosine_N, [pair["score"] for pair in dev]).statistic
+    assert expected and frozen_score("embed", train, dev, model, tmp_path) == pytest.approx(100 * expected)
 
 
 def test_the_classifier_learns_a_rule_whatever_the_features_units():

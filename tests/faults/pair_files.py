@@ -43,15 +43,15 @@ def table(header, *rows):
     return [dict(zip(header.split(","), row, strict=True)) for row in rows]
 
 
-def read(data, task="embed", target="auto", **keys):
-    """The examples, and the kind that is trained or scored with them."""
-    task = TaskConfig(task, target)
+def read(data, benchmark="embed", target="auto", **keys):
+    """The examples, and the task that is trained or scored with them."""
+    config = TaskConfig(benchmark, target)
     name = InMemory("rows", data) if isinstance(data, list) else str(data)
-    examples = read_examples(name, kind_for(task).column_finder(LabelledDataConfig(**keys)), labelled=True)
-    kind = kind_for(task, kind_for(task).head_for(examples, target))
-    kind.targets(examples.rows)
-    return examples, kind
+    examples = read_examples(name, kind_for(config).column_finder(LabelledDataConfig(**keys)), labelled=True)
+    task = kind_for(config, kind_for(config).head_for(examples))
+    task.targets(examples.rows)
+    return examples, task
 
 
-def texts_of(data, task="embed", **keys):
-    return [row.texts for row in read(data, task, **keys)[0].rows]
+def texts_of(data, benchmark="embed", **keys):
+    return [example.texts for example in read(data, benchmark, **keys)[0].rows]

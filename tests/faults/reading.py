@@ -30,9 +30,9 @@ def labelled(labels, column="label"):
 
 
 def read(data, target="auto", head=None, **keys):
-    """The kind of task that the data turns out to be, and its examples."""
-    task = TaskConfig("classify", target)
-    kind = kind_for(task, head)
+    """The task that the data turns out to be for, and its examples."""
+    config = TaskConfig("classify", target)
+    task = kind_for(config, head)
     name = data if isinstance(data, str) else str(data)
-    (examples,) = read_split(name, "train", kind.column_finder(LabelledDataConfig(**keys)), True).values()
-    return kind_for(task, head or kind.head_for(examples, target)), examples
+    (examples,) = read_split(name, "train", task.column_finder(LabelledDataConfig(**keys)), True).values()
+    return kind_for(config, head or task.head_for(examples)), examples

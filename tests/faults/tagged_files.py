@@ -33,11 +33,11 @@ def read(file, labelled=True, **keys):
 def found(file, **keys):
     """Each text, and its entities' texts and types."""
     rows = read(file, **keys).rows
-    kind = kind_for(TaskConfig("tag"))
-    kind = kind_for(TaskConfig("tag"), kind.head_for(read(file, **keys), "auto", training=False))
+    task = kind_for(TaskConfig("tag"))
+    task = kind_for(TaskConfig("tag"), task.head_for(read(file, **keys), training=False))
     return [
-        (row.texts[0], [(row.texts[0][start:end], label) for start, end, label in entities])
-        for row, entities in zip(rows, kind.targets(rows), strict=True)
+        (example.texts[0], [(example.texts[0][start:end], label) for start, end, label in entities])
+        for example, entities in zip(rows, task.targets(rows), strict=True)
     ]
 
 
@@ -47,7 +47,9 @@ def scored(gold, said, **keys):
 
 def slashed(*sentences):
     """CoNLL lines, from `Oslo/B-LOC is/O`."""
-    return "".join("\n".join(own.replace("/", " ") for own in line.split()) + "\n\n" for line in sentences)
+    return "".join(
+        "\n".join(token.replace("/", " ") for token in line.split()) + "\n\n" for line in sentences
+    )
 
 
 def tags(sentence, places="BIIB", form="{place}-{type}", outside="O"):
@@ -55,8 +57,8 @@ def tags(sentence, places="BIIB", form="{place}-{type}", outside="O"):
     words, entities = sentence
     listed = [outside] * len(words)
     for start, end, label in entities:
-        own = places[3] if end - start == 1 else places[0] + places[1] * (end - start - 2) + places[2]
-        listed[start:end] = [form.format(place=place, type=label) for place in own]
+        placed = places[3] if end - start == 1 else places[0] + places[1] * (end - start - 2) + places[2]
+        listed[start:end] = [form.format(place=place, type=label) for place in placed]
     return listed
 
 
@@ -84,9 +86,9 @@ def columns(line, tagger=tags, above="", top="", gap="\n"):
             above.format(s=s)
             + "".join(
                 line.format(n=n, s=s, word=word, tag=tag) + "\n"
-                for n, (word, tag) in enumerate(zip(own[0], tagger(own), strict=True), 1)
+                for n, (word, tag) in enumerate(zip(sentence[0], tagger(sentence), strict=True), 1)
             )
-            for s, own in enumerate(sentences, 1)
+            for s, sentence in enumerate(sentences, 1)
         )
 
     return write
@@ -97,17 +99,21 @@ def scheme(*arguments, **keys):
 
 
 def lines(record):
-    return lambda sentences: "".join(json.dumps(record(own, " ".join(own[0]))) + "\n" for own in sentences)
+    return lambda sentences: "".join(
+        json.dumps(record(sentence, " ".join(sentence[0]))) + "\n" for sentence in sentences
+    )
 
 
 def listed(record):
-    return lambda sentences: json.dumps([record(own, " ".join(own[0])) for own in sentences], indent=1)
+    return lambda sentences: json.dumps(
+        [record(sentence, " ".join(sentence[0])) for sentence in sentences], indent=1
+    )
 
 
 def table(header, rows, delimiter=","):
     def write(sentences):
         text = io.StringIO()
-        body = [row for number, own in enumerate(sentences, 1) for row in rows(own, number)]
+        body = [row for number, sentence in enumerate(sentences, 1) for row in rows(sentence, number)]
         csv.writer(text, delimiter=delimiter).writerows([header, *body])
         return text.getvalue()
 
@@ -115,14 +121,14 @@ def table(header, rows, delimiter=","):
 
 
 def word_rows(header, row, delimiter=","):
-    def rows(own, number):
-        return [row(number, n, *pair) for n, pair in enumerate(zip(own[0], tags(own), strict=True))]
+    def rows(sentence, number):
+        return [row(number, n, *pair) for n, pair in enumerate(zip(sentence[0], tags(sentence), strict=True))]
 
     return table(header, rows, delimiter)
 
 
 def keyed(sentence, *keys, size=len):
-    return [dict(zip(keys, own, strict=True)) for own in spans(sentence, size)]
+    return [dict(zip(keys, span, strict=True)) for span in spans(sentence, size)]
 
 
 def regions(sentence, text):
@@ -135,14 +141,21 @@ def regions(sentence, text):
 def parquet(sentences):
     feature = {"feature": {"names": NAMES, "_type": "ClassLabel"}, "_type": "Sequence"}
     metadata = {"huggingface": json.dumps({"info": {"features": {"ner_tags": feature}}})}
-    numbers = [[NAMES.index(tag) for tag in tags(own)] for own in sentences]
-    content = pyarrow.table({"tokens": [own[0] for own in sentences], "ner_tags": numbers}, metadata=metadata)
+    numbers = [[NAMES.index(tag) for tag in tags(sentence)] for sentence in sentences]
+    content = pyarrow.table(
+        {"tokens": [sentence[0] for sentence in sentences], "ner_tags": numbers}, metadata=metadata
+    )
     return lambda file: pyarrow.parquet.write_table(content, file)
 
 
-def prodigy(own, text):
+def prodigy(sentence, text):
     tokens = [{"text": m[0], "start": m.start(), "end": m.end()} for m in re.finditer(r"\S+", text)]
-    return {"text": text, "tokens": tokens, "spans": keyed(own, "start", "end", "label"), "answer": "accept"}
+    return {
+        "text": text,
+        "tokens": tokens,
+        "spans": keyed(sentence, "start", "end", "label"),
+        "answer": "accept",
+    }
 
 
 BLANKS = "\t_" * 6
@@ -184,38 +197,61 @@ FORMS = {
     "documents.csv": word_rows(
         ["doc_id", "sentence_id", "word", "tag"], lambda s, n, word, tag: [s, 0, word, tag]
     ),
-    "gaps.csv": table(["Word", "Tag"], lambda own, _: [*zip(own[0], tags(own), strict=True), ("", "")], ";"),
-    "bare_gaps.csv": table([], lambda own, _: [*zip(own[0], tags(own), strict=True), ()]),
-    "lists.csv": table(["tokens", "ner_tags"], lambda own, _: [[own[0], tags(own)]]),
-    "strings.tsv": table(["text", "labels"], lambda own, _: [[" ".join(own[0]), " ".join(tags(own))]], "\t"),
-    "spans.csv": table(["text", "label"], lambda own, _: [[" ".join(own[0]), json.dumps(spans(own))]]),
+    "gaps.csv": table(
+        ["Word", "Tag"], lambda sentence, _: [*zip(sentence[0], tags(sentence), strict=True), ("", "")], ";"
+    ),
+    "bare_gaps.csv": table([], lambda sentence, _: [*zip(sentence[0], tags(sentence), strict=True), ()]),
+    "lists.csv": table(["tokens", "ner_tags"], lambda sentence, _: [[sentence[0], tags(sentence)]]),
+    "strings.tsv": table(
+        ["text", "labels"], lambda sentence, _: [[" ".join(sentence[0]), " ".join(tags(sentence))]], "\t"
+    ),
+    "spans.csv": table(
+        ["text", "label"], lambda sentence, _: [[" ".join(sentence[0]), json.dumps(spans(sentence))]]
+    ),
     "words.jsonl": lines(
-        lambda own, _: {"tokens": own[0], "pos_tags": ["X"] * len(own[0]), "labels": tags(own)}
+        lambda sentence, _: {
+            "tokens": sentence[0],
+            "pos_tags": ["X"] * len(sentence[0]),
+            "labels": tags(sentence),
+        }
     ),
     "hub.parquet": parquet,
-    "doccano.jsonl": lines(lambda own, text: {"text": text, "label": spans(own, utf16), "Comments": []}),
+    "doccano.jsonl": lines(
+        lambda sentence, text: {"text": text, "label": spans(sentence, utf16), "Comments": []}
+    ),
     "doccano_relations.jsonl": lines(
-        lambda own, text: {
+        lambda sentence, text: {
             "text": text,
-            "entities": keyed(own, "start_offset", "end_offset", "label", size=utf16),
+            "entities": keyed(sentence, "start_offset", "end_offset", "label", size=utf16),
             "relations": [],
         }
     ),
-    "capitals.jsonl": lines(lambda own, text: {"Text": text} | ({"Entities": spans(own)} if own[1] else {})),
+    "capitals.jsonl": lines(
+        lambda sentence, text: {"Text": text} | ({"Entities": spans(sentence)} if sentence[1] else {})
+    ),
     "prodigy.jsonl": lines(prodigy),
     "spacy.json": listed(
-        lambda own, text: {"text": text, "ents": keyed(own, "start", "end", "label"), "tokens": [{"id": 0}]}
+        lambda sentence, text: {
+            "text": text,
+            "ents": keyed(sentence, "start", "end", "label"),
+            "tokens": [{"id": 0}],
+        }
     ),
     "spacy_pairs.json": lambda sentences: json.dumps(
-        {"classes": TYPES, "annotations": [[" ".join(own[0]), {"entities": spans(own)}] for own in sentences]}
+        {
+            "classes": TYPES,
+            "annotations": [[" ".join(sentence[0]), {"entities": spans(sentence)}] for sentence in sentences],
+        }
     ),
     "studio.json": listed(
-        lambda own, text: {
+        lambda sentence, text: {
             "data": {"text": text},
-            "annotations": [{"result": [{"value": value} for value in regions(own, text)]}],
+            "annotations": [{"result": [{"value": value} for value in regions(sentence, text)]}],
         }
     ),
     "studio_min.json": listed(
-        lambda own, text: {"text": text, "annotation_id": 1} | ({"ner": regions(own, text)} if own[1] else {})
+        lambda sentence, text: (
+            {"text": text, "annotation_id": 1} | ({"ner": regions(sentence, text)} if sentence[1] else {})
+        )
     ),
 }

@@ -8,8 +8,7 @@ import pytest
 
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.cells import list_in
-from structxl_jax.data.labelled.documents import read_documents
-from structxl_jax.data.labelled.reader import read_blocks
+from structxl_jax.data.labelled.reader import read_blocks, read_documents
 from structxl_jax.errors import InputError
 from structxl_jax.files import names, outputs
 from structxl_jax.tasks.kinds import kind_for
@@ -67,10 +66,10 @@ def test_an_unread_text_or_label_is_refused_until_it_is_named(tmp_path, name, ce
     file = saved(tmp_path / "a.csv", with_column(name, cells))
     with pytest.raises(InputError, match=f"{key}.*ignore_columns"):
         read(file)
-    kind, examples = read(file, ignore_columns=name)
+    task, examples = read(file, ignore_columns=name)
     assert (examples.text_columns, examples.label_column) == (("text",), "label")
     assert (
-        read(file, head=kind.head)[1] == read(file, text_columns="text", label_column="label")[1] == examples
+        read(file, head=task.head)[1] == read(file, text_columns="text", label_column="label")[1] == examples
     )
 
 
@@ -188,4 +187,4 @@ def test_writing_clears_what_a_killed_writer_left_and_nothing_else(tmp_path):
         (tmp_path / name).touch()
     with outputs.output_file(tmp_path / "out.csv") as file:
         file.write(b"whole")
-    assert sorted(own.name for own in tmp_path.iterdir()) == ["out.csv", "out.csv.mine.partial"]
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["out.csv", "out.csv.mine.partial"]

@@ -39,9 +39,10 @@ def plain(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def embedder(plain, tmp_path_factory):
-    own = Embedder(dense=(DenseLayer(DENSE, "Tanh"),), length=48, settings=SETTINGS)
+    settings = Embedder(dense=(DenseLayer(DENSE, "Tanh"),), length=48, settings=SETTINGS)
     export(
-        dataclasses.replace(load_model(plain), embedder=own), folder := tmp_path_factory.mktemp("embedder")
+        dataclasses.replace(load_model(plain), embedder=settings),
+        folder := tmp_path_factory.mktemp("embedder"),
     )
     return folder
 
@@ -50,7 +51,7 @@ def long_pairs():
     """The passages differ only past the length that training reads."""
     random = np.random.default_rng(0)
     return [
-        own | {"passage": own["passage"] + " w9" * 12 + " " + words(random, 9)} for own in records("pairs")
+        pair | {"passage": pair["passage"] + " w9" * 12 + " " + words(random, 9)} for pair in records("pairs")
     ]
 
 
@@ -74,7 +75,7 @@ def test_training_on_shorter_texts_leaves_the_model_its_length(tuned):
 
 @pytest.mark.parametrize(("model", "length"), [("plain", 64), ("embedder", 48)])
 def test_training_reads_as_much_as_the_model_does(model, length, request, tmp_path):
-    rows, keys = long_pairs(), {key: own for key, own in SHORT.items() if key != "data.length"}
+    rows, keys = long_pairs(), {key: value for key, value in SHORT.items() if key != "data.length"}
     keys |= {"train.steps": 0, "train.epochs": 0}
     scores = structxl_jax.finetune(
         "embed", rows, request.getfixturevalue(model), tmp_path, dev=rows, overrides=keys
@@ -108,9 +109,7 @@ def test_sentence_transformers_gives_the_runs_vectors_from_the_export(tuned):
 
 def test_a_model_of_labelled_pairs_embeds_every_text_as_it_was_trained_to():
     initial = Embedder(length=256, query_length=32, settings=SETTINGS)
-    trained = dataclasses.replace(read(records("scored"))[1], embedder=initial).trained_embedder(
-        FinetuneConfig()
-    )
+    trained = dataclasses.replace(read(records("scored"))[1], embedder=initial).trained_embedder()
     assert trained.queries == trained.documents == ("", 256)
 
 
@@ -122,7 +121,7 @@ def test_predict_gives_the_exports_cosines_and_scores(tuned, capsys):
         encoder.embed([row[key] for row in rows], prompt=prompt)
         for key, prompt in [("query", "query"), ("passage", "document")]
     )
-    said = [own["prediction"] for own in read_lines(out)]
+    said = [record["prediction"] for record in read_lines(out)]
     np.testing.assert_allclose(said, (queries * passages).sum(axis=1), atol=1e-4)
     expected = structxl_jax.evaluate("retrieve", data, tuned / "model", overrides={"data.keep_seen": True})
     scores = structxl_jax.evaluate("retrieve", data, predictions=out)
@@ -139,16 +138,16 @@ def with_one_long_row(count, negatives):
 
 
 def encoded(folder, rows, embedder=None, **keys):
-    model, (examples, kind) = load_model(folder), read(rows)
+    model, (examples, task) = load_model(folder), read(rows)
     config = resolve(read_config(FinetuneConfig, "finetune", "embed", SHORT | keys), model=model)
-    kind = dataclasses.replace(kind, embedder=embedder or Embedder())
-    return kind, kind.features(examples, model.tokenizer, config).features
+    task = task.for_model(config, model.vocab_size, embedder, "cpu")
+    return task, task.features(examples, model.tokenizer).features
 
 
 def test_one_row_with_400_negatives_widens_no_batch_and_loses_none(plain):
-    kind, features = encoded(plain, with_one_long_row(200, 400))
-    assert kind.collator(features)(features[:8], 16).candidates.token_BCL.shape == (8, 2, 16)
-    batches, seen = TrainingBatches(features, 256, 24, 1, 0, kind.collator), set()
+    task, features = encoded(plain, with_one_long_row(200, 400))
+    assert task.collator(features)(features[:8], 16).candidates.token_BCL.shape == (8, 2, 16)
+    batches, seen = TrainingBatches(features, task.collator(features), 256, 24, 1, 0), set()
     assert batches.steps_per_epoch == 1
     for step in range(400):
         (row,) = np.flatnonzero(batches.members(step) == 200)
@@ -159,7 +158,7 @@ def test_one_row_with_400_negatives_widens_no_batch_and_loses_none(plain):
 @pytest.mark.parametrize(("negatives", "most", "candidates"), [(5, 7, 6), (100, 7, 8), (100, 0, 101)])
 def test_a_step_reads_the_usual_number_of_negatives_up_to_the_limit(negatives, most, candidates, plain):
     _, features = encoded(plain, with_one_long_row(0, negatives) * 9, **{"task.negatives": most})
-    assert max(len(own.rows) for own in features) == 1 + candidates
+    assert max(len(feature.rows) for feature in features) == 1 + candidates
 
 
 def test_the_dev_score_counts_every_negative(plain, tmp_path):
@@ -170,8 +169,8 @@ def test_the_dev_score_counts_every_negative(plain, tmp_path):
 
 
 def test_training_cuts_each_text_where_the_model_does(plain):
-    own = Embedder(length=24, query_length=4, document_length=5, truncation_side="left")
-    _, (feature,) = encoded(plain, [{"query": "w6 w7 w8", "passage": "w10 w11 w12 w13"}], own)
+    settings = Embedder(length=24, query_length=4, document_length=5, truncation_side="left")
+    _, (feature,) = encoded(plain, [{"query": "w6 w7 w8", "passage": "w10 w11 w12 w13"}], settings)
     pieces = [load_model(plain).tokenizer.pieces(row.token_L[1:-1]) for row in feature.rows]
     assert pieces == [["w7", "w8"], ["w11", "w12", "w13"]]
 
@@ -184,5 +183,5 @@ def test_a_step_that_reads_its_texts_in_parts_has_the_same_gradient(plain, tmp_p
         return [[line["loss"], line["gradient_norm"]] for line in lines if "gradient_norm" in line]
 
     whole = trained("whole")
-    monkeypatch.setattr(embedding, "TOKENS_A_ROW", 4)
+    monkeypatch.setattr(embedding, "HELD_TOKENS_A_ROW", 4)
     np.testing.assert_allclose(trained("parts"), whole, rtol=2e-4)

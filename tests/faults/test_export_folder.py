@@ -42,7 +42,9 @@ TOUCHED = [f"edited-{ENTRIES}", f"added-{ENTRIES}", f"added_inside-{ENTRIES}"]
 
 
 def contents(folder):
-    return {str(own.relative_to(folder)): own.is_file() and own.read_bytes() for own in folder.rglob("*")}
+    return {
+        str(entry.relative_to(folder)): entry.is_file() and entry.read_bytes() for entry in folder.rglob("*")
+    }
 
 
 @pytest.fixture(scope="module")

@@ -20,23 +20,23 @@ FORMS = {
     "json": json.dumps,
     "list": list,
     "tuple": str,
-    "set": lambda own: str(set(own)),
-    "numpy": lambda own: str(np.array(own)),
-    "postgres": lambda own: "{" + ",".join(own) + "}",
-    "postgres, quoted": lambda own: (
-        "{" + ",".join(f'"{name}"' if name == "visa" else name for name in own) + "}"
+    "set": lambda labels: str(set(labels)),
+    "numpy": lambda labels: str(np.array(labels)),
+    "postgres": lambda labels: "{" + ",".join(labels) + "}",
+    "postgres, quoted": lambda labels: (
+        "{" + ",".join(f'"{name}"' if name == "visa" else name for name in labels) + "}"
     ),
-    "numpy's strings": lambda own: str(list(np.array(own))),
-    "label studio": lambda own: {"choices": list(own)},
-    "stack overflow": lambda own: "".join(f"<{name}>" for name in own),
-    "unquoted": lambda own: f"[{', '.join(own)}]",
-    "spacy": lambda own: {name: float(name in own) for name in ("fees", "rent", "visa")},
+    "numpy's strings": lambda labels: str(list(np.array(labels))),
+    "label studio": lambda labels: {"choices": list(labels)},
+    "stack overflow": lambda labels: "".join(f"<{name}>" for name in labels),
+    "unquoted": lambda labels: f"[{', '.join(labels)}]",
+    "spacy": lambda labels: {name: float(name in labels) for name in ("fees", "rent", "visa")},
 }
 
 
 def labels_of(tmp_path, cells, name="a.csv", **keys):
-    kind, examples = read(saved(tmp_path / name, labelled(cells)), **keys)
-    return kind.name, [row.label for row in examples.rows]
+    task, examples = read(saved(tmp_path / name, labelled(cells)), **keys)
+    return task.name, [example.label for example in examples.rows]
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
@@ -50,17 +50,17 @@ def test_several_labels_are_read_in_each_form_by_default(tmp_path, form, target,
 @pytest.mark.parametrize(
     "form",
     [
-        lambda own: json.dumps([bool(flag) for flag in own], separators=",:"),
-        lambda own: str(np.array(own, float)),
-        lambda own: str(np.array(own, bool)),
-        lambda own: str(tuple(own)),
-        lambda own: str(list(np.array(own))),
-        lambda own: str([2 * flag - 1 for flag in own]),
-        lambda own: ",".join(["no", "yes"][flag] for flag in own),
-        lambda own: "{" + ",".join("ft"[flag] for flag in own) + "}",
-        lambda own: ",".join(map(str, own)),
-        lambda own: " ".join(map(str, own)),
-        lambda own: "|".join(map(str, own)),
+        lambda flags: json.dumps([bool(flag) for flag in flags], separators=",:"),
+        lambda flags: str(np.array(flags, float)),
+        lambda flags: str(np.array(flags, bool)),
+        lambda flags: str(tuple(flags)),
+        lambda flags: str(list(np.array(flags))),
+        lambda flags: str([2 * flag - 1 for flag in flags]),
+        lambda flags: ",".join(["no", "yes"][flag] for flag in flags),
+        lambda flags: "{" + ",".join("ft"[flag] for flag in flags) + "}",
+        lambda flags: ",".join(map(str, flags)),
+        lambda flags: " ".join(map(str, flags)),
+        lambda flags: "|".join(map(str, flags)),
         str,
     ],
 )
@@ -71,16 +71,16 @@ def test_a_flag_for_each_label_gives_the_labels_that_are_set(tmp_path, form, tar
 
 def test_spacys_categories_are_read_and_exclusive_ones_are_classes(tmp_path):
     cats = [{"up": 1.0, "down": 0.0}, {"up": 0.0, "down": 1.0}]
-    kind, examples = read(saved(tmp_path / "a.jsonl", labelled(cats, "cats")))
-    assert (kind.name, [row.label for row in examples.rows]) == ("classification", ["up", "down"])
-    kind, _ = read(saved(tmp_path / "a.jsonl", labelled([*cats, {"up": 1, "down": True}], "cats")))
-    assert (kind.name, kind.head.labels) == ("labels", ("down", "up"))
+    task, examples = read(saved(tmp_path / "a.jsonl", labelled(cats, "cats")))
+    assert (task.name, [example.label for example in examples.rows]) == ("classification", ["up", "down"])
+    task, _ = read(saved(tmp_path / "a.jsonl", labelled([*cats, {"up": 1, "down": True}], "cats")))
+    assert (task.name, task.head.labels) == ("labels", ("down", "up"))
 
 
 def test_a_column_for_each_label_needs_no_target(tmp_path):
     rows = [{"text": "a", "x": 1, "y": 1}, {"text": "b", "x": 0, "y": 1}]
     _, examples = read(saved(tmp_path / "a.csv", rows), label_column="x,y")
-    assert [row.label for row in examples.rows] == [("x", "y"), ("y",)]
+    assert [example.label for example in examples.rows] == [("x", "y"), ("y",)]
 
 
 @pytest.mark.parametrize(
@@ -162,8 +162,8 @@ def test_what_is_left_of_a_list_never_becomes_a_label(tmp_path, cells):
     ],
 )
 def test_decimals_are_still_numbers(tmp_path, cells):
-    kind, examples = read(saved(tmp_path / "a.csv", labelled(cells), delimiter=";"))
-    assert kind.targets(examples.rows) == [float(cell.replace(",", ".")) for cell in cells]
+    task, examples = read(saved(tmp_path / "a.csv", labelled(cells), delimiter=";"))
+    assert task.targets(examples.rows) == [float(cell.replace(",", ".")) for cell in cells]
 
 
 @pytest.mark.parametrize("cells", [["up", "down"], ["a|b", "a", "b"], ["0.5", "1.5"]])
@@ -184,12 +184,15 @@ def test_half_stars_with_a_decimal_comma_are_numbers(tmp_path):
 
 def test_a_label_that_prodigy_rejects_is_not_learned(tmp_path):
     rows = [
-        row | {"answer": own}
-        for row, own in zip(labelled("abc"), ["accept", "reject", "accept"], strict=True)
+        row | {"answer": verdict}
+        for row, verdict in zip(labelled("abc"), ["accept", "reject", "accept"], strict=True)
     ]
     with pytest.raises(InputError, match="line 2: its label was not accepted"):
         read(saved(tmp_path / "a.jsonl", rows))
-    assert [row.label for row in read(tmp_path / "a.jsonl", skip_bad_records=True)[1].rows] == ["a", "c"]
+    assert [example.label for example in read(tmp_path / "a.jsonl", skip_bad_records=True)[1].rows] == [
+        "a",
+        "c",
+    ]
 
 
 def test_a_row_with_no_majority_label_is_left_out(tmp_path):
@@ -198,9 +201,9 @@ def test_a_row_with_no_majority_label_is_left_out(tmp_path):
 
 def test_spellings_of_a_class_are_one_class_unless_the_user_names_both(tmp_path):
     cells = ["Very good", "very_good", "very_good", "café", "CAFE\u0301", "café"]
-    kind, examples = read(saved(tmp_path / "a.csv", labelled(cells)))
-    assert (kind.head.labels, kind.targets(examples.rows)) == (("café", "very_good"), [1, 1, 1, 0, 0, 0])
-    assert labels_of(tmp_path, ["CAFÉ"], head=kind.head)[1] == ["café"]
+    task, examples = read(saved(tmp_path / "a.csv", labelled(cells)))
+    assert (task.head.labels, task.targets(examples.rows)) == (("café", "very_good"), [1, 1, 1, 0, 0, 0])
+    assert labels_of(tmp_path, ["CAFÉ"], head=task.head)[1] == ["café"]
     assert labels_of(tmp_path, ["us", "US"], label_names="us,US")[1] == ["us", "US"]
 
 
@@ -233,9 +236,12 @@ def test_parquets_class_numbers_get_their_names_unless_the_model_goes_by_number(
         labelled([1, 0]), metadata={"huggingface": json.dumps({"info": {"features": features}})}
     )
     parquet.write_table(table, tmp_path / "a.parquet")
-    assert [row.label for row in read(tmp_path / "a.parquet")[1].rows] == ["glad", "sad"]
+    assert [example.label for example in read(tmp_path / "a.parquet")[1].rows] == ["glad", "sad"]
     numbered, _ = read(saved(tmp_path / "a.csv", labelled([1, 0])))
-    assert [row.label for row in read(tmp_path / "a.parquet", head=numbered.head)[1].rows] == ["1", "0"]
+    assert [example.label for example in read(tmp_path / "a.parquet", head=numbered.head)[1].rows] == [
+        "1",
+        "0",
+    ]
 
 
 def drawn_sets(names, size):
@@ -248,10 +254,10 @@ def drawn_sets(names, size):
     st.sampled_from([".csv", ".tsv", ".json"]),
 )
 def test_any_sets_in_any_form_give_the_same_examples(tmp_path_factory, drawn, form, suffix):
-    sets = [*SETS, *(own for own in drawn if own or form != "set")]
+    sets = [*SETS, *(labels for labels in drawn if labels or form != "set")]
     file = saved(tmp_path_factory.mktemp("forms") / f"a{suffix}", labelled(map(FORMS[form], sets)))
     for data in (file, InMemory("data", labelled(map(FORMS[form], sets)))):
-        assert [row.label for row in read(data)[1].rows] == sets
+        assert [example.label for example in read(data)[1].rows] == sets
 
 
 ODD_NAMES = ["a|b", "a", "b", "x, y", "=1", "[c]", "it's", "0", "1", "two\nlines", "-d"]
@@ -260,11 +266,11 @@ OUTPUTS = st.sampled_from([".jsonl", ".json", ".csv", ".tsv"])
 
 def scored(folder, gold, said, suffix, target="auto"):
     data = saved(folder / "gold.jsonl", labelled(gold))
-    kind, examples = read(data, target)
+    task, examples = read(data, target)
     rows = [row._replace(cells={"query_id": 7, "prediction": "old"}) for row in examples.rows]
-    records = [{"id": number, "prediction": own} for number, own in enumerate(said)]
+    records = [{"id": number, "prediction": labels} for number, labels in enumerate(said)]
     write_predictions(
-        folder / f"said{suffix}", [(examples._replace(rows=rows), records)], kind.benchmark, kind
+        folder / f"said{suffix}", [(examples._replace(rows=rows), records)], task.benchmark, task
     )
     return score_file(
         str(folder / f"said{suffix}"), str(data), {"task.name": "classify", "task.target": target}
@@ -275,7 +281,9 @@ def scored(folder, gold, said, suffix, target="auto"):
 def test_a_file_of_predicted_labels_scores_as_the_predictions_do(tmp_path_factory, gold, said, suffix):
     gold = [("a", "a|b"), ("x, y",), *gold]
     scores = scored(tmp_path_factory.mktemp("said"), gold, list(map(list, said)), suffix)
-    true, chosen = (np.array([[name in own for name in ODD_NAMES] for own in side]) for side in (gold, said))
+    true, chosen = (
+        np.array([[name in labels for name in ODD_NAMES] for labels in side]) for side in (gold, said)
+    )
     assert scores["micro_f1"] == pytest.approx(100 * metrics.f1_score(true, chosen, average="micro"))
     assert scores["exact_match"] == pytest.approx(100 * metrics.accuracy_score(true, chosen))
 
@@ -302,7 +310,9 @@ def test_several_predicted_labels_are_scored_on_a_set_that_has_one_a_row(tmp_pat
 
 def test_predictions_for_the_same_rows_in_another_order_are_refused(tmp_path):
     rows = labelled("abc")
-    said = saved(tmp_path / "said.csv", [{"text": own["text"], "prediction": own["label"]} for own in rows])
+    said = saved(
+        tmp_path / "said.csv", [{"text": record["text"], "prediction": record["label"]} for record in rows]
+    )
     assert score_file(str(said), str(saved(tmp_path / "a.csv", rows)), {})["accuracy"] == 100
     with pytest.raises(InputError, match=r"said.csv, line 2: .* it is for another text"):
         score_file(str(said), str(saved(tmp_path / "b.csv", rows[::-1])), {})
@@ -319,5 +329,5 @@ def test_predicted_numbers_for_named_classes_are_refused(tmp_path):
     [("chemprot/train.jsonl.gz", 13), ("acl-arc/train.jsonl.gz", 6), ("banking77/train.csv.gz", 77)],
 )
 def test_public_classes_need_no_key(name, classes, public_data):
-    kind, _ = read(public_data / name)
-    assert (kind.name, len(kind.head.labels)) == ("classification", classes)
+    task, _ = read(public_data / name)
+    assert (task.name, len(task.head.labels)) == ("classification", classes)

@@ -16,12 +16,14 @@ from structxl_jax.config.keys import build
 from structxl_jax.config.resolve import resolve
 from structxl_jax.config.schema import FinetuneConfig, ModelConfig
 from structxl_jax.config_files import read_config
-from structxl_jax.data.labelled.batches import MOST_TRAINING_TOKENS, TrainingBatches, usual_collator
+from structxl_jax.data.labelled.batches import MOST_TRAINING_TOKENS, TrainingBatches
 from structxl_jax.data.labelled.examples import Answer, Example, Examples, Head
 from structxl_jax.data.labelled.features import overlapping_windows
-from structxl_jax.inference.task_runner import TaskRunner
+from structxl_jax.inference import batching
+from structxl_jax.inference.predictor import Predictor
 from structxl_jax.tasks.kinds import kind_for
-from structxl_jax.tasks.lengths import fitted_to_data
+from structxl_jax.tasks.sets import with_fitted_lengths
+from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.runs.run import Run
 from structxl_jax.training.task import Noise
 from tests.experiment.trained import trained
@@ -40,24 +42,27 @@ HEADS = {
 }
 
 
-def runner_for(name, backbone="absolute", length=16):
+def predictor_for(name, backbone="absolute", length=16):
     task, head = HEADS[name]
-    model = dataclasses.asdict(ModelConfig(backbone, 1, 16, 2, init_deviation=0.3, dropout=0.0))
+    model = dataclasses.asdict(ModelConfig(backbone, 1, 16, 2, dropout=0.0))
     data = {"length": length, "long_text": "windows"}
     values = {"task.name": task, "model": model, "data": data, "execution.devices": 1, "train.batch_size": 4}
     config = build(FinetuneConfig, values)
-    return TaskRunner(config, kind_for(config.task, head), TOKENIZER, PIECES)
+    task = kind_for(config.task, head).for_model(config, PIECES, None, "cpu")
+    shapes, random = jax.eval_shape(task.init_params, jax.random.key(0)), np.random.default_rng(0)
+    params = jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
+    return Predictor(task, TOKENIZER, Placement(config.execution), 4, params)
 
 
 def examples(*texts, label=None):
-    rows = [Example("", n, (own,) if isinstance(own, str) else own, label) for n, own in enumerate(texts)]
+    rows = [Example("", n, (text,) if isinstance(text, str) else text, label) for n, text in enumerate(texts)]
     return Examples("set", rows, ("text",), "" if label is None else "label")
 
 
 def fitted(name, model_length, rows, **overrides):
     model = trained(ModelConfig("rotary", 1, 16, 2, max_positions=8192), model_length)
     config = resolve(read_config(FinetuneConfig, "finetune", name, overrides), model=model)
-    return fitted_to_data(config, model_length, kind_for(config.task), TOKENIZER, rows)
+    return with_fitted_lengths(config, model_length, kind_for(config.task), TOKENIZER, rows)
 
 
 @settings(derandomize=True, deadline=None)
@@ -106,11 +111,10 @@ def test_answers_and_questions_get_the_room_that_they_need(answer, question, lim
     [("classes", "relative", np.mean), ("number", "rotary", np.mean), ("labels", "absolute", np.max)],
 )
 def test_a_long_texts_logits_pool_those_of_its_windows(name, backbone, pool):
-    runner, parts = runner_for(name, backbone), [words(RANDOM, 14) for _ in range(3)]
-    params = jax.jit(runner.task.init_params)(jax.random.key(0))
+    predictor, parts = predictor_for(name, backbone), [words(RANDOM, 14) for _ in range(3)]
 
     def logits(*texts):
-        return [own["logits"] for own in runner._found(params, runner.encode(examples(*texts)))]
+        return [output["logits"] for output in predictor.outputs(predictor.encode(examples(*texts)))]
 
     whole, short = logits(" ".join(parts), parts[0])
     np.testing.assert_allclose(whole, pool(logits(*parts), axis=0), atol=1e-5)
@@ -118,71 +122,76 @@ def test_a_long_texts_logits_pool_those_of_its_windows(name, backbone, pool):
 
 
 def test_a_candidate_scores_as_its_best_window_beside_the_whole_query():
-    runner, query, parts = runner_for("rank"), "w7 w8 w9", [words(RANDOM, 10) for _ in range(4)]
-    params = jax.jit(runner.task.init_params)(jax.random.key(0))
-    asked = examples(*((query, own) for own in [" ".join(parts), *parts]))
-    whole, *each = (own["prediction"] for own in runner.predict(params, runner.encode(asked)))
+    predictor, query, parts = predictor_for("rank"), "w7 w8 w9", [words(RANDOM, 10) for _ in range(4)]
+    asked = examples(*((query, candidate) for candidate in [" ".join(parts), *parts]))
+    whole, *each = (record["prediction"] for record in predictor.predict(predictor.encode(asked)))
     assert whole == pytest.approx(max(each), abs=1e-5) and len(set(each)) == 4
 
 
 @pytest.mark.parametrize(("name", "label"), [("classes", "b"), ("choice", "B")])
 def test_training_in_parts_has_the_loss_that_scoring_gives(name, label):
-    runner, sizes = runner_for(name), [3, 30, 700]
+    predictor, sizes = predictor_for(name), [3, 30, 700]
     texts = [words(RANDOM, size) for size in sizes]
     if name == "choice":  # options with unlike numbers of windows, and unlike numbers of options
-        texts = [(own, "w7", "w8", words(RANDOM, 5), *["w9"] * (n == 1)) for n, own in enumerate(texts)]
-    encoded, params = runner.encode(examples(*texts, label=label)), runner.task.init_params(jax.random.key(0))
-    batch = usual_collator(encoded.features)([*encoded.features, None], encoded.features[-1].length)
-    terms, _ = jax.jit(runner.task.measure)(params, None, batch, Noise(np.uint32(0), np.arange(4)))
-    scored = runner.evaluate(params, {"": encoded}).scores
+        texts = [(text, "w7", "w8", words(RANDOM, 5), *["w9"] * (n == 1)) for n, text in enumerate(texts)]
+    encoded, params = predictor.encode(examples(*texts, label=label)), predictor.params
+    batch = predictor.task.collator(encoded.features)([*encoded.features, None], encoded.features[-1].length)
+    terms, _ = jax.jit(predictor.task.measure)(params, None, batch, Noise(np.uint32(0), np.arange(4)))
+    scored = predictor.evaluate({"": encoded}).scores
     assert terms["label_loss"].total / 3 == pytest.approx(scored["loss"], rel=1e-4)
     assert scored["cut_tokens"] == 0
 
 
 def test_a_steps_memory_does_not_grow_with_its_windows():
-    runner = runner_for("classes", length=256)
-    params = jax.eval_shape(runner.task.init_params, jax.random.key(0))
+    predictor = predictor_for("classes", length=256)
 
     def working_bytes(windows):
-        features = runner.encode(examples(words(RANDOM, 254 * windows), label="a")).features
-        batch = usual_collator(features)(features * 4, 256 * windows)
-        step = jax.grad(lambda own, batch: runner.task.measure(own, None, batch, None)[0]["label_loss"].total)
-        return jax.jit(step).lower(params, batch).compile().memory_analysis().temp_size_in_bytes
+        features = predictor.encode(examples(words(RANDOM, 254 * windows), label="a")).features
+        batch = predictor.task.collator(features)(features * 4, 256 * windows)
+        step = jax.grad(
+            lambda params, batch: predictor.task.measure(params, None, batch, None)[0]["label_loss"].total
+        )
+        return jax.jit(step).lower(predictor.params, batch).compile().memory_analysis().temp_size_in_bytes
 
     assert working_bytes(32) < 2 * working_bytes(1)
 
 
 def test_an_outlier_adds_no_shape_and_its_epochs_hold_all_its_windows():
-    runner, sizes = runner_for("classes", length=64), [*range(5, 2000, 20), 30_000]
-    features = runner.encode(examples(*(words(RANDOM, size) for size in sizes), label="a")).features
+    predictor, sizes = predictor_for("classes", length=64), [*range(5, 2000, 20), 30_000]
+    features = predictor.encode(examples(*(words(RANDOM, size) for size in sizes), label="a")).features
     outlier = features[-1]._replace(target=2)
-    batches = TrainingBatches([*features[:-1], outlier], 8, 64, 6, 0)
+    batches = TrainingBatches([*features[:-1], outlier], predictor.task.collator(features), 8, 64, 6, 0)
     lengths, seen = set(), collections.Counter()
     for step in range(4 * batches.steps_per_epoch):
         batch = batches(step, np.arange(8))
-        lengths.add(batch.token_BCL.shape[2])
+        lengths.add(batch.tokens.token_BCL.shape[2])
         for row in np.flatnonzero(batch.target_BT[:, 0] == 2):
-            seen.update(map(bytes, batch.token_BCL[row, 0, : batch.length_BC[row, 0]].reshape(-1, 64)))
+            seen.update(
+                map(bytes, batch.tokens.token_BCL[row, 0, : batch.tokens.length_BC[row, 0]].reshape(-1, 64))
+            )
     assert len(lengths) <= 6 and max(lengths) <= MOST_TRAINING_TOKENS
     assert seen == collections.Counter(map(bytes, outlier.rows[0].token_L.reshape(-1, 64)))
 
 
-def test_predicting_a_huge_text_needs_no_shape_beyond_one_window():
-    runner, shapes = runner_for("classes"), set()
+def test_predicting_a_huge_text_needs_no_shape_beyond_one_window(monkeypatch):
+    predictor, shapes = predictor_for("classes"), set()
 
     def forward(_, batch):
-        shapes.add(batch.token_BCL.shape)
+        shapes.add(batch.tokens.token_BCL.shape)
         return {"logits": np.zeros((len(batch.weight_B), 3), np.float32)}
 
-    runner._forward = forward
-    assert len(runner.predict(None, runner.encode(examples("w7", words(RANDOM, 20_000))))) == 2
+    monkeypatch.setattr(batching, "_compiled", lambda *_: forward)
+    assert len(predictor.predict(predictor.encode(examples("w7", words(RANDOM, 20_000))))) == 2
     assert shapes == {(4, 1, 16)}
 
 
 def test_tokenizing_holds_little_beside_the_features():
-    runner, rows = runner_for("classes", length=512), examples(*(words(RANDOM, 2500) for _ in range(400)))
+    predictor, rows = (
+        predictor_for("classes", length=512),
+        examples(*(words(RANDOM, 2500) for _ in range(400))),
+    )
     tracemalloc.start()
-    encoded = runner.encode(rows)
+    encoded = predictor.encode(rows)
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(encoded.features) == 400 and peak < 1.5 * kept
@@ -216,5 +225,5 @@ def test_an_export_in_transformers_gives_our_result_for_each_window_and_for_thei
     theirs = (
         transformers.AutoModelForSequenceClassification.from_pretrained(out)(**inputs).logits[:, 0].tolist()
     )
-    ours = structxl_jax.load(out).predict([{"text": own} for own in [*parts, " ".join(parts)]])
-    assert [own["prediction"] for own in ours] == pytest.approx([*theirs, np.mean(theirs)], abs=1e-4)
+    ours = structxl_jax.load(out).predict([{"text": text} for text in [*parts, " ".join(parts)]])
+    assert [record["prediction"] for record in ours] == pytest.approx([*theirs, np.mean(theirs)], abs=1e-4)

@@ -57,8 +57,8 @@ def card_of(tmp_path, monkeypatch):
 
 @pytest.fixture
 def tuned(overfitted):  # noqa: F811
-    def tuned(kind, backbone="absolute", **heldout):
-        model = load_model(overfitted(kind, backbone)[0])
+    def tuned(task, backbone=None, **heldout):
+        model = load_model(overfitted(task, backbone or {"labels": "rotary"}.get(task, "absolute"))[0])
         history = dataclasses.replace(model.history, heldout={**model.history.heldout, **heldout})
         return dataclasses.replace(model, history=history)
 
@@ -105,10 +105,10 @@ def test_a_readers_example_gives_its_answer_or_none(tuned, card_of, backbone):
 def test_a_taggers_example_gives_its_entities(tuned, card_of):
     card, record = card_of(tuned("tags")), records("tags")[1]
     text = " ".join(record["tokens"])
-    found = [(own["start"], own["end"], own["entity_group"]) for own in card.run({PASSAGE: text})]
+    found = [(entity["start"], entity["end"], entity["entity_group"]) for entity in card.run({PASSAGE: text})]
     assert card.pipeline_tag == "token-classification" and found
     assert found == [
-        (own["start"], own["end"], own["label"]) for own in predicted({"text": text})["entities"]
+        (entity["start"], entity["end"], entity["label"]) for entity in predicted({"text": text})["entities"]
     ]
 
 
@@ -122,7 +122,7 @@ def test_a_choosers_example_gives_its_option(tuned, card_of):
 def test_a_rerankers_example_gives_its_order(tuned, card_of):
     card, (wrong, right, *_) = card_of(tuned("rank")), records("rank")
     found = card.run({QUESTION: right["query"], PASSAGE: wrong["candidate"], OTHER: right["candidate"]})
-    assert (card.pipeline_tag, [own["corpus_id"] for own in found]) == ("text-ranking", [1, 0])
+    assert (card.pipeline_tag, [hit["corpus_id"] for hit in found]) == ("text-ranking", [1, 0])
 
 
 def test_a_released_rerankers_example_runs(card_of, tmp_path):

@@ -60,8 +60,8 @@ def run(folder, texts, out="store", **arguments):
     corpus = folder / "corpus"
     if not corpus.exists():
         for part in range(3):
-            own = texts[len(texts) * part // 3 : len(texts) * (part + 1) // 3]
-            write(corpus / f"{part}.jsonl", "".join(json.dumps({"text": text}) + "\n" for text in own))
+            share = texts[len(texts) * part // 3 : len(texts) * (part + 1) // 3]
+            write(corpus / f"{part}.jsonl", "".join(json.dumps({"text": text}) + "\n" for text in share))
     return prepare(
         [corpus], folder / out, **{"tokenizer": TOKENIZER, "heldout_share": 0.1, "workers": 1} | arguments
     )
@@ -70,16 +70,20 @@ def run(folder, texts, out="store", **arguments):
 def numbers_by_side(store):
     return [
         sorted(
-            NUMBER_OF[token] for document in side for own in document for token in own if token in NUMBER_OF
+            NUMBER_OF[token]
+            for document in side
+            for sentence in document
+            for token in sentence
+            if token in NUMBER_OF
         )
         for side in sides(store)
     ]
 
 
-@pytest.mark.parametrize("kind", COPIES)
-def test_near_copies_stay_on_one_side_and_the_share_holds(tmp_path, kind):
+@pytest.mark.parametrize("change", COPIES)
+def test_near_copies_stay_on_one_side_and_the_share_holds(tmp_path, change):
     texts = originals(300)
-    report = run(tmp_path, texts + [COPIES[kind](text) for text in texts])
+    report = run(tmp_path, texts + [COPIES[change](text) for text in texts])
     train, heldout = numbers_by_side(tmp_path / "store")
     assert not set(train) & set(heldout)
     assert sorted(train + heldout) == sorted([*range(300)] * 2)

@@ -14,21 +14,21 @@ from tests.faults.pair_files import SUFFIXES, read, table, texts_of, write_beir,
 
 
 def labelled(column, labels, texts="question1,question2"):
-    return table(f"{texts},{column}", *((f"asked {n}", f"said {n}", own) for n, own in enumerate(labels)))
+    return table(f"{texts},{column}", *((f"asked {n}", f"said {n}", label) for n, label in enumerate(labels)))
 
 
 @pytest.mark.parametrize("column", ["is_duplicate", "labels", "Label", "grade", "rel", "is_match"])
 @pytest.mark.parametrize("labels", [(1, 0, 0), (True, False, False), ("duplicate", "not_duplicate", "No")])
 def test_pairs_marked_as_no_match_are_neither_trained_nor_scored_as_matches(column, labels):
-    examples, kind = read(labelled(column, labels))
-    assert kind.name == "similarity" and kind.targets(examples.rows) == [1, 0, 0]
+    examples, task = read(labelled(column, labels))
+    assert task.name == "similarity" and task.targets(examples.rows) == [1, 0, 0]
 
-    examples, kind = read(labelled(column, labels), "retrieve")
-    scores = kind.score(examples.rows, [{"rank": 2}, {"rank": 1}, {"rank": 1}])
+    examples, task = read(labelled(column, labels), "retrieve")
+    scores = task.score(examples.rows, [{"rank": 2}, {"rank": 1}, {"rank": 1}])
     assert (scores["queries"], scores["passages"], scores["mrr"]) == (1, 3, 50)
 
-    examples, kind = read(labelled(column, labels, "query,passage"), "rank")
-    assert kind.targets(examples.rows) == [1, 0, 0]
+    examples, task = read(labelled(column, labels, "query,passage"), "rank")
+    assert task.targets(examples.rows) == [1, 0, 0]
 
 
 @pytest.mark.parametrize("task", ["embed", "retrieve"])
@@ -81,15 +81,17 @@ def test_a_search_engines_score_does_not_stand_in_for_the_label():
 def test_numbered_classes_are_similarities_only_if_a_key_says_so(task, rows):
     with pytest.raises(InputError, match=r"may be classes.*task\.target=number.*ignore_columns=label"):
         read(rows, task)
-    assert [row.label for row in read(rows, task, "number")[0].rows] == [str(own["label"]) for own in rows]
+    assert [example.label for example in read(rows, task, "number")[0].rows] == [
+        str(record["label"]) for record in rows
+    ]
 
 
 def test_named_classes_are_refused_until_they_are_put_in_order():
     rows = labelled("gold_label", ["entailment", "contradiction", "neutral"])
     with pytest.raises(InputError, match=r"is a class.*label_names"):
         read(rows)
-    examples, kind = read(rows, target="number", label_names="contradiction,neutral,entailment")
-    assert kind.targets(examples.rows) == [2, 0, 1]
+    examples, task = read(rows, target="number", label_names="contradiction,neutral,entailment")
+    assert task.targets(examples.rows) == [2, 0, 1]
 
 
 def test_grades_under_a_name_that_says_so_need_no_key():
@@ -99,8 +101,8 @@ def test_grades_under_a_name_that_says_so_need_no_key():
 
 def test_a_label_that_is_1_everywhere_leaves_plain_pairs():
     rows = labelled("is_duplicate", [1, 1])
-    examples, kind = read(rows)
-    assert kind.name == "embedding"
+    examples, task = read(rows)
+    assert task.name == "embedding"
     assert examples.fingerprint == read(rows, ignore_columns="is_duplicate")[0].fingerprint
     with pytest.raises(InputError, match="is 0 for all pairs"):
         read(labelled("is_duplicate", [0, 0]))
@@ -114,7 +116,7 @@ def training_sets(train, dev):
 def test_a_dev_sets_labels_and_negatives_count_whatever_the_training_set_has():
     triplets = table("anchor,positive,negative", ("a", "b", "c"))
     sets = training_sets(triplets, labelled("is_duplicate", [0, 1]))
-    assert sets.kind.score(sets.dev[""].rows, [{"rank": 1}, {"rank": 2}])["mrr"] == 50
+    assert sets.task.score(sets.dev[""].rows, [{"rank": 1}, {"rank": 2}])["mrr"] == 50
     assert training_sets(table("query,passage", ("d", "e")), triplets).dev[""].rows[0].texts == (
         "a",
         "b",
@@ -158,8 +160,8 @@ def test_a_column_of_empty_texts_gives_no_pairs():
 
 def test_of_two_labels_for_one_pair_the_lower_counts():
     rows = table("query,passage,label", ("a", "b", 0), ("a", "b", 1), ("c", "d", 1))
-    examples, kind = read(rows, "retrieve")
-    assert kind.score(examples.rows, [{"rank": 1}] * 3)["queries"] == 1
+    examples, task = read(rows, "retrieve")
+    assert task.score(examples.rows, [{"rank": 1}] * 3)["queries"] == 1
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -274,7 +276,10 @@ def test_a_passage_and_a_query_stay_on_one_side(label):
     rows = [{"question": f"asked {n // 2}", "context": f"passage {n % 2} {n // 10}"} for n in range(400)]
     rows = [row | dict.fromkeys(label, n % 2) for n, row in enumerate(rows)]
     sets = training_sets(rows, None)
-    train, dev = ({text for row in own.rows for text in row.texts} for own in (sets.train, sets.dev[""]))
+    train, dev = (
+        {text for example in examples.rows for text in example.texts}
+        for examples in (sets.train, sets.dev[""])
+    )
     assert len(sets.dev[""].rows) >= 20 and not train & dev
 
 
@@ -289,7 +294,7 @@ def test_triplets_are_the_same_in_every_form(tmp_path_factory, triplets):
     folder = tmp_path_factory.mktemp("forms")
     listed = table("query,positive,negatives", *triplets)
     numbered = [
-        {"anchor": query, "positive": right} | {f"negative_{n}": own for n, own in enumerate(wrong)}
+        {"anchor": query, "positive": right} | {f"negative_{n}": text for n, text in enumerate(wrong)}
         for query, right, wrong in triplets
     ]
     for rows in (listed, numbered):
@@ -299,27 +304,27 @@ def test_triplets_are_the_same_in_every_form(tmp_path_factory, triplets):
 
 @given(
     st.lists(
-        st.tuples(TEXTS, TEXTS, st.integers(1, 120)), min_size=2, max_size=5, unique_by=lambda own: own[:2]
+        st.tuples(TEXTS, TEXTS, st.integers(1, 120)), min_size=2, max_size=5, unique_by=lambda hit: hit[:2]
     )
 )
 def test_pairs_are_the_same_examples_with_the_same_scores_in_every_form(tmp_path_factory, ranked):
-    folder, pairs = tmp_path_factory.mktemp("forms"), [own[:2] for own in ranked]
+    folder, pairs = tmp_path_factory.mktemp("forms"), [hit[:2] for hit in ranked]
     rows = table("query,passage", *pairs)
     asked = [{"context": p, "qas": [{"id": str(n), "question": q}]} for n, (q, p) in enumerate(pairs)]
     (folder / "squad.json").write_text(json.dumps({"data": [{"title": "T", "paragraphs": asked}]}))
-    queries, passages = ({f"{side}{n}": own[side] for n, own in enumerate(pairs)} for side in (0, 1))
+    queries, passages = ({f"{side}{n}": pair[side] for n, pair in enumerate(pairs)} for side in (0, 1))
     beir = write_beir(folder / "beir", queries, passages, [(f"0{n}", f"1{n}", 1) for n in range(len(pairs))])
     files = [write_rows(folder / f"pairs{suffix}", rows) for suffix in SUFFIXES]
     found = [read(data) for data in (rows, *files, folder / "squad.json", beir / "qrels/test.tsv")]
-    assert all([row.texts for row in examples.rows] == pairs for examples, _ in found)
+    assert all([example.texts for example in examples.rows] == pairs for examples, _ in found)
     assert len({examples.fingerprint for examples, _ in found}) == 1
-    scores = [kind.score(examples.rows, [{"rank": own[2]} for own in ranked]) for examples, kind in found]
+    scores = [task.score(examples.rows, [{"rank": hit[2]} for hit in ranked]) for examples, task in found]
     assert scores == scores[:1] * len(scores)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("name", "task", "kind", "count"),
+    ("name", "benchmark", "head", "count"),
     [
         ("glue/QQP/train.tsv", "embed", "similarity", 2000),
         ("glue/MRPC/train.tsv", "embed", "similarity", 3668),
@@ -333,6 +338,6 @@ def test_pairs_are_the_same_examples_with_the_same_scores_in_every_form(tmp_path
         ("scifact/qrels/test.tsv", "embed", "embedding", 339),
     ],
 )
-def test_public_sets_need_no_key(name, task, kind, count, public_data):
-    examples, found = read(public_data / name, task)
-    assert (found.name, len(examples.rows)) == (kind, count)
+def test_public_sets_need_no_key(name, benchmark, head, count, public_data):
+    examples, found = read(public_data / name, benchmark)
+    assert (found.name, len(examples.rows)) == (head, count)

@@ -63,7 +63,7 @@ def test_a_data_frame_is_not_read_as_its_column_names(encoder):
 
 @pytest.mark.full
 def test_predict_takes_rows_and_refuses_what_is_no_text(tmp_path):
-    tuned, rows = structxl_jax.load(write_cross_encoder(tmp_path)), [{"text": own} for own in TEXTS]
+    tuned, rows = structxl_jax.load(write_cross_encoder(tmp_path)), [{"text": text} for text in TEXTS]
     assert tuned.predict(pytest.importorskip("pandas").DataFrame(rows)) == tuned.predict(rows)
     assert tuned.predict([{"text": b"w7 w8"}]) == tuned.predict(rows[:1])
     cells = (None, float("nan"), b"\xff", "\ud800")
@@ -84,9 +84,11 @@ def test_a_block_holds_fewer_texts_the_longer_they_are(encoder, monkeypatch):
 
 def test_an_embedder_tokenizes_little_more_than_it_reads(tmp_path, monkeypatch):
     encoder, seen = structxl_jax.load(write_embedder(tmp_path)), []
-    kind = type(tokenizer_of(str(tmp_path)))
-    encode = kind.encode
-    monkeypatch.setattr(kind, "encode", lambda self, own: seen.extend(map(len, own)) or encode(self, own))
+    tokenizer_class = type(tokenizer_of(str(tmp_path)))
+    encode = tokenizer_class.encode
+    monkeypatch.setattr(
+        tokenizer_class, "encode", lambda self, batch: seen.extend(map(len, batch)) or encode(self, batch)
+    )
     long, short = encoder.embed(["w7 w8 " * 200_000, "w7 w8 " * 5])
     np.testing.assert_allclose(long, short, atol=1e-6)
     assert sum(seen) < 1000
@@ -101,5 +103,5 @@ def test_tokenizing_a_part_gives_the_ids_that_the_whole_text_has(tmp_path, monke
     pieces = ["the", "river", "Flows", "don't", "(1999)", "中国", "é", "\n", " " * 900, "x" * 120, ","]
     texts = ["", *(" ".join(random.choice(pieces, count)) for count in random.integers(1, 400, 20))]
     whole = tokenizer.encode(texts)
-    assert [own.tolist() for own in reading.whole_ids(texts, tokenizer)] == whole
-    assert [own.tolist() for own in reading.first_ids(texts, tokenizer, 10)] == [own[:10] for own in whole]
+    assert [ids.tolist() for ids in reading.whole_ids(texts, tokenizer)] == whole
+    assert [ids.tolist() for ids in reading.first_ids(texts, tokenizer, 10)] == [ids[:10] for ids in whole]

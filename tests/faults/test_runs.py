@@ -50,14 +50,14 @@ def tuned(base, tmp_path_factory):
 @pytest.mark.parametrize("is_exported", [False, True])
 def test_a_changed_training_file_is_scored_on_its_unseen_rows_alone(tuned, is_exported, tmp_path):
     (model, _), new = tuned, rows(1, seed=2)
-    unseen = [own for own in rows(40) if own["text"] in held_out(model)] + new
+    unseen = [record for record in rows(40) if record["text"] in held_out(model)] + new
     if is_exported:
         structxl_jax.export(model, model := tmp_path / "export")
         assert not any(unseen[0]["text"].encode() in file.read_bytes() for file in model.iterdir())
-    lines = ["label,text", *(f"{own['label']},{own['text']} " for own in (rows(40) + new)[::-1])]
+    lines = ["label,text", *(f"{record['label']},{record['text']} " for record in (rows(40) + new)[::-1])]
     (file := tmp_path / "renamed.csv").write_text("\n".join(lines))
     said = structxl_jax.load(model).predict(unseen)
-    right = np.mean([own["prediction"] == row["label"] for own, row in zip(said, unseen, strict=True)])
+    right = np.mean([record["prediction"] == row["label"] for record, row in zip(said, unseen, strict=True)])
     for keys in ({}, {"data.split": "dev"}):
         scores = structxl_jax.evaluate("classify", file, model, overrides=keys)
         assert (scores["examples"], scores["left_out_examples"]) == (5, 36)
@@ -66,9 +66,9 @@ def test_a_changed_training_file_is_scored_on_its_unseen_rows_alone(tuned, is_ex
 
 def test_trained_rows_alone_are_refused_unless_asked_for(tuned):
     run, _ = tuned
-    trained = [own for own in rows(40) if own["text"] not in held_out(run)]
+    trained = [record for record in rows(40) if record["text"] not in held_out(run)]
     with pytest.raises(InputError, match=r"trained on every example.*data.keep_seen=true"):
-        structxl_jax.evaluate("classify", [own | {"label": "a"} for own in trained], run)
+        structxl_jax.evaluate("classify", [record | {"label": "a"} for record in trained], run)
     scores = structxl_jax.evaluate("classify", trained, run, overrides={"data.keep_seen": True})
     assert (scores["examples"], scores["seen_examples"]) == (36, 36)
 
@@ -76,10 +76,10 @@ def test_trained_rows_alone_are_refused_unless_asked_for(tuned):
 def test_the_test_set_is_scored_once_and_the_dev_score_says_what_it_picked(tuned, base, capsys, monkeypatch):
     run, result = tuned
     said = structxl_jax.load(run).predict(test := rows(12, seed=1))
-    right = np.mean([own["prediction"] == row["label"] for own, row in zip(said, test, strict=True)])
+    right = np.mean([record["prediction"] == row["label"] for record, row in zip(said, test, strict=True)])
     assert (result["test_examples"], result["test_left_out_examples"]) == (12, 3)
     assert result["test_accuracy"] == load_model(run).history.test["accuracy"] == pytest.approx(100 * right)
-    monkeypatch.setattr("structxl_jax.jobs.evaluations.test_set.TunedModel", None)
+    monkeypatch.setattr("structxl_jax.jobs.evaluations.test_set.Predictor", None)
     flags = [f"--config.{key}={value}" for key, value in (KEYS | {"train.steps": 150}).items()]
     given = ["--config", "classify", "--data", run.parent, "--init", base, "--workdir", run]
     _, again, printed = command(capsys, "finetune", *given, *flags)
@@ -90,16 +90,16 @@ def test_the_test_set_is_scored_once_and_the_dev_score_says_what_it_picked(tuned
 @pytest.mark.parametrize("label", [{}, {"label": -1}, {"label": "a"}])
 def test_a_test_set_with_no_real_labels_is_not_scored(base, label, tmp_path):
     write_lines(tmp_path / "train.jsonl", rows(20))
-    write_lines(tmp_path / "test.jsonl", [{"text": own["text"]} | label for own in rows(5, seed=1)])
+    write_lines(tmp_path / "test.jsonl", [{"text": record["text"]} | label for record in rows(5, seed=1)])
     assert not any("test" in key for key in finetune(tmp_path, base, tmp_path / "run", train__steps=1))
 
 
-@pytest.mark.parametrize("kind", ["span", "rank", "tags", "pairs", "scored"])
-def test_every_task_leaves_its_trained_rows_out(kind, base, tmp_path):
+@pytest.mark.parametrize("task", ["span", "rank", "tags", "pairs", "scored"])
+def test_every_task_leaves_its_trained_rows_out(task, base, tmp_path):
     result = finetune(
-        data := records(kind), base, tmp_path / "run", CONFIGS[kind], train__steps=0, train__epochs=0
+        data := records(task), base, tmp_path / "run", CONFIGS[task], train__steps=0, train__epochs=0
     )
-    scores = structxl_jax.evaluate(CONFIGS[kind], data[::-1], tmp_path / "run")
+    scores = structxl_jax.evaluate(CONFIGS[task], data[::-1], tmp_path / "run")
     assert scores["left_out_examples"] == result["train_examples"] < len(data)
 
 
@@ -115,11 +115,11 @@ def test_a_sweep_scores_its_best_model_on_the_test_set(tuned, base, tmp_path, ca
 def test_a_chain_of_runs_knows_the_rows_of_all(tuned, tmp_path):
     first, _ = tuned
     data = rows(30) + rows(10, seed=3)
-    trained_first = {own["text"] for own in rows(40)} - held_out(first)
+    trained_first = {record["text"] for record in rows(40)} - held_out(first)
     result = finetune(data, first, second := tmp_path / "run", data__dev_share=0.25)
     assert not held_out(second) & trained_first
     assert finetune(data, first, second, data__dev_share=0.25) == result
-    unseen = {own["text"] for own in rows(40)[30:]} - trained_first | held_out(second)
+    unseen = {record["text"] for record in rows(40)[30:]} - trained_first | held_out(second)
     scores = structxl_jax.evaluate("classify", rows(40) + rows(10, seed=3), second)
     assert scores["examples"] == len(unseen)
 
@@ -129,7 +129,7 @@ def test_step_0_wins_where_training_ruins_a_capable_model(tuned, tmp_path, caplo
     dev = rows(20, seed=4)
     for row, said in zip(dev, structxl_jax.load(run).predict(dev), strict=True):
         row["label"] = said["prediction"]
-    flipped = [own | {"label": "ba"[own["label"] == "b"]} for own in rows(40)]
+    flipped = [record | {"label": "ba"[record["label"] == "b"]} for record in rows(40)]
     result = finetune(flipped, run, tmp_path / "run", dev=dev, train__steps=40, train__eval_every=20)
     assert (result["step"], result["accuracy"]) == (0, 100)
     assert "the run's model is step 0" in caplog.text
@@ -150,7 +150,7 @@ def stop_early(monkeypatch):
 
 def change_weights(folder):
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
-    changed = {name: own * np.float32(1.01) for name, own in tensors.items()}
+    changed = {name: tensor * np.float32(1.01) for name, tensor in tensors.items()}
     safetensors.numpy.save_file(changed, folder / "model.safetensors", metadata={"format": "pt"})
 
 
@@ -225,7 +225,9 @@ def test_a_pretraining_step_that_blew_up_is_used_only_by_name(released, capsys):
 def logged(training, heldout):
     """A line each ten steps. The held-out losses are by step."""
     lines = [{"step": 10 * index, "loss": loss} for index, loss in enumerate(training)]
-    return [own | ({"heldout_loss": heldout[own["step"]]} if own["step"] in heldout else {}) for own in lines]
+    return [
+        line | ({"heldout_loss": heldout[line["step"]]} if line["step"] in heldout else {}) for line in lines
+    ]
 
 
 @pytest.mark.parametrize(

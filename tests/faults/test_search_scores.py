@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import structxl_jax
-from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig
+from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.beir import Collection
 from structxl_jax.data.labelled.features import Cuts, Feature, FeatureSet
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.writers import suffixes_of, write_predictions
 from structxl_jax.errors import InputError
 from structxl_jax.files.sources import locate
-from structxl_jax.inference import search
+from structxl_jax.tasks import search
 from structxl_jax.tasks.embedder import Embedder
 from tests.faults.pair_files import read, table, write_beir, write_rows
 
@@ -64,7 +64,7 @@ def test_an_absent_passage_is_a_miss_and_an_absent_query_is_left_out(tmp_path):
     assert by_run(folder, [("q", "a", 1), ("lost", "a", 1)]) == pytest.approx(
         expected | {"queries_without_hits": 0}
     )
-    assert [row.texts for row in read(folder / "qrels/test.tsv")[0].rows] == [("1 0", "1 0")]
+    assert [example.texts for example in read(folder / "qrels/test.tsv")[0].rows] == [("1 0", "1 0")]
 
 
 @pytest.mark.parametrize("judgment", [("q", "other", 1), ("other", "a", 1)])
@@ -104,9 +104,11 @@ def test_search_and_scored_pairs_follow_the_models_similarity(similarity, best, 
     )
     for other in passages.keys() - {best}:
         rows = table("text1,text2,score", ("10 10", passages[best], 5), ("10 10", passages[other], 0))
-        examples, kind = read(rows)
+        examples, task = read(rows)
         embedder = Embedder(settings={"similarity_fn_name": similarity})
-        assert search.score_similarity(Spelled(), embedder, kind, examples)["spearman"] == pytest.approx(100)
+        assert dataclasses.replace(task, embedder=embedder).score_vectors(Spelled(), examples)[
+            "spearman"
+        ] == pytest.approx(100)
 
 
 @pytest.mark.parametrize("name", ["run.trec", "run.txt", "run.tsv"])
@@ -154,32 +156,32 @@ def test_a_run_scores_as_in_trec_eval(seed, tmp_path):
     random, ids = np.random.default_rng(seed), [f"d{n}" for n in range(400)]
     qrels = {f"q{n}": {str(p): int(random.integers(-1, 4)) for p in random.choice(ids, 4)} for n in range(40)}
     run = {q: {str(p): float(random.integers(30)) for p in random.choice(ids[:350], 400)} for q in qrels}
-    judgments = [(q, p, grade) for q, own in qrels.items() for p, grade in own.items()]
+    judgments = [(q, p, grade) for q, judged in qrels.items() for p, grade in judged.items()]
     folder = write_beir(tmp_path, dict.fromkeys(qrels, "1"), dict.fromkeys(ids[:350], "1"), judgments)
-    scores = by_run(folder, [(q, p, score) for q, own in run.items() for p, score in own.items()])
+    scores = by_run(folder, [(q, p, score) for q, hits in run.items() for p, score in hits.items()])
     names = ["ndcg_cut_10", "recall_100", "recip_rank"]
     each = pytrec_eval.RelevanceEvaluator(qrels, set(names)).evaluate(run).values()
     assert [scores[name] for name in SCORES] == pytest.approx(
-        [100 * np.mean([own[n] for own in each]) for n in names]
+        [100 * np.mean([scores_of_query[n] for scores_of_query in each]) for n in names]
     )
 
 
-def predicted_files(kind, name, folder, keeps_cells, outputs_of):
+def predicted_files(task, name, folder, keeps_cells, outputs_of):
     """What `predict` writes in each form, for a model that gives these outputs for a row."""
-    finder = dataclasses.replace(kind.column_finder(LabelledDataConfig()), keeps_cells=keeps_cells)
+    finder = dataclasses.replace(task.column_finder(LabelledDataConfig()), keeps_cells=keeps_cells)
     examples = read_examples(str(name), finder, labelled=False)
-    rows = kind.with_corpus(examples).rows
-    features = [Feature(n, row.texts, 0) for n, row in enumerate(rows)]
-    said = kind.predictions(FeatureSet(rows, features, Cuts()), [*map(outputs_of, rows)], FinetuneConfig())
-    for suffix in suffixes_of(kind):
+    rows = task.with_corpus(examples).rows
+    features = [Feature(n, example.texts, 0) for n, example in enumerate(rows)]
+    said = task.predictions(FeatureSet(rows, features, Cuts()), [*map(outputs_of, rows)])
+    for suffix in suffixes_of(task):
         write_predictions(
-            out := locate(str(folder / f"out{suffix}")), [(examples, said)], kind.benchmark, kind
+            out := locate(str(folder / f"out{suffix}")), [(examples, said)], task.benchmark, task
         )
         yield out
 
 
-def vectors_of(row):
-    vector_CD = np.array([(text or "1 0").split() for text in row.texts], np.float32)
+def vectors_of(example):
+    vector_CD = np.array([(text or "1 0").split() for text in example.texts], np.float32)
     return {"vectors": vector_CD / np.linalg.norm(vector_CD, axis=1, keepdims=True)}
 
 
@@ -203,9 +205,9 @@ def test_predicted_ranks_of_pairs_score_as_the_model_does(tmp_path_factory, seed
         for n, row in enumerate(rows)
     ]
     data = write_rows(folder / "data.jsonl", with_ids(rows, ids))
-    examples, kind = read(data, "retrieve")
+    examples, task = read(data, "retrieve")
     expected = search.score_search(Spelled(), Embedder(), search.SearchSet.of_table(examples))
-    for out in predicted_files(kind, data, folder, keeps_cells, vectors_of):
+    for out in predicted_files(task, data, folder, keeps_cells, vectors_of):
         assert structxl_jax.evaluate("retrieve", data, predictions=out) == pytest.approx(
             expected | {"examples": 6}
         )
@@ -217,8 +219,8 @@ def test_predicted_ranks_in_a_beir_folder_score_as_the_model_does(tmp_path_facto
     queries = {key: passages[key] for key in "0123"}
     judgments = [(str(n % 4), str(7 * n + 4), n % 3) for n in range(20)] + [("2", "2", 1)]
     folder = write_beir(tmp_path_factory.mktemp("beir"), queries, passages, judgments)
-    kind, expected = read(folder / "qrels/test.tsv")[1], by_model(folder) | {"queries_without_hits": 0}
-    for out in predicted_files(kind, folder / "qrels/test.tsv", folder, keeps_cells, vectors_of):
+    task, expected = read(folder / "qrels/test.tsv")[1], by_model(folder) | {"queries_without_hits": 0}
+    for out in predicted_files(task, folder / "qrels/test.tsv", folder, keeps_cells, vectors_of):
         assert structxl_jax.evaluate("retrieve", folder, predictions=out) == pytest.approx(expected)
 
 
@@ -227,9 +229,9 @@ def test_predicted_similarities_score_as_the_model_does(tmp_path_factory, seed, 
     folder, texts = tmp_path_factory.mktemp("scored"), spelled_vectors(seed, 12)
     rows = table("text1,text2,score,query_id", *((texts[n], texts[6 + n], n / 2, "q") for n in range(6)))
     data = write_rows(folder / "data.jsonl", with_ids(rows, ids))
-    examples, kind = read(data)
-    expected = search.score_similarity(Spelled(), Embedder(), kind, examples)
-    for out in predicted_files(kind, data, folder, keeps_cells, vectors_of):
+    examples, task = read(data)
+    expected = task.score_vectors(Spelled(), examples)
+    for out in predicted_files(task, data, folder, keeps_cells, vectors_of):
         for config in ("embed", "similarity"):
             assert structxl_jax.evaluate(config, data, predictions=out) == pytest.approx(expected, abs=1e-3)
 
@@ -239,13 +241,13 @@ def test_predicted_rankings_score_as_the_model_does(tmp_path_factory, logits, id
     folder = tmp_path_factory.mktemp("rank")
     rows = table("query,candidate,relevance", *((f"q {n % 2}", f"c {n}", n % 3) for n in range(8)))
     data = write_rows(folder / "data.jsonl", with_ids(rows, ids))
-    examples, kind = read(data, "rank")
-    expected = kind.score(examples.rows, [{"prediction": own} for own in logits])
+    examples, task = read(data, "rank")
+    expected = task.score(examples.rows, [{"prediction": logit} for logit in logits])
     files = predicted_files(
-        kind, data, folder, keeps_cells, lambda row: {"logits": [logits[int(row.texts[1][2:])]]}
+        task, data, folder, keeps_cells, lambda example: {"logits": [logits[int(example.texts[1][2:])]]}
     )
-    for suffix in suffixes_of(kind):
-        if ids == "same" and suffix in kind.writers:
+    for suffix in suffixes_of(task):
+        if ids == "same" and suffix in task.writers:
             with pytest.raises(InputError, match="tells candidates apart by id"):
                 next(files)
             return

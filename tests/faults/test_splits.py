@@ -28,13 +28,19 @@ SPELLINGS = [
 
 
 def read(data, task="classify", dev=None, target="auto", **keys):
-    data, dev = (InMemory("data", own) if isinstance(own, list) else own and str(own) for own in (data, dev))
+    data, dev = (
+        InMemory("data", given) if isinstance(given, list) else given and str(given) for given in (data, dev)
+    )
     return read_training_sets(data, dev, TaskConfig(task, target), LabelledDataConfig(**keys))
 
 
 def numbers_in(rows, position=None):
     """Each text that these tests write has a number of its own, which no spelling changes."""
-    texts = (text for row in rows for text in (row.texts if position is None else [row.texts[position]]))
+    texts = (
+        text
+        for example in rows
+        for text in (example.texts if position is None else [example.texts[position]])
+    )
     return {"".join(filter(str.isdigit, text)) for text in texts}
 
 
@@ -92,14 +98,16 @@ def test_no_dev_examples_text_or_passage_is_in_training(task, seed, count):
 
 def test_the_split_follows_the_texts_and_not_their_order_and_shares_each_class():
     records = reviews(range(200))
-    (dev,), (shuffled,) = (read(own).dev.values() for own in (records, random.Random(0).sample(records, 200)))
+    (dev,), (shuffled,) = (
+        read(ordered).dev.values() for ordered in (records, random.Random(0).sample(records, 200))
+    )
     assert numbers_in(dev.rows) == numbers_in(shuffled.rows)
-    assert sorted(row.label for row in dev.rows) == ["bad"] * 10 + ["good"] * 10
+    assert sorted(example.label for example in dev.rows) == ["bad"] * 10 + ["good"] * 10
 
 
 def test_different_numbers_and_faces_are_not_copies():
     train, dev = ["costs 15", "1 12", ":)", "👍"], ["costs 1.5", "11 2", ":(", "👎"]
-    train, dev = ([{"text": own, "label": n % 2} for n, own in enumerate(side)] for side in (train, dev))
+    train, dev = ([{"text": text, "label": n % 2} for n, text in enumerate(side)] for side in (train, dev))
     assert len(read(train, dev=dev).dev[""].rows) == 4
 
 
@@ -146,8 +154,8 @@ def test_a_category_beside_the_text_is_on_both_sides():
 @pytest.mark.parametrize("is_in_folder", [False, True])
 def test_dev_rows_that_training_has_are_left_out_and_counted(is_in_folder, tmp_path):
     train, dev = saved(tmp_path, "train.jsonl", range(40)), tmp_path / "dev.jsonl"
-    relabelled = [own | {"label": "bad"} for own in reviews(range(33, 50), str.upper)]
-    dev.write_text("".join(json.dumps(own) + "\n" for own in relabelled))
+    relabelled = [record | {"label": "bad"} for record in reviews(range(33, 50), str.upper)]
+    dev.write_text("".join(json.dumps(record) + "\n" for record in relabelled))
     sets = read(tmp_path) if is_in_folder else read(train, dev=dev)
     assert numbers_in(sets.dev[""].rows) == set(map(str, range(40, 50)))
     assert (sets.dev_counts, len(sets.train.rows)) == ({"left_out_examples": 7}, 40)
@@ -175,12 +183,12 @@ def test_a_benchmarks_dev_set_stays_whole_unless_training_has_much_of_it(first, 
     assert (len(sets.dev[""].rows), sets.dev_counts) == (scored, {f"{key}_examples": 100 - first})
 
 
-def test_a_begun_run_keeps_the_columns_and_the_kind_that_it_began_with():
+def test_a_resumed_run_keeps_the_columns_and_the_task_that_it_began_with():
     records = [
         {"subject": f"s{n}", "body": text(n), "label": ["tax|law", "tax", "law"][n % 3]} for n in range(30)
     ]
     head = Head("classification", ("law", "tax", "tax|law"), text_columns=("body",), label_column="label")
-    rows = [Example("", n, (own["body"],), own["label"]) for n, own in enumerate(records)]
+    rows = [Example("", n, (record["body"],), record["label"]) for n, record in enumerate(records)]
     stored = StoredSets("classify", head, Examples("", rows, ("body",), "label").fingerprint, ["data"], True)
     sets = read_training_sets(InMemory("data", records), None, TaskConfig(), LabelledDataConfig(), stored)
     assert (sets.head, sets.read.train.fingerprint) == (head, stored.fingerprint)
@@ -192,15 +200,15 @@ def test_the_stored_hashes_are_those_of_the_formats_description():
         return hashlib.sha256(content).digest()[:8]
 
     sets = read([{"text": "Ｔhe  CAFÉ, 1.5!", "label": n} for n in (0, 1)], dev=[{"text": ":)", "label": 0}])
-    trained, dev = (digest(digest(own.encode())) for own in ("thecafé1_5", ":)"))
-    assert sets.seen_rows.to_bytes() == b"".join(sorted([trained, bytes(255 - own for own in dev)]))
+    trained, dev = (digest(digest(text.encode())) for text in ("thecafé1_5", ":)"))
+    assert sets.seen_examples.to_bytes() == b"".join(sorted([trained, bytes(255 - byte for byte in dev)]))
 
 
 def saved(folder, name, numbers):
     records = reviews(numbers)
     lines = map(json.dumps, records)
     if name.endswith(".csv"):
-        lines = ["text,label", *(f"{own['text']},{own['label']}" for own in records)]
+        lines = ["text,label", *(f"{record['text']},{record['label']}" for record in records)]
     (folder / name).write_text("\n".join(lines) + "\n")
     return folder / name
 
@@ -220,7 +228,7 @@ def test_every_part_of_a_training_set_is_read_in_order(names, tmp_path):
     for part in range(2):
         saved(tmp_path, f"validation-0000{part}-of-00002.csv", range(100 + 5 * part, 105 + 5 * part))
     sets = read(tmp_path)
-    assert [row.texts[0] for row in sets.train.rows] == [text(n) for n in range(20 * len(names))]
+    assert [example.texts[0] for example in sets.train.rows] == [text(n) for n in range(20 * len(names))]
     assert len(sets.dev[""].rows) == 10
 
 
@@ -249,9 +257,9 @@ def test_near_copies_stay_on_one_side(form):
     random = np.random.default_rng(0)
     texts = [" ".join(map("".join, random.choice(list("abcdefghij"), (30, 6)))) for _ in range(100)]
     sets = read(
-        [{"text": own, "label": n % 2} for n, one in enumerate(texts) for own in (one, form.format(one))]
+        [{"text": text, "label": n % 2} for n, one in enumerate(texts) for text in (one, form.format(one))]
     )
-    train, dev = ({row.id // 2 for row in part.rows} for part in (sets.train, sets.dev[""]))
+    train, dev = ({example.id // 2 for example in part.rows} for part in (sets.train, sets.dev[""]))
     assert len(dev) == 10
     assert not train & dev
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, ModelConfig, TaskConfig
+from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.writers import write_predictions
 from structxl_jax.tasks.kinds import kind_for
@@ -41,7 +41,7 @@ FIRST = (["🚀🚀", "Ada", "Mary", "King", "left", "Oslo", "today"], [(1, 4, "
 def entities(draw, count):
     cuts = [0, *sorted(draw(st.sets(st.integers(1, count))) | {count})]
     labels = [draw(st.sampled_from([*TYPES, None, None])) for _ in cuts[1:]]
-    return [own for own in zip(cuts, cuts[1:], labels, strict=False) if own[2]]
+    return [span for span in zip(cuts, cuts[1:], labels, strict=False) if span[2]]
 
 
 @st.composite
@@ -51,7 +51,9 @@ def gold_and_predicted(draw):
 
 
 def f1(gold, said):
-    right, predicted = ({(n, *e) for n, (_, own) in enumerate(side) for e in own} for side in (gold, said))
+    right, predicted = (
+        {(n, *e) for n, (_, entities) in enumerate(side) for e in entities} for side in (gold, said)
+    )
     return 200 * len(right & predicted) / (len(right) + len(predicted))
 
 
@@ -60,14 +62,14 @@ def f1(gold, said):
 @given(sets=gold_and_predicted())
 def test_every_form_gives_the_same_examples_and_scores(form, sets, tmp_path_factory):
     (gold, said), folder = sets, tmp_path_factory.mktemp("forms")
-    own, usual = (
+    in_form, usual = (
         saved(folder, form, FORMS[form](gold)),
         saved(folder, "gold.conll", FORMS["iob2.conll"](gold)),
     )
-    assert found(own) == [
+    assert found(in_form) == [
         (" ".join(words), [(" ".join(words[a:b]), label) for a, b, label in marked]) for words, marked in gold
     ]
-    for right, name in [(usual, form), (own, "iob2.conll")]:
+    for right, name in [(usual, form), (in_form, "iob2.conll")]:
         predictions = saved(folder, f"said.{name}", FORMS[name](said))
         assert scored(right, predictions)["f1"] == pytest.approx(f1(gold, said))
 
@@ -83,12 +85,12 @@ ODD_TEXTS = [
 ]
 SETS = {
     "words": [{"tokens": ["Oslo", "is", "far"], "ner_tags": ["B-LOC", "O", "B-PER"]}]
-    + [{"tokens": own, "ner_tags": ["O"] * len(own)} for own in ODD_WORDS],
+    + [{"tokens": sentence, "ner_tags": ["O"] * len(sentence)} for sentence in ODD_WORDS],
     "plain": [{"words": ["Oslo", "is", "far"], "upos": ["PROPN", "AUX", "X"]}]
-    + [{"words": own, "upos": ["X"] * len(own)} for own in ODD_WORDS],
+    + [{"words": sentence, "upos": ["X"] * len(sentence)} for sentence in ODD_WORDS],
     "spaced": [{"text": "U.S.  is far", "tags": "B-LOC O B-PER"}, {"text": "it's so", "tags": "O O"}],
     "spans": [{"text": "Oslo, Ada King", "label": [[0, 4, "LOC"], [6, 14, "Full name"]]}]
-    + [{"text": own, "label": []} for own in ODD_TEXTS],
+    + [{"text": text, "label": []} for text in ODD_TEXTS],
 }
 
 
@@ -98,30 +100,29 @@ SETS = {
 def test_every_file_that_predict_writes_scores_as_the_model_does(name, keeps_cells, suffix, tmp_path):
     extra = {"answer": "yes", "prediction": "old", "query_id": 7} if keeps_cells else {}
     ids = [{"id": f"-{n} a"} if keeps_cells else {} for n in range(9)]
-    records = [own | extra | own_id for own, own_id in zip(SETS[name], ids, strict=False)]
-    gold = saved(tmp_path, "gold.jsonl", "".join(json.dumps(own) + "\n" for own in records))
-    task, examples = TaskConfig("tag"), read(gold)
-    kind = kind_for(task, kind_for(task).head_for(examples, "auto"))
-    config = FinetuneConfig(task=task, data=LabelledDataConfig(split_words=True), model=ModelConfig())
-    finder = dataclasses.replace(kind.column_finder(config.data), keeps_cells=keeps_cells)
+    records = [record | extra | example_id for record, example_id in zip(SETS[name], ids, strict=False)]
+    gold = saved(tmp_path, "gold.jsonl", "".join(json.dumps(record) + "\n" for record in records))
+    config, examples = TaskConfig("tag"), read(gold)
+    task = kind_for(config, kind_for(config).head_for(examples), LabelledDataConfig(split_words=True))
+    finder = dataclasses.replace(task.column_finder(task.data), keeps_cells=keeps_cells)
     unlabelled = read_examples(str(gold), finder, labelled=False)
 
-    def predicted(own, seed):
+    def predicted(given, seed):
         """By a model whose outputs are drawn at random. With seed 0 it gives its first tag to all."""
         encoded, random = (
-            kind.features(own, word_piece_tokenizer(["Oslo", "is"]), config),
+            task.features(given, word_piece_tokenizer(["Oslo", "is"])),
             np.random.default_rng(seed),
         )
         outputs = [
-            {"tag": random.integers(kind.head.outputs if seed else 1, size=n), "probability": np.ones(n)}
+            {"tag": random.integers(task.head.outputs if seed else 1, size=n), "probability": np.ones(n)}
             for n in (feature.length for feature in encoded.features)
         ]
-        return kind.predictions(encoded, outputs, config)
+        return task.predictions(encoded, outputs)
 
     scores = []
     for seed in range(8):
         out = tmp_path / f"{seed}{suffix}"
-        write_predictions(out, [(unlabelled, predicted(unlabelled, seed))], kind.benchmark, kind)
+        write_predictions(out, [(unlabelled, predicted(unlabelled, seed))], task.benchmark, task)
         scores.append(scored(gold, out))
-        assert scores[-1] == kind.score(examples.rows, predicted(examples, seed))
-    assert len({own["accuracy"] for own in scores}) > 1
+        assert scores[-1] == task.score(examples.rows, predicted(examples, seed))
+    assert len({score["accuracy"] for score in scores}) > 1

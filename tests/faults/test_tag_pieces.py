@@ -1,5 +1,6 @@
 """A tagger gets the same pieces from words with spaces between them as from the raw text."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -33,7 +34,7 @@ WORDS = ["They", "saw", "(", "The", "cat", ")", "in", "U.S.", "中", "国", "カ
 TAGS = ["O"] * 3 + ["B-X", "I-X"] + ["O"] * 3 + ["B-X", "I-X"] + ["O"] * 6
 RAW = "They saw (The cat) in\nU.S. 中国カタ, today🚀."
 SPANS = [[10, 17, "X"], [27, 29, "X"]]
-KIND = kind_for(TaskConfig("tag"), Head("tags", ("O", "B-X", "I-X")))
+TASK = kind_for(TaskConfig("tag"), Head("tags", ("O", "B-X", "I-X")))
 
 
 def marking_normalizer():
@@ -54,10 +55,10 @@ def tokenizer(request):
 
 
 def read_by_model(record, tokenizer, split_words=True):
-    config = FinetuneConfig(data=LabelledDataConfig(split_words=split_words, length=256), model=ModelConfig())
-    finder = KIND.column_finder(config.data)
+    task = dataclasses.replace(TASK, data=LabelledDataConfig(split_words=split_words, length=256))
+    finder = task.column_finder(task.data)
     examples = finder.schema.checked(to_examples("data", [Record("data", record)], finder, labelled=True))
-    (feature,) = KIND.features(examples, tokenizer, config).features
+    (feature,) = task.features(examples, tokenizer).features
     return feature.rows[0].token_L.tolist(), feature.target.tolist()
 
 
@@ -75,13 +76,15 @@ def test_a_word_has_the_pieces_that_it_has_after_a_space(tokenizer):
 
 def test_an_entity_ends_before_a_bracket_or_an_emoji(tokenizer):
     """The model gives each piece the tag that it is taught."""
-    text, config = "(cat) at €5 and cat🚀", FinetuneConfig(data=LabelledDataConfig(split_words=True))
-    finder, spans = KIND.column_finder(config.data), [[1, 4, "X"], [10, 11, "X"], [16, 19, "X"]]
+    text, task = "(cat) at €5 and cat🚀", dataclasses.replace(TASK, data=LabelledDataConfig(split_words=True))
+    finder, spans = task.column_finder(task.data), [[1, 4, "X"], [10, 11, "X"], [16, 19, "X"]]
     examples = to_examples("data", [Record("data", {"text": text, "label": spans})], finder, labelled=True)
-    encoded = KIND.features(finder.schema.checked(examples), tokenizer, config)
-    outputs = [{"tag": own.target - 1, "probability": np.ones(own.length)} for own in encoded.features]
-    (prediction,) = KIND.predictions(encoded, outputs, config)
-    assert [[own["start"], own["end"], own["label"]] for own in prediction["entities"]] == spans
+    encoded = task.features(task.checked(examples), tokenizer)
+    outputs = [
+        {"tag": feature.target - 1, "probability": np.ones(feature.length)} for feature in encoded.features
+    ]
+    (prediction,) = task.predictions(encoded, outputs)
+    assert [[entity["start"], entity["end"], entity["label"]] for entity in prediction["entities"]] == spans
 
 
 def test_only_a_new_run_splits_words(tokenizer):
@@ -109,7 +112,9 @@ def test_a_tagger_trained_on_words_finds_its_entities_in_raw_text(name, transfor
     tokenizer = tokenizer_from_file(json.loads(BACKENDS[name]().to_str()), Companions())
     config = ModelConfig("rotary", 2, 32, 2, 48)
     params = random_params(PretrainingModel(config, tokenizer.size, 0), deviation=0.1)
-    start = LoadedModel("random", config, tokenizer, {own: params[own] for own in ("encoder", "token_head")})
+    start = LoadedModel(
+        "random", config, tokenizer, {module: params[module] for module in ("encoder", "token_head")}
+    )
     export(start, tmp_path / "start")
     tags = ["O", "O", "O", "B-LOC", "O", "O", "O"]
     data = [{"tokens": f"They saw ( {city} ) today .".split(), "tags": tags} for city in ("Rome", "Oslo")]
@@ -121,8 +126,8 @@ def test_a_tagger_trained_on_words_finds_its_entities_in_raw_text(name, transfor
     text = "They saw (Rome) today."
     for model in ("run", "model"):
         (found,) = structxl_jax.load(tmp_path / model).predict([{"text": text}])
-        assert [own["text"] for own in found["entities"]] == ["Rome"]
+        assert [entity["text"] for entity in found["entities"]] == ["Rome"]
     pipeline = transformers.pipeline(
         "token-classification", str(tmp_path / "model"), aggregation_strategy="simple"
     )
-    assert [text[own["start"] : own["end"]] for own in pipeline(text)] == ["Rome"]
+    assert [text[entity["start"] : entity["end"]] for entity in pipeline(text)] == ["Rome"]

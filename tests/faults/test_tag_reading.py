@@ -25,8 +25,8 @@ def mill(tmp_path):
 
 @pytest.fixture
 def records(tmp_path):
-    return lambda *own, name="a.jsonl": saved(
-        tmp_path, name, "".join(json.dumps(each) + "\n" for each in own)
+    return lambda *listed, name="a.jsonl": saved(
+        tmp_path, name, "".join(json.dumps(each) + "\n" for each in listed)
     )
 
 
@@ -55,8 +55,8 @@ def test_other_spellings_give_the_scheme_that_is_meant(tags, mill):
 def test_a_type_is_the_same_in_any_case(mill):
     gold, said = mill("B-ORG I-ORG I-ORG O O B-LOC"), mill("b-org i-org i-org o o b-loc", "b.conll")
     assert scored(gold, said)["f1"] == 100
-    kind = kind_for(TaskConfig("tag"), Head("tags", ("O", "org-B", "org-I")))
-    assert [own.label for own in kind.targets(read(gold).rows)[0]] == ["org", "LOC"]
+    task = kind_for(TaskConfig("tag"), Head("tags", ("O", "org-B", "org-I")))
+    assert [entity.label for entity in task.targets(read(gold).rows)[0]] == ["org", "LOC"]
 
 
 @pytest.mark.parametrize("outside", ["0", "o"])
@@ -273,7 +273,7 @@ def test_a_span_that_prodigy_rejects_is_left_out(records):
 
 
 def annotation(*values, **others):
-    return {"result": [{"value": {"start": 0, "end": 8} | own} for own in values], **others}
+    return {"result": [{"value": {"start": 0, "end": 8} | value} for value in values], **others}
 
 
 def test_label_studios_ground_truth_is_preferred(records):
@@ -320,7 +320,7 @@ def test_predictions_for_other_sentences_are_refused(tmp_path):
 
 def texts_to_predict(file, labels=("O", "B-LOC", "I-LOC")):
     finder = kind_for(TaskConfig("tag"), Head("tags", labels)).column_finder(LabelledDataConfig())
-    return [row.texts[0] for row in read_examples(str(file), finder, labelled=False).rows]
+    return [example.texts[0] for example in read_examples(str(file), finder, labelled=False).rows]
 
 
 @pytest.mark.parametrize(
@@ -365,9 +365,9 @@ def given_words(tokens):
     )
 
 
-@pytest.mark.parametrize("kind", [tuple, np.array, lambda words: np.array(words, object)])
-def test_tokens_may_be_a_tuple_or_an_array(kind):
-    assert given_words(kind(["Ada", "left"])) == ["Ada", "left"]
+@pytest.mark.parametrize("container", [tuple, np.array, lambda words: np.array(words, object)])
+def test_tokens_may_be_a_tuple_or_an_array(container):
+    assert given_words(container(["Ada", "left"])) == ["Ada", "left"]
 
 
 @pytest.mark.parametrize("tokens", [None, float("nan"), ["Ada", None], ["Ada", float("nan")], [["Ada"]]])

@@ -9,7 +9,7 @@ from structxl_jax.config.schema import FinetuneConfig, ModelConfig, TaskConfig
 from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.examples import Answer, Example
 from structxl_jax.tasks.kinds import kind_for
-from structxl_jax.tasks.thresholds import fitted_threshold
+from structxl_jax.tasks.metrics import fitted_threshold
 from structxl_jax.training import upgrade
 from tests.experiment.trained import trained
 from tests.finetuning.small import QUICK, read_lines, words, write_lines, write_pretrained
@@ -18,7 +18,7 @@ from tests.interop.folders import command
 THRESHOLDS = np.arange(1, 100) / 100
 # The text tells nothing, so a label's probability is its share: a has 40%, b 35% and c 10%.
 LABELS = [["a"]] * 8 + [["b"]] * 7 + [["c"]] * 2 + [[]] * 3
-ROWS = [{"text": "w7", "label": own} for own in LABELS * 3]
+ROWS = [{"text": "w7", "label": labels} for labels in LABELS * 3]
 SAYS_SO = "which picked the model's checkpoint and threshold"
 KEYS = QUICK | {"train.steps": 2, "task.target": "labels", "optimizer.learning_rate": 0}
 
@@ -41,9 +41,11 @@ def test_several_labels_get_a_threshold_that_every_use_applies(labelled, tmp_pat
     data = write_lines(tmp_path / "new.jsonl", [{"text": "w7"}])
     command(capsys, "predict", "--model", tmp_path / "export", "--data", data, "--out", tmp_path / "o.jsonl")
     (said,) = structxl_jax.load(run).predict([{"text": "w7"}])
-    above = [name for name, own in said["probabilities"].items() if own >= scores["threshold"]]
+    above = [
+        name for name, probability in said["probabilities"].items() if probability >= scores["threshold"]
+    ]
     assert above and said["prediction"] == above and max(said["probabilities"].values()) < 0.5
-    assert [own["prediction"] for own in read_lines(tmp_path / "o.jsonl")] == [above]
+    assert [record["prediction"] for record in read_lines(tmp_path / "o.jsonl")] == [above]
     assert structxl_jax.evaluate("classify", ROWS, tmp_path / "export")["micro_f1"] == scores["micro_f1"]
 
 
@@ -94,10 +96,11 @@ def test_squad_2_declines_by_the_threshold_that_is_best_on_its_dev_set(model, tm
     scores = structxl_jax.finetune("squad:v2.0", rows, model, tmp_path / "run", dev=rows, overrides=keys)
     structxl_jax.export(tmp_path / "run", tmp_path / "export")
     said = structxl_jax.load(tmp_path / "export").predict(rows)
-    assert sum(own["no_answer_score"] > 0 for own in said) < 12  # a threshold of 0 would answer most
-    assert sum(not own["prediction"] for own in said) == 22  # all but the slack
+    assert sum(record["no_answer_score"] > 0 for record in said) < 12  # a threshold of 0 would answer most
+    assert sum(not record["prediction"] for record in said) == 22  # all but the slack
     assert all(
-        (own["no_answer_score"] > scores["no_answer_threshold"]) != bool(own["prediction"]) for own in said
+        (record["no_answer_score"] > scores["no_answer_threshold"]) != bool(record["prediction"])
+        for record in said
     )
     data = write_lines(tmp_path / "dev.jsonl", rows)
     _, again, printed = command(

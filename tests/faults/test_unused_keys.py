@@ -11,7 +11,7 @@ from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
-from tests.finetuning.small import CONFIGS, OWN_FLAGS, records, write_lines
+from tests.finetuning.small import CONFIGS, TASK_FLAGS, records, write_lines
 from tests.interop.folders import refusal
 from tests.processes import CHECKOUT
 from tests.released import commands
@@ -67,7 +67,7 @@ def test_every_evaluation_refuses_what_it_does_not_read(key, command, monkeypatc
 
 @pytest.mark.parametrize("command", ["finetune", "sweep"])
 @pytest.mark.parametrize(
-    ("kind", "key"),
+    ("task", "key"),
     [
         ("classes", "task.threshold=0.3"),
         ("classes", "task.fit_threshold=true"),
@@ -82,10 +82,10 @@ def test_every_evaluation_refuses_what_it_does_not_read(key, command, monkeypatc
         ("pairs", "data.tag_scheme=plain"),
     ],
 )
-def test_training_refuses_before_it_makes_a_folder(command, kind, key, tmp_path, capsys):
-    data, run = write_lines(tmp_path / "data.jsonl", records(kind)), tmp_path / "run"
-    words = [command, "--config", CONFIGS[kind], "--data", data, "--init=nothing", "--workdir", run]
-    assert is_refused(capsys, key, *words, *OWN_FLAGS.get(kind, [])) and not run.exists()
+def test_training_refuses_before_it_makes_a_folder(command, task, key, tmp_path, capsys):
+    data, run = write_lines(tmp_path / "data.jsonl", records(task)), tmp_path / "run"
+    words = [command, "--config", CONFIGS[task], "--data", data, "--init=nothing", "--workdir", run]
+    assert is_refused(capsys, key, *words, *TASK_FLAGS.get(task, [])) and not run.exists()
 
 
 def test_a_share_is_refused_beside_a_dev_set(tmp_path, capsys):

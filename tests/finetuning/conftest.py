@@ -1,35 +1,48 @@
 import functools
-import tempfile
-from pathlib import Path
+import os
+import shutil
 
 import pytest
+from filelock import FileLock
 
 from structxl_jax.cli.main import main
-from tests.finetuning.small import CONFIGS, OWN_FLAGS, flags, records, write_lines, write_pretrained
+from tests.finetuning.small import CONFIGS, TASK_FLAGS, flags, records, write_lines, write_pretrained
 
 
-# Cached here and not in the fixtures, of which each module that imports one gets a copy.
-@functools.cache
-def _pretrained(base, backbone):
-    return write_pretrained(Path(tempfile.mkdtemp(dir=base)), backbone)
-
-
-@functools.cache
-def _overfitted(base, kind, backbone):
-    folder = Path(tempfile.mkdtemp(dir=base))
-    data = write_lines(folder / "data.jsonl", records(kind))
-    words = ["finetune", "--config", CONFIGS[kind], *flags(), "--data", data, "--dev", data]
-    words += [*OWN_FLAGS.get(kind, []), "--init", _pretrained(base, backbone), "--workdir", folder / "run"]
-    assert main(list(map(str, words))) == 0
-    return folder / "run", data
+def _shared(tmp_path_factory, name, write):
+    """A folder that the first xdist worker to need it writes. Tests must not change it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(f"{folder}.lock"):
+        if not (done := folder.with_name(f"{name}.done")).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            write(folder)
+            done.touch()
+    return folder
 
 
 @pytest.fixture(scope="session")
 def pretrained(tmp_path_factory):
-    return functools.partial(_pretrained, tmp_path_factory.getbasetemp())
+    def pretrained(backbone):
+        write = functools.partial(write_pretrained, backbone=backbone)
+        return _shared(tmp_path_factory, f"pretrained-{backbone}", write)
+
+    return pretrained
 
 
 @pytest.fixture(scope="session")
-def overfitted(tmp_path_factory):
+def overfitted(tmp_path_factory, pretrained):
     """A run and its data, which is its dev set too."""
-    return functools.partial(_overfitted, tmp_path_factory.getbasetemp())
+
+    def overfitted(task, backbone):
+        def train(folder):
+            data = write_lines(folder / "data.jsonl", records(task))
+            words = ["finetune", "--config", CONFIGS[task], *flags(), "--data", data, "--dev", data]
+            words += [*TASK_FLAGS.get(task, []), "--init", pretrained(backbone), "--workdir", folder / "run"]
+            assert main(list(map(str, words))) == 0
+
+        folder = _shared(tmp_path_factory, f"overfitted-{task}-{backbone}", train)
+        return folder / "run", folder / "data.jsonl"
+
+    return overfitted

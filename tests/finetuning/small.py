@@ -1,4 +1,4 @@
-"""Small models and small labelled sets, one of each kind of task."""
+"""Small models and small labelled sets, one of each task of task."""
 
 import functools
 import json
@@ -25,7 +25,7 @@ CONFIGS = {
     "pairs": "embed",
     "scored": "embed",
 }
-OWN_FLAGS = {"labels": ["--config.task.target=labels"], "span": ["--config.data.stride=8"]}
+TASK_FLAGS = {"labels": ["--config.task.target=labels"], "span": ["--config.data.stride=8"]}
 QUICK = {
     "data.length": 24,
     "data.buckets": 1,
@@ -61,33 +61,33 @@ def words(random, count):
     return " ".join(f"w{index}" for index in random.integers(6, PIECES, count))
 
 
-def records(kind):
+def records(task):
     random = np.random.default_rng(0)
-    if kind == "classes":
+    if task == "classes":
         names = ["=bad", "good", "très bien"]
         return [
             {"sentence1": words(random, 3 + n % 5), "sentence2": words(random, 6), "label": names[n % 3]}
             for n in range(13)
         ]
-    if kind == "number":
+    if task == "number":
         return [{"text": words(random, 13 + n % 4), "score": 1000.5 + 250 * n} for n in range(13)]
-    if kind == "labels":
+    if task == "labels":
         sets = ["billing|legal", "legal|billing", "", "tech", "billing", "tech|legal|billing"]
         return [{"text": words(random, 13 + n % 4), "label": sets[n % 6]} for n in range(13)]
-    if kind == "tags":
+    if task == "tags":
         return [_tagged(words(random, 8 if n else 70).split()) for n in range(13)]
-    if kind == "pairs":
+    if task == "pairs":
         passages = [words(random, 14) for _ in range(7)]
         return [{"query": words(random, 4), "passage": passages[n % 7]} for n in range(13)]
-    if kind == "scored":
+    if task == "scored":
         return [{"text1": words(random, 5), "text2": words(random, 14), "score": n / 2} for n in range(8)]
-    if kind == "rank":
+    if task == "rank":
         queries = [words(random, 3) for _ in range(3)]
         return [
             {"query": queries[n // 4], "candidate": words(random, 11), "relevance": [0, 2, 0, 1][n % 4]}
             for n in range(12)
         ]
-    if kind == "choice":
+    if task == "choice":
         return [
             {
                 "article": words(random, 10),

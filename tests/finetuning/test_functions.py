@@ -8,14 +8,14 @@ import pytest
 import structxl_jax
 from structxl_jax.data.demo_corpus import demo_documents
 from structxl_jax.data.labelled.in_memory import InMemory
-from tests.finetuning.small import CONFIGS, OWN_FLAGS, QUICK, flags, read_lines, records, write_lines
+from tests.finetuning.small import CONFIGS, QUICK, TASK_FLAGS, flags, read_lines, records, write_lines
 from tests.interop.folders import command
 
 
 def settings_of_the_process():
     loggers = logging.root, logging.getLogger("structxl_jax")
-    handlers = [signal.getsignal(own) for own in (signal.SIGINT, signal.SIGTERM)]
-    return handlers, [(own.level, own.propagate, list(own.handlers)) for own in loggers]
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    return handlers, [(logger.level, logger.propagate, list(logger.handlers)) for logger in loggers]
 
 
 def test_all_five_run_in_one_process_and_leave_it_as_it_was(tmp_path, capsys, monkeypatch):
@@ -44,11 +44,11 @@ def test_a_data_frame_gives_plain_records():
     ]
 
 
-@pytest.mark.parametrize("kind", ["tags", "labels"])
-def test_a_sweep_under_pmap_trains_as_a_run_on_one_device_does(kind, pretrained, tmp_path, capsys):
-    data = write_lines(tmp_path / "data.jsonl", records(kind))
-    given = ["--config", CONFIGS[kind], "--data", data, "--dev", data, "--init", pretrained("rotary")]
-    given += [*OWN_FLAGS.get(kind, []), *flags(train__steps=0, train__epochs=1)]
+@pytest.mark.parametrize("task", ["tags", "labels"])
+def test_a_sweep_under_pmap_trains_as_a_run_on_one_device_does(task, pretrained, tmp_path, capsys):
+    data = write_lines(tmp_path / "data.jsonl", records(task))
+    given = ["--config", CONFIGS[task], "--data", data, "--dev", data, "--init", pretrained("rotary")]
+    given += [*TASK_FLAGS.get(task, []), *flags(train__steps=0, train__epochs=1)]
     assert command(capsys, "finetune", *given, "--workdir", tmp_path / "run")[0] == 0
     given += ["--config.execution.strategy=pmap", "--config.execution.devices=2", "--config.sweep.seeds=1"]
     assert command(capsys, "sweep", *given, "--workdir", tmp_path / "sweep")[0] == 0

@@ -8,7 +8,7 @@ import pytest
 import structxl_jax
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.errors import InputError
-from structxl_jax.inference import task_runner
+from structxl_jax.inference import predictor
 from structxl_jax.tasks.sets import read_training_sets
 from structxl_jax.training.runs.run import Run
 from tests.finetuning.small import QUICK, flags, read_lines, records, write_lines
@@ -38,7 +38,7 @@ def table(*labels):
 def test_every_form_of_several_labels_gives_the_same_targets(text, columns, tmp_path):
     sets = read(tmp_path, text, data={"label_column": columns}, target="labels")
     assert sets.head.labels == ("a", "b")
-    assert [np.trim_zeros(own) for own in sets.kind.targets(sets.train.rows)] == [[1, 2], [], [2]]
+    assert [np.trim_zeros(target) for target in sets.task.targets(sets.train.rows)] == [[1, 2], [], [2]]
 
 
 def test_two_flags_are_told_from_two_label_numbers_by_their_column(tmp_path):
@@ -47,7 +47,7 @@ def test_two_flags_are_told_from_two_label_numbers_by_their_column(tmp_path):
         (["[0, 1]", "[1]"], [[1, 2], [2]]),
     ]:
         sets = read(tmp_path, table(*cells), target="labels")
-        assert [np.trim_zeros(own) for own in sets.kind.targets(sets.train.rows)] == targets
+        assert [np.trim_zeros(target) for target in sets.task.targets(sets.train.rows)] == targets
 
 
 @pytest.mark.parametrize(("weights", "odds"), [("", [5 / 1, 2 / 4]), ("balanced", [2 / 1, 4 / 4])])
@@ -62,7 +62,7 @@ def test_a_fresh_head_starts_at_each_labels_odds(pretrained, tmp_path, weights, 
 def test_one_number_is_one_class(tmp_path):
     assert read(tmp_path, table("1", "0", "1.0", "0.0")).head.labels == ("0", "1")
     sets = read(tmp_path, table("0.0", "1.0"), dev=table("1", "0"))
-    assert sets.kind.targets(sets.dev[""].rows) == [1, 0]
+    assert sets.task.targets(sets.dev[""].rows) == [1, 0]
     assert read(tmp_path, table("pos", "pos\u200b", "neg")).head.labels == ("neg", "pos")
 
 
@@ -104,14 +104,14 @@ def test_scores_are_scikit_learns(tmp_path):
     for name, key, has in [("gold", "label", gold), ("said", "prediction", said)]:
         write_lines(
             tmp_path / f"{name}.jsonl",
-            [{"text": "t", key: [f"l{n}" for n in own.nonzero()[0]]} for own in has],
+            [{"text": "t", key: [f"l{n}" for n in has_label.nonzero()[0]]} for has_label in has],
         )
     keys = {"task.target": "labels"}
     scores = structxl_jax.evaluate(
         "classify", tmp_path / "gold.jsonl", predictions=tmp_path / "said.jsonl", overrides=keys
     )
     micro, each = (
-        metrics.precision_recall_fscore_support(gold, said, average=own) for own in ("micro", None)
+        metrics.precision_recall_fscore_support(gold, said, average=average) for average in ("micro", None)
     )
     assert [scores[name] / 100 for name in ("precision", "recall", "micro_f1")] == pytest.approx(micro[:3])
     assert [scores["by_label"][f"l{n}"]["f1"] / 100 for n in range(12)] == pytest.approx(each[2])
@@ -129,8 +129,10 @@ def test_the_dev_set_can_be_read_and_scored_again(pretrained, tmp_path, capsys):
     _, again, _ = command(capsys, "evaluate", *start, "--model", run, "--config.data.split=dev")
     assert (again["examples"], again["confusion"]) == (3, trained["confusion"])
     kept = read_lines(run / "dev_predictions.jsonl")
-    assert [own["sentence1"] for own in kept] == [records("classes")[own["id"]]["sentence1"] for own in kept]
-    assert 100 * np.mean([own["label"] == own["prediction"] for own in kept]) == pytest.approx(
+    assert [record["sentence1"] for record in kept] == [
+        records("classes")[record["id"]]["sentence1"] for record in kept
+    ]
+    assert 100 * np.mean([record["label"] == record["prediction"] for record in kept]) == pytest.approx(
         trained["accuracy"]
     )
     command(capsys, "report", run, "--out", tmp_path / "page.html")
@@ -140,8 +142,8 @@ def test_the_dev_set_can_be_read_and_scored_again(pretrained, tmp_path, capsys):
 def test_predictions_stream_with_the_top_few_and_the_inputs_columns(
     overfitted, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(task_runner, "_BLOCK_ROWS", 4)
-    monkeypatch.setattr(task_runner, "_FEWEST_BLOCK_ROWS", 4)
+    monkeypatch.setattr(predictor, "_MOST_BLOCK_EXAMPLES", 4)
+    monkeypatch.setattr(predictor, "_FEWEST_BLOCK_EXAMPLES", 4)
     run, data = overfitted("classes", "absolute")
     words = ["--model", run, "--data", data]
     command(capsys, "predict", *words, "--config.task.top=2", "--out", tmp_path / "out.csv", "--keep-columns")

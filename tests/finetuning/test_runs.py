@@ -9,14 +9,18 @@ import numpy as np
 import pytest
 
 from structxl_jax.config.keys import flatten
-from structxl_jax.config.schema import FinetuneConfig, LayeredOptimizerConfig, ModelConfig, OptimizerConfig
+from structxl_jax.config.schema import (
+    ModelConfig,
+    OptimizerConfig,
+    TaskConfig,
+)
 from structxl_jax.data.labelled.examples import Head
-from structxl_jax.inference.task_runner import TaskRunner
+from structxl_jax.inference.predictor import Predictor
 from structxl_jax.interop.load import load_model
 from structxl_jax.jobs import finetune as finetuning
 from structxl_jax.jobs import sweep
-from structxl_jax.models.encoder import Compute
-from structxl_jax.tasks.finetuning import SequenceTask
+from structxl_jax.tasks.base import LayerDecay
+from structxl_jax.tasks.classes import Classes
 from structxl_jax.training.optimizer import update_direction
 from tests.finetuning.small import flags, read_lines, records, write_lines
 from tests.interop.folders import assert_same_bits, command, refusal
@@ -31,19 +35,19 @@ def start(pretrained, tmp_path):
 def test_the_best_checkpoint_is_the_runs_model_through_a_stop_and_pruning(
     start, tmp_path, capsys, monkeypatch
 ):
-    accuracies, evaluate = iter([99, 10, 70, 30, 20, 40, 50] * 2), TaskRunner.evaluate
+    accuracies, evaluate = iter([99, 10, 70, 30, 20, 40, 50] * 2), Predictor.evaluate
 
-    def scripted(runner, params, variants, fit):
+    def scripted(predictor, variants, fit_threshold):
         accuracy = next(accuracies)
         if accuracy == 30 and not (tmp_path / "whole").exists():
             os.kill(os.getpid(), signal.SIGTERM)
-        scored = evaluate(runner, params, variants, fit)
+        scored = evaluate(predictor, variants, fit_threshold)
         return scored._replace(scores=scored.scores | {"accuracy": accuracy})
 
     settings = flags(train__steps=24, train__eval_every=4, train__checkpoint_every=10, model__dropout=0.1)
     finetune = ["finetune", *start, *settings, "--workdir"]
     with monkeypatch.context() as patch:
-        patch.setattr(TaskRunner, "evaluate", scripted)
+        patch.setattr(Predictor, "evaluate", scripted)
         assert command(capsys, *finetune, tmp_path / "stopped")[0] == 42
         _, resumed, _ = command(capsys, *finetune, tmp_path / "stopped")
         _, whole, _ = command(capsys, *finetune, tmp_path / "whole")
@@ -54,7 +58,7 @@ def test_the_best_checkpoint_is_the_runs_model_through_a_stop_and_pruning(
     assert_same_bits(*last)
     assert sorted(int(path.name) for path in (tmp_path / "whole/checkpoints").iterdir()) == [8, 10, 20, 24]
     every = ["evaluate", *start[:4], "--model", tmp_path / "whole", "--every-checkpoint"]
-    assert [own["step"] for own in command(capsys, *every)[1]["checkpoints"]] == [8, 10, 20, 24]
+    assert [scores["step"] for scores in command(capsys, *every)[1]["checkpoints"]] == [8, 10, 20, 24]
     assert "train.epochs is 3.0 there" in refusal(
         capsys, *finetune, tmp_path / "whole", "--config.train.epochs=1"
     )
@@ -65,7 +69,7 @@ def test_an_accuracy_near_the_commonest_classs_share_brings_a_warning(
     start, tmp_path, capsys, monkeypatch, accuracy, warned
 ):
     # 5 of the 13 examples are of one class: 38.5%, with a standard error of 13.5.
-    monkeypatch.setattr(TaskRunner, "evaluate", lambda *_: ({"accuracy": accuracy}, []))
+    monkeypatch.setattr(Predictor, "evaluate", lambda *_: ({"accuracy": accuracy}, []))
     monkeypatch.setattr(finetuning._DevScorer, "keep_predictions", lambda _: None)
     code, _, printed = command(
         capsys, "finetune", *start, *flags(train__steps=1), "--workdir", tmp_path / "run"
@@ -86,14 +90,13 @@ def test_devices_and_accumulation_do_not_change_a_run(start, tmp_path, capsys):
 
 @pytest.mark.parametrize("backbone", ["absolute", "relative"])
 def test_equal_gradients_give_updates_that_fall_by_the_decay_with_each_layer(backbone):
-    config = FinetuneConfig(
-        model=ModelConfig(backbone, 3, 8, 2), optimizer=LayeredOptimizerConfig(layer_decay=0.5)
+    task = Classes(
+        TaskConfig(), Head("classification", ("a", "b")), model=ModelConfig(backbone, 3, 8, 2), vocab_size=10
     )
-    task = SequenceTask(config, Head("classification", ("a", "b")), 10, Compute())
     ones = jax.tree.map(
         lambda leaf: np.ones(leaf.shape, np.float32), jax.eval_shape(task.init_params, jax.random.key(0))
     )
-    direction = update_direction(OptimizerConfig(weight_decay=0, clip_norm=0), task.update_scales)
+    direction = update_direction(OptimizerConfig(weight_decay=0, clip_norm=0), LayerDecay(0.5, 3))
     updates, _ = jax.jit(lambda ones: direction.update(ones, direction.init(ones), ones))(ones)
     for name, update in flatten(updates).items():
         in_layers = name.startswith("encoder.layers")

@@ -1,5 +1,6 @@
 """Vectors for search: their loss, their scores and their files."""
 
+import functools
 import json
 
 import jax
@@ -12,13 +13,10 @@ from structxl_jax.config.resolve import resolve
 from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, TaskConfig
 from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.in_memory import InMemory
-from structxl_jax.inference import search
 from structxl_jax.inference import texts as inference_texts
-from structxl_jax.inference.task_runner import TaskRunner
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.tensors import to_tensors
-from structxl_jax.tasks import metrics
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks import metrics, search
 from structxl_jax.tasks.sets import read_training_sets
 from tests.finetuning.small import QUICK, read_lines, records, words, write_lines
 from tests.interop.folders import command, refusal
@@ -36,22 +34,21 @@ def triplets(count):
     ]
 
 
-def loss_and_gradient(folder, rows):
-    """Of one batch that holds all the rows and one that only fills it."""
+@functools.partial(jax.jit, static_argnums=0)
+def mean_loss(task, params, batch):
+    term = task.measure(params, None, batch, None)[0]["label_loss"]
+    return term.total / term.weight
+
+
+def loss_arguments(folder, rows):
+    """One batch of nine rows, of which at least one only fills it."""
     model, data = load_model(folder), InMemory("rows", rows)
     config = resolve(read_config(FinetuneConfig, "finetune", "embed", QUICK), model=model)
     sets = read_training_sets(data, data, config.task, config.data)
-    runner = TaskRunner(
-        config, kind_for(config.task, sets.head, model.embedder), model.tokenizer, model.vocab_size
-    )
-    features = runner.encode(sets.train).features
-    batch = runner.kind.collator(features)([*features, None], 24)
-
-    def loss(params):
-        term = runner.task.measure(params, None, batch, None)[0]["label_loss"]
-        return term.total / term.weight
-
-    return *jax.jit(jax.value_and_grad(loss))({"encoder": model.params["encoder"]}), model
+    task = sets.task.for_model(config, model.vocab_size, model.embedder, "cpu")
+    features = task.features(sets.train, model.tokenizer).features
+    batch = task.collator(features)(features + [None] * (9 - len(features)), 24)
+    return task, {"encoder": model.params["encoder"]}, batch
 
 
 @pytest.mark.full
@@ -60,14 +57,15 @@ def test_loss_and_gradient_are_sentence_transformers(name, pretrained, torch):
     from sentence_transformers import SentenceTransformer, losses
 
     rows = records("scored") if name == "CoSENTLoss" else triplets(6)
-    loss, gradient, model = loss_and_gradient(pretrained("absolute"), rows)
+    task, params, batch = loss_arguments(pretrained("absolute"), rows)
+    loss, gradient = jax.value_and_grad(mean_loss, argnums=1)(task, params, batch)
     theirs = SentenceTransformer(str(pretrained("absolute")), device="cpu").eval()
     columns = [theirs.preprocess([row[key] for row in rows]) for key in rows[0] if key != "score"]
     expected = getattr(losses, name)(theirs)(columns, torch.tensor([row.get("score", 0.0) for row in rows]))
     expected.backward()
     assert float(loss) == pytest.approx(expected.item(), rel=1e-5)
     wanted = dict(theirs[0].auto_model.named_parameters())
-    for key, found in to_tensors(jax.device_get(gradient), model.config).items():
+    for key, found in to_tensors(jax.device_get(gradient), task.model).items():
         np.testing.assert_allclose(found, wanted[key.removeprefix("bert.")].grad, atol=2e-5, rtol=1e-3)
 
 
@@ -76,8 +74,8 @@ def test_equal_texts_are_not_each_others_negatives(pretrained):
     one_query = [{"query": "w7", "passage": f"w{n}"} for n in range(20, 24)]
     mirrored = [{"query": "w7", "passage": "w8"}, {"query": "w8", "passage": "w7"}]
     for rows in (one_passage, one_query, mirrored):
-        assert loss_and_gradient(pretrained("absolute"), rows)[0] == pytest.approx(0, abs=1e-6)
-    assert loss_and_gradient(pretrained("absolute"), [one_passage[1], one_query[0]])[0] > 0.05
+        assert mean_loss(*loss_arguments(pretrained("absolute"), rows)) == pytest.approx(0, abs=1e-6)
+    assert mean_loss(*loss_arguments(pretrained("absolute"), [one_passage[1], one_query[0]])) > 0.05
 
 
 @pytest.mark.parametrize("rows", [triplets(15), records("scored")], ids=["triplets", "scored"])
@@ -118,8 +116,12 @@ def random_search(seed):
 
 def test_search_in_blocks_is_exact():
     score_QN, ids, _, ranked = random_search(0)
-    expected = [sorted(range(400), key=lambda n: (own[n], ids[n]), reverse=True)[:100] for own in score_QN]
+    expected = [
+        sorted(range(400), key=lambda n: (score_N[n], ids[n]), reverse=True)[:100] for score_N in score_QN
+    ]
     assert ranked.tolist() == expected
+    order_N = np.argsort(np.argsort(ids))
+    assert [search.rank_of(place, score_QN[0], order_N) for place in expected[0]] == list(range(1, 101))
 
 
 @pytest.mark.full
@@ -127,23 +129,23 @@ def test_scores_are_trec_evals():
     import pytrec_eval
 
     score_QN, ids, grades, ranked = random_search(1)
-    qrels = {str(q): {ids[n]: grade for n, grade in own.items()} for q, own in enumerate(grades)}
-    run = {str(q): {ids[n]: float(score_QN[q, n]) for n in own} for q, own in enumerate(ranked)}
+    qrels = {str(q): {ids[n]: grade for n, grade in judged.items()} for q, judged in enumerate(grades)}
+    run = {str(q): {ids[n]: float(score_QN[q, n]) for n in places} for q, places in enumerate(ranked)}
     names = {"ndcg@10": "ndcg_cut_10", "recall@100": "recall_100", "mrr": "recip_rank"}
     each = pytrec_eval.RelevanceEvaluator(qrels, set(names.values())).evaluate(run).values()
-    expected = {ours: np.mean([own[theirs] for own in each]) for ours, theirs in names.items()}
-    ranks = [{place: rank for rank, place in enumerate(own, 1)} for own in ranked.tolist()]
+    expected = {ours: np.mean([scores[theirs] for scores in each]) for ours, theirs in names.items()}
+    ranks = [{place: rank for rank, place in enumerate(places, 1)} for places in ranked.tolist()]
     assert metrics.search_metrics(map(metrics.relevant_ranks, grades, ranks)) == pytest.approx(expected)
 
 
 def write_beir(folder, pairs):
     (folder / "qrels").mkdir(parents=True)
-    passages = list(dict.fromkeys(own["passage"] for own in pairs))
+    passages = list(dict.fromkeys(pair["passage"] for pair in pairs))
     write_lines(
         folder / "corpus.jsonl", [{"_id": f"d{n}", "title": "", "text": t} for n, t in enumerate(passages)]
     )
-    write_lines(folder / "queries.jsonl", [{"_id": n, "text": own["query"]} for n, own in enumerate(pairs)])
-    rows = "".join(f"{n}\td{passages.index(own['passage'])}\t1\n" for n, own in enumerate(pairs))
+    write_lines(folder / "queries.jsonl", [{"_id": n, "text": pair["query"]} for n, pair in enumerate(pairs)])
+    rows = "".join(f"{n}\td{passages.index(pair['passage'])}\t1\n" for n, pair in enumerate(pairs))
     for split in ("train", "test"):
         (folder / f"qrels/{split}.tsv").write_text("query-id\tcorpus-id\tscore\n" + rows)
     return folder
@@ -179,7 +181,7 @@ def test_the_export_is_a_sentence_transformers_folder(backbone, overfitted, tmp_
 @pytest.mark.parametrize("suffix", [".npy", ".jsonl", ".parquet"])
 def test_embed_writes_every_vector_in_order(suffix, pretrained, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(inference_texts, "_BLOCK_TEXTS", 4)
-    texts, out = [own["text"] for own in records("number")], tmp_path / f"vectors{suffix}"
+    texts, out = [record["text"] for record in records("number")], tmp_path / f"vectors{suffix}"
     data = write_lines(
         tmp_path / "texts.jsonl", [{"id": f"t{n}", "text": text} for n, text in enumerate(texts)]
     )

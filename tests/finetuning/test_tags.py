@@ -8,7 +8,8 @@ import structxl_jax
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.errors import InputError
-from structxl_jax.tasks.kinds import kind_for, tags
+from structxl_jax.tasks import tags
+from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.sets import read_training_sets
 from tests.finetuning.small import BACKBONES, records
 
@@ -22,7 +23,7 @@ def columns(scheme, line="{}\t{}"):
 
 
 def spans(*keys):
-    return [dict(zip(keys, own, strict=True)) for own in ENTITIES]
+    return [dict(zip(keys, entity, strict=True)) for entity in ENTITIES]
 
 
 FILES = {
@@ -31,7 +32,7 @@ FILES = {
     "bioes.tsv": "\ufeff" + columns("B-PER E-PER O S-PER S-PER O S-LOC").replace("\n", "\r\n"),
     "words.jsonl": json.dumps({"tokens": WORDS, "ner_tags": IOB2.split()}),
     "comments.txt": "# sent_id = 1\n" + columns(IOB2, "{} NNP NP {}"),
-    "spans.csv": f'text,label\n{TEXT},"{[list(own) for own in ENTITIES]}"',
+    "spans.csv": f'text,label\n{TEXT},"{[list(entity) for entity in ENTITIES]}"',
     "doccano.jsonl": json.dumps({"text": TEXT, "label": ENTITIES}),
     "prodigy.jsonl": json.dumps(
         {"text": TEXT, "tokens": [{"text": "Ada"}], "spans": spans("start", "end", "label")}
@@ -40,7 +41,7 @@ FILES = {
         [
             {
                 "data": {"text": TEXT},
-                "annotations": [{"result": [{"value": own} for own in spans("start", "end", "labels")]}],
+                "annotations": [{"result": [{"value": span} for span in spans("start", "end", "labels")]}],
             }
         ]
     ),
@@ -55,8 +56,8 @@ def read(file):
 def test_every_form_gives_the_same_entities(name, tmp_path):
     (tmp_path / name).write_bytes(FILES[name].encode())
     sets = read(tmp_path / name)
-    assert [row.texts for row in sets.train.rows] == [(TEXT,)]
-    assert list(sets.kind.targets(sets.train.rows)[0]) == ENTITIES
+    assert [example.texts for example in sets.train.rows] == [(TEXT,)]
+    assert list(sets.task.targets(sets.train.rows)[0]) == ENTITIES
     assert sets.head.labels == ("O", "B-LOC", "I-LOC", "B-PER", "I-PER")
 
 
@@ -106,18 +107,20 @@ def test_raw_text_gets_entities_at_its_own_characters(overfitted):
         *model.predict([{"text": text}, {"text": ""}]),
     )
     assert listed["tags"] == raw["tags"] == long["ner_tags"]
-    assert [own["text"].split() for own in raw["entities"]] == [
-        own["text"].split() for own in listed["entities"]
+    assert [entity["text"].split() for entity in raw["entities"]] == [
+        entity["text"].split() for entity in listed["entities"]
     ]
-    assert all(text[own["start"] : own["end"]] == own["text"] for own in raw["entities"])
+    assert all(text[entity["start"] : entity["end"]] == entity["text"] for entity in raw["entities"])
     assert empty["entities"] == []
 
 
 def assert_as_in_the_pipeline(transformers, name, texts):
     pipeline = transformers.pipeline("token-classification", str(name), aggregation_strategy="first")
     found = structxl_jax.load(name).predict([{"text": text} for text in texts])
-    ours = [[(e["label"], e["start"], e["end"]) for e in own["entities"]] for own in found]
-    assert ours == [[(e["entity_group"], e["start"], e["end"]) for e in own] for own in pipeline(texts)]
+    ours = [[(e["label"], e["start"], e["end"]) for e in record["entities"]] for record in found]
+    assert ours == [
+        [(e["entity_group"], e["start"], e["end"]) for e in entities] for entities in pipeline(texts)
+    ]
     assert any(ours)
 
 
@@ -125,7 +128,7 @@ def assert_as_in_the_pipeline(transformers, name, texts):
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_an_export_tags_alike_in_transformers_pipeline(backbone, overfitted, transformers, tmp_path):
     structxl_jax.export(overfitted("tags", backbone)[0], tmp_path / "model")
-    texts = [" ".join(own["tokens"]) for own in records("tags")[1:]]
+    texts = [" ".join(record["tokens"]) for record in records("tags")[1:]]
     assert_as_in_the_pipeline(transformers, tmp_path / "model", texts)
 
 
@@ -133,7 +136,11 @@ def test_an_export_tags_alike_in_transformers_pipeline(backbone, overfitted, tra
 @pytest.mark.optimized
 def test_a_released_tagger_gives_transformers_entities(transformers, public_data):
     sentences = read(public_data / "wnut17/emerging.test.annotated").train.rows[::30]
-    texts = [row.texts[0] for row in sentences if row.texts[0].isascii() and len(row.texts[0]) < 130]
+    texts = [
+        example.texts[0]
+        for example in sentences
+        if example.texts[0].isascii() and len(example.texts[0]) < 130
+    ]
     assert_as_in_the_pipeline(transformers, "dslim/bert-base-NER", texts)
 
 
@@ -158,7 +165,7 @@ def test_lines_of_raw_text_are_not_taken_for_columns(text, tmp_path):
     (tmp_path / "notes.txt").write_text(text)
     finder = kind_for(TaskConfig("tag")).column_finder(LabelledDataConfig())
     rows = read_examples(str(tmp_path / "notes.txt"), finder, labelled=False).rows
-    assert [row.texts[0] for row in rows] == list(filter(None, text.splitlines()))
+    assert [example.texts[0] for example in rows] == list(filter(None, text.splitlines()))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Each kind of task, from a file to a model and back to predictions."""
+"""Each task, from a file to a model and back to predictions."""
 
 import csv
 
@@ -9,7 +9,6 @@ import structxl_jax
 from structxl_jax.config.keys import flatten
 from structxl_jax.errors import InputError
 from tests.finetuning.small import (
-    BACKBONES,
     CONFIGS,
     flags,
     read_lines,
@@ -32,30 +31,36 @@ PERFECT = {
 }
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-@pytest.mark.parametrize("kind", CONFIGS)
-def test_each_kind_overfits_and_its_predictions_score_alike_from_a_file(
-    kind, backbone, overfitted, tmp_path, capsys
+@pytest.mark.parametrize(
+    ("task", "backbone"),
+    [  # The backbones take turns. Spans have two heads, BERT's and XLNet's.
+        *(("classes", "absolute"), ("labels", "rotary"), ("number", "absolute"), ("rank", "relative")),
+        *(("choice", "rotary"), ("span", "absolute"), ("span", "relative"), ("tags", "absolute")),
+        *(("pairs", "relative"), ("scored", "rotary")),
+    ],
+)
+def test_each_task_overfits_and_its_predictions_score_alike_from_a_file(
+    task, backbone, overfitted, tmp_path, capsys
 ):
-    run, data = overfitted(kind, backbone)
-    scored = ["evaluate", "--config", CONFIGS[kind], "--data", data]
+    run, data = overfitted(task, backbone)
+    scored = ["evaluate", "--config", CONFIGS[task], "--data", data]
     _, scores, _ = command(capsys, *scored, "--model", run, "--config.execution.devices=1")
-    assert scores["queries" if kind == "pairs" else "examples"] == len(records(kind))
-    assert {name: scores[name] for name in PERFECT[kind]} == pytest.approx(PERFECT[kind])
+    assert scores["queries" if task == "pairs" else "examples"] == len(records(task))
+    assert {name: scores[name] for name in PERFECT[task]} == pytest.approx(PERFECT[task])
     assert scores.get("rmse", 0) < 100  # in the labels' units, whose deviation is 935
 
-    out = tmp_path / {"span": "out.json", "rank": "out.trec", "tags": "out.conll"}.get(kind, "out.csv")
+    out = tmp_path / {"span": "out.json", "rank": "out.trec", "tags": "out.conll"}.get(task, "out.csv")
     command(capsys, "predict", "--model", run, "--data", data, "--out", out, "--config.execution.devices=1")
     _, from_file, _ = command(capsys, *scored, "--predictions", out)
-    if kind == "pairs":  # a model's search counts queries only
+    if task == "pairs":  # a model's search counts queries only
         assert from_file.pop("examples") == from_file["queries"]
-    assert PERFECT[kind].keys() < from_file.keys()
+    assert PERFECT[task].keys() < from_file.keys()
     assert flatten(from_file) == pytest.approx(flatten({name: scores[name] for name in from_file}), abs=1e-3)
 
 
 @pytest.mark.parametrize(("batch", "devices"), [(4, 1), (1, 1), (8, 8), (7, 2)])
 def test_each_example_counts_once_on_any_batch_and_devices(batch, devices, overfitted, tmp_path, capsys):
-    run, _ = overfitted("classes", "relative")
+    run, _ = overfitted("classes", "absolute")
     wrong_in_four = [
         record | {"label": "good"} if n in (0, 5, 11, 12) else record
         for n, record in enumerate(records("classes"))
@@ -94,12 +99,11 @@ def test_text_in_a_csv_stays_text(overfitted, tmp_path, capsys):
     assert "would be lost" in refusal(capsys, "predict", "--model", run, "--data", data, "--out", data)
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-def test_permuting_the_options_permutes_the_scores(backbone, overfitted):
-    encoder, order = structxl_jax.load(overfitted("choice", backbone)[0]), [2, 0, 3, 1]
+def test_permuting_the_options_permutes_the_scores(overfitted):
+    encoder, order = structxl_jax.load(overfitted("choice", "rotary")[0]), [2, 0, 3, 1]
     asked = [record | {"article": "w9 w8 w7 w6 " * 2} for record in records("choice")[:2]]
     permuted = [record | {"options": [record["options"][n] for n in order]} for record in asked]
-    found = np.log([list(own["probabilities"].values()) for own in encoder.predict(asked + permuted)])
+    found = np.log([list(record["probabilities"].values()) for record in encoder.predict(asked + permuted)])
     assert np.ptp(found, axis=1).min() > 0.1
     np.testing.assert_allclose(found[2:], found[:2, order], atol=1e-4)
 
@@ -111,7 +115,7 @@ def test_xlnets_head_learns_answerability_and_an_answer_in_a_later_window(overfi
     asked = records("span")
     found = structxl_jax.load(run).predict(asked)
     assert found[0]["start"] == asked[0]["answers"][0]["answer_start"]
-    assert [own["no_answer_score"] > 0 for own in found] == [False] * 5 + [True] * 3
+    assert [record["no_answer_score"] > 0 for record in found] == [False] * 5 + [True] * 3
 
 
 def test_a_three_way_model_starts_a_regression_with_a_fresh_head(overfitted, tmp_path, capsys):

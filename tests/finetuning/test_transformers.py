@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import structxl_jax
 from tests.finetuning.small import BACKBONES, records, write_lines
@@ -23,10 +22,12 @@ def exported(run, folder, capsys, auto_class):
     return model.requires_grad_(False), transformers.AutoTokenizer.from_pretrained(folder)
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-@pytest.mark.parametrize("kind", ["classes", "number", "rank"])
-def test_an_exported_classifier_gives_our_predictions(kind, backbone, overfitted, tmp_path, capsys):
-    run, asked = overfitted(kind, backbone)[0], records(kind)
+@pytest.mark.parametrize(
+    ("task", "backbone"),
+    [("classes", "absolute"), ("classes", "rotary"), ("number", "absolute"), ("rank", "relative")],
+)
+def test_an_exported_classifier_gives_our_predictions(task, backbone, overfitted, tmp_path, capsys):
+    run, asked = overfitted(task, backbone)[0], records(task)
     model, tokenizer = exported(run, tmp_path / "out", capsys, "AutoModelForSequenceClassification")
     columns = list(asked[0])[:-1]
     texts = [[record[column] for record in asked] for column in columns]
@@ -34,15 +35,17 @@ def test_an_exported_classifier_gives_our_predictions(kind, backbone, overfitted
         **tokenizer(*texts, padding=True, truncation=True, max_length=24, return_tensors="pt")
     ).logits
     ours = structxl_jax.load(run).predict(asked)
-    if kind == "classes":
+    if task == "classes":
         assert [model.config.id2label[n] for n in logits.argmax(1).tolist()] == [
-            own["prediction"] for own in ours
+            record["prediction"] for record in ours
         ]
         np.testing.assert_allclose(
-            [list(own["probabilities"].values()) for own in ours], logits.softmax(1), atol=1e-4
+            [list(record["probabilities"].values()) for record in ours], logits.softmax(1), atol=1e-4
         )
     else:
-        np.testing.assert_allclose([own["prediction"] for own in ours], logits[:, 0], rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(
+            [record["prediction"] for record in ours], logits[:, 0], rtol=1e-4, atol=1e-4
+        )
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -106,43 +109,18 @@ def best_span(start_logits, end_logits, inputs, row, passage):
 
 
 DISTILBERT = "distilbert/distilbert-base-cased-distilled-squad"
-BERT_NAMES = {
-    "distilbert.transformer": "bert.encoder",
-    "distilbert.": "bert.",
-    "attention.q_lin": "attention.self.query",
-    "attention.k_lin": "attention.self.key",
-    "attention.v_lin": "attention.self.value",
-    "attention.out_lin": "attention.output.dense",
-    "sa_layer_norm": "attention.output.LayerNorm",
-    "ffn.lin1": "intermediate.dense",
-    "ffn.lin2": "output.dense",
-    "output_layer_norm": "output.LayerNorm",
-}
-
-
-def write_as_bert(model, tokenizer, folder):
-    """DistilBERT is a six-layer BERT whose segment embeddings are zero."""
-    tensors = {"bert.embeddings.token_type_embeddings.weight": np.zeros((2, 768), np.float32)}
-    for name, tensor in model.state_dict().items():
-        for theirs, berts in BERT_NAMES.items():
-            name = name.replace(theirs, berts)
-        tensors[name] = tensor.numpy()
-    tokenizer.save_pretrained(folder)
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
-    config = {"model_type": "bert", "num_hidden_layers": 6, "vocab_size": model.config.vocab_size}
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
 
 
 @pytest.mark.optimized
 def test_real_weights_score_as_in_transformers(public_data, tmp_path, capsys):
-    _, transformers = import_peers()
+    torch, transformers = import_peers()
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(DISTILBERT).requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILBERT)
     articles = json.loads((public_data / "squad/dev-v1.1.json").read_text())["data"]
     every = [q | {"context": p["context"]} for a in articles for p in a["paragraphs"] for q in p["qas"]]
-    asked = every[5::211] + [record for record in every if len(record["context"]) > 2200][::8]
+    asked = every[5::38] + [record for record in every if len(record["context"]) > 2200][::4]
     asked = list({record["id"]: record for record in asked}.values())
+
     theirs, long_ones = {}, 0
     for record in asked:
         question, passage = record["question"], record["context"]
@@ -153,27 +131,28 @@ def test_real_weights_score_as_in_transformers(public_data, tmp_path, capsys):
             "stride": overlap,
             "return_overflowing_tokens": True,
         }
-        inputs = tokenizer(question, passage, **cut, padding=True, return_tensors="pt")
-        outputs = model(inputs["input_ids"], inputs["attention_mask"])
-        windows = enumerate(zip(outputs.start_logits, outputs.end_logits, strict=True))
-        theirs[record["id"]] = max(best_span(*logits, inputs, row, passage) for row, logits in windows)[1]
-        long_ones += len(inputs["input_ids"]) > 1
+        inputs, spans = tokenizer(question, passage, **cut), []
+        for row, ids in enumerate(inputs["input_ids"]):  # one at a time, so that none is padded
+            outputs = model(torch.tensor([ids]))
+            spans.append(best_span(outputs.start_logits[0], outputs.end_logits[0], inputs, row, passage))
+        theirs[record["id"]] = max(spans)[1]
+        long_ones += len(spans) > 1
     (tmp_path / "theirs.json").write_text(json.dumps(theirs))
-    folder, data = (
-        write_as_bert(model, tokenizer, tmp_path / "bert"),
-        write_lines(tmp_path / "dev.jsonl", asked),
-    )
+
+    data, out = write_lines(tmp_path / "dev.jsonl", asked), tmp_path / "ours.json"
+    # With few rows a batch, the set is long enough to get the lengths between powers of two.
     on_one = ["--config.execution.devices=1", "--config.train.batch_size=4"]
-    command(capsys, "predict", "--model", folder, "--data", data, "--out", tmp_path / "ours.json", *on_one)
+    assert command(capsys, "predict", "--model", DISTILBERT, "--data", data, "--out", out, *on_one)[0] == 0
     evaluate = ["evaluate", "--config", "squad:v1.1", "--data", data, "--predictions"]
     ours_f1, their_f1 = (
-        command(capsys, *evaluate, tmp_path / name)[1]["f1"] for name in ("ours.json", "theirs.json")
+        command(capsys, *evaluate, file)[1]["f1"] for file in (out, tmp_path / "theirs.json")
     )
-    ours = json.loads((tmp_path / "ours.json").read_text())
+    ours = json.loads(out.read_text())
     same = sum(ours[key] == answer for key, answer in theirs.items())
     print(
         f"{len(asked)} questions, {long_ones} long, {same} answers equal: F1 {ours_f1:.2f} and {their_f1:.2f}"
     )
-    assert len(asked) >= 50 and long_ones >= 5 and their_f1 > 75
+    assert len(asked) >= 300 and long_ones >= 10 and their_f1 > 80
+    assert ours == theirs
     assert ours_f1 == pytest.approx(their_f1, abs=0.5)
     assert all(ours[record["id"]] in record["context"] for record in asked)

@@ -10,7 +10,7 @@ import pytest
 
 import structxl_jax
 from structxl_jax.errors import InputError
-from structxl_jax.inference.passes import Passes
+from structxl_jax.inference import text_encoder
 from structxl_jax.models.encoder import Encoder
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Rows
@@ -94,13 +94,13 @@ def test_a_streamed_document_equals_one_pass_in_which_no_window_sees_a_later_one
 
 
 def test_a_longer_document_costs_more_passes_of_the_same_shape(load, monkeypatch):
-    encoder, shapes, states = load("xlnet", window=8, memory=24), [], Passes.states
+    encoder, shapes, states = load("xlnet", window=8, memory=24), [], text_encoder._states_with_memory
 
-    def recording(self, params, batch, memory):
+    def recording(network, params, batch, memory):
         shapes.append((batch.token_BL.shape, memory.state_BNMD.shape, len(jax.live_arrays())))
-        return states(self, params, batch, memory)
+        return states(network, params, batch, memory)
 
-    monkeypatch.setattr(Passes, "states", recording)
+    monkeypatch.setattr(text_encoder, "_states_with_memory", recording)
     encoder.embed([spelled(ids(798))])
     assert len(shapes) == 100 and {shape[:2] for shape in shapes} == {((1, 8), (1, 2, 24, 16))}
     assert shapes[-1][2] <= shapes[2][2]
@@ -116,11 +116,25 @@ def test_a_long_text_on_the_absolute_backbone_is_read_whole_with_a_warning(load,
     assert "texts[1], exceed the 24 tokens" in caplog.text
 
 
-def test_new_lengths_in_known_buckets_compile_nothing(load):
+def test_new_lengths_in_known_buckets_compile_nothing(load, caplog):
     load("bert").embed([spelled(ids(5)), spelled(ids(20))])
-    compiled = Passes.states._cache_size()
-    load("bert").embed([spelled(ids(count)) for count in range(0, 23, 2)])
-    assert Passes.states._cache_size() == compiled > 0
+    with jax.log_compiles():
+        load("bert").embed([spelled(ids(count)) for count in range(0, 23, 2)])
+        assert not caplog.records
+        jax.jit(lambda number: number)(1)
+    assert "Finished tracing" in caplog.text
+
+
+@pytest.mark.parametrize("pooling", ["max", "weightedmean", "lasttoken"])
+def test_a_long_text_is_pooled_over_all_its_windows(load, pooling):
+    encoder, text = load("bert"), spelled(ids(40))
+    (state_LD,) = encoder.states([text])
+    weight_L = np.arange(1, len(state_LD) + 1)
+    expected = {"max": state_LD.max(axis=0), "weightedmean": weight_L @ state_LD, "lasttoken": state_LD[-1]}[
+        pooling
+    ]
+    vector = encoder.embed([text], pooling=pooling, normalize=True)[0]
+    np.testing.assert_allclose(vector, expected / np.linalg.norm(expected), atol=2e-5)
 
 
 def test_bfloat16_stays_near_float32(load):

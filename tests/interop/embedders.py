@@ -18,8 +18,8 @@ def write_embedder(folder, last=("sentence_transformers.models.Normalize",), enc
     """It pools CLS, which the mean of a plain encoder is easily told from, and reads 12 tokens."""
     write_model(folder, "bert", without(tensors("bert"), "cls."))
     types = ["sentence_transformers.models.Transformer", "sentence_transformers.models.Pooling", *last]
-    paths = ["", *(f"{n}_{own.rpartition('.')[2]}" for n, own in enumerate(types[1:], 1))]
-    listed = [{"idx": n, "name": str(n), "path": paths[n], "type": own} for n, own in enumerate(types)]
+    paths = ["", *(f"{n}_{module.rpartition('.')[2]}" for n, module in enumerate(types[1:], 1))]
+    listed = [{"idx": n, "name": str(n), "path": paths[n], "type": module} for n, module in enumerate(types)]
     write_json(folder / "modules.json", listed)
     pooling = {"word_embedding_dimension": 16, "pooling_mode_cls_token": True}
     write_json(folder / "1_Pooling/config.json", pooling)

@@ -75,7 +75,7 @@ def test_dense_layers_prompts_and_length_last_through_export(peer, torch, tmp_pa
 
 def test_the_arguments_of_embed_overrule_the_folder(peer, torch, tmp_path):
     encoder = structxl_jax.load(saved(peer, torch, tmp_path, "cls")[0])
-    means = np.array([own.mean(axis=0) for own in encoder.states(TEXTS[:2])])
+    means = np.array([states.mean(axis=0) for states in encoder.states(TEXTS[:2])])
     found = encoder.embed(TEXTS[:2], pooling="mean", normalize=True, prompt="")
     np.testing.assert_allclose(found, means / np.linalg.norm(means, axis=1, keepdims=True), atol=1e-5)
     with pytest.raises(ValueError, match="pooling is 'median'"):
@@ -90,7 +90,10 @@ def test_a_tuned_reranker_keeps_its_head_and_its_activation(peer, torch, transfo
         folder
     )
     pairs = [("w7 w8", f"w{n} w{n + 9}") for n in range(10, 14)]
-    rows = [{"query": query, "candidate": own, "relevance": n % 2} for n, (query, own) in enumerate(pairs)]
+    rows = [
+        {"query": query, "candidate": candidate, "relevance": n % 2}
+        for n, (query, candidate) in enumerate(pairs)
+    ]
     data = small.write_lines(tmp_path / "data.jsonl", rows)
     words = ["finetune", "--config", "rank", *small.flags(train__steps=1, optimizer__learning_rate=0)]
     assert (
@@ -100,7 +103,7 @@ def test_a_tuned_reranker_keeps_its_head_and_its_activation(peer, torch, transfo
         == 0
     )
     export(load_model(tmp_path / "run"), tmp_path / "out")
-    found, expected = (peer.CrossEncoder(str(own)) for own in (tmp_path / "out", folder))
+    found, expected = (peer.CrossEncoder(str(path)) for path in (tmp_path / "out", folder))
     assert isinstance(found.activation_fn, torch.nn.Identity)
     np.testing.assert_allclose(found.predict(pairs), expected.predict(pairs), atol=1e-6)
 
@@ -119,5 +122,7 @@ def test_a_released_model_gives_its_vectors_before_and_after_export(peer, public
         peer.SentenceTransformer(str(tmp_path / "out")).encode(texts),
     ]
     shutil.rmtree(tmp_path / "out")
-    print(f"largest difference, before and after: {[float(abs(own - expected).max()) for own in found]}")
+    print(
+        f"largest difference, before and after: {[float(abs(vectors - expected).max()) for vectors in found]}"
+    )
     np.testing.assert_allclose(found, [expected] * 2, atol=1e-5)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from structxl_jax.data.labelled.cells import list_in
+from structxl_jax.data.labelled.entities import ENTITIES, SPAN_COLUMNS, TAG_COLUMNS, WORD_COLUMNS
 from structxl_jax.data.labelled.spans import SPAN_KEYS, has_spans
-from structxl_jax.data.labelled.tag_columns import ENTITIES, SPAN_COLUMNS, TAG_COLUMNS, WORD_COLUMNS
 from structxl_jax.files.names import find_name
 
 Fields = Mapping[str, Any]
@@ -23,7 +23,7 @@ def annotated_texts(fields: Fields, is_predicted: bool = False) -> Iterator[Fiel
     if isinstance(fields.get("data"), Mapping):
         yield _label_studio_task(fields, is_predicted)
     elif "text" not in fields and has_spans(pairs) and isinstance(pairs[0], list):  # type: ignore[index]
-        yield from (_with_entities({"text": own[0], **own[1]}) for own in pairs or () if own)  # spaCy's
+        yield from (_with_entities({"text": pair[0], **pair[1]}) for pair in pairs or () if pair)  # spaCy's
     else:
         yield _with_entities(fields)
 
@@ -31,9 +31,13 @@ def annotated_texts(fields: Fields, is_predicted: bool = False) -> Iterator[Fiel
 def _label_studio_task(task: Fields, is_predicted: bool) -> Fields:
     """Its last annotation counts, unless another is marked as the truth."""
     given = (is_predicted and task.get("predictions")) or task.get("annotations") or task.get("completions")
-    done = [own for own in given or () if isinstance(own, Mapping) and not own.get("was_cancelled")]
-    done = [own for own in done if own.get("ground_truth")] or done
-    values = [part.get("value") or {} for own in done[-1:] for part in own["result"]]
+    done = [
+        annotation
+        for annotation in given or ()
+        if isinstance(annotation, Mapping) and not annotation.get("was_cancelled")
+    ]
+    done = [annotation for annotation in done if annotation.get("ground_truth")] or done
+    values = [part.get("value") or {} for annotation in done[-1:] for part in annotation["result"]]
     # What was chosen or written about a region has its offsets too, and no labels.
     regions = [value for value in values if "start" in value and "labels" in value] or [
         value | {"labels": [path[-1] for path in value["taxonomy"]]}
@@ -41,8 +45,8 @@ def _label_studio_task(task: Fields, is_predicted: bool) -> Fields:
         if "start" in value and "taxonomy" in value
     ]
     imported = {name: cell for name, cell in task["data"].items() if not _is_marks(name, cell)}
-    own_id = {"id": task["id"]} if "id" in task else {}
-    return imported | own_id | {ENTITIES: regions if done else _UNANNOTATED}
+    example_id = {"id": task["id"]} if "id" in task else {}
+    return imported | example_id | {ENTITIES: regions if done else _UNANNOTATED}
 
 
 def _is_marks(name: str, cell: Any) -> bool:
@@ -54,7 +58,7 @@ def _with_entities(fields: Fields) -> Fields:
     names = list(fields)
     found = dict.fromkeys(find_name([name], names) for name in SPAN_COLUMNS)
     given = [listed_spans(fields[name]) for name in found if name]
-    lists = [own for own in given if isinstance(own, list)]
+    lists = [cell for cell in given if isinstance(cell, list)]
     spans = next(filter(has_spans, lists), next(iter(lists), None))
     words_name = find_name(WORD_COLUMNS, names)
     words = list_in(fields.get(words_name))
@@ -78,8 +82,8 @@ def _has_tags(fields: Fields) -> bool:
 def listed_spans(cell: Any) -> Any:
     """A list, also from a list for each of the spans' fields, or from spaCy's one named group of them."""
     cell = list_in(cell)
-    if not isinstance(cell, Mapping) or not all(isinstance(own, Sequence) for own in cell.values()):
+    if not isinstance(cell, Mapping) or not all(isinstance(values, Sequence) for values in cell.values()):
         return cell
-    if find_name(SPAN_KEYS[0], list(cell)) and len({len(own) for own in cell.values()}) == 1:
-        return [dict(zip(cell, own, strict=True)) for own in zip(*cell.values(), strict=True)]
+    if find_name(SPAN_KEYS[0], list(cell)) and len({len(values) for values in cell.values()}) == 1:
+        return [dict(zip(cell, values, strict=True)) for values in zip(*cell.values(), strict=True)]
     return next(iter(cell.values()), []) if len(cell) < 2 else cell

@@ -1,15 +1,16 @@
 """Batches of features of like length. As in pretraining, a batch is a pure function of seed, step and row."""
 
-import functools
 import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from structxl_jax.data.hashing import derive
 from structxl_jax.data.labelled.features import Feature
+from structxl_jax.text.templates import Row
 
 logger = logging.getLogger(__name__)
 
@@ -19,47 +20,30 @@ _LENGTH_UNIT = 4
 Collate = Callable[[Sequence[Feature | None], int], Any]  # pads to a length; None only fills the batch
 
 
-class LabelledBatch(NamedTuple):
-    """C counts an example's options, and T its targets. Padding is on the right."""
+class Tokens(NamedTuple):
+    """The part that all tasks' batches have. C counts a feature's rows. Padding is on the right."""
 
     token_BCL: np.ndarray
     segment_BCL: np.ndarray
     length_BC: np.ndarray
-    passage_B2: np.ndarray
-    target_BT: np.ndarray
-    weight_B: np.ndarray  # 0 in rows that only fill the batch
 
 
-def widths(features: Sequence[Feature]) -> tuple[int, int]:
-    """The most options of any, and the size of the largest target."""
-    return max(len(own.rows) for own in features), max(np.size(own.target) for own in features)
+def padded_tokens(examples: Sequence[Sequence[Row]], options: int, length: int) -> Tokens:
+    """From at most `options` rows of each example."""
+    shape = (len(examples), options, length)
+    tokens = Tokens(np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape[:2], np.int32))
+    for index, rows in enumerate(examples):
+        for option, row in enumerate(rows):
+            size = tokens.length_BC[index, option] = len(row.token_L)
+            tokens.token_BCL[index, option, :size], tokens.segment_BCL[index, option, :size] = row
+    return tokens
 
 
-def collate(options: int, targets: int, features: Sequence[Feature | None], length: int) -> LabelledBatch:
-    rows = len(features)
-    batch = LabelledBatch(
-        *(np.zeros((rows, options, length), np.int32) for _ in range(2)),
-        *(np.zeros(shape, np.int32) for shape in [(rows, options), (rows, 2)]),
-        *(np.zeros(shape, np.float32) for shape in [(rows, targets), rows]),
-    )
-    for index, feature in enumerate(features):
-        if feature is None:
-            continue
-        batch.passage_B2[index], batch.weight_B[index] = feature.passage, 1
-        batch.target_BT[index, : np.size(feature.target)] = feature.target
-        for option, row in enumerate(feature.rows):
-            size = batch.length_BC[index, option] = len(row.token_L)
-            batch.token_BCL[index, option, :size], batch.segment_BCL[index, option, :size] = row
-    return batch
-
-
-def padded_targets(features: Sequence[Feature]) -> np.ndarray:
-    _, targets = widths(features)
-    return collate(0, targets, [own._replace(rows=()) for own in features], 0).target_BT
-
-
-def usual_collator(features: Sequence[Feature]) -> Collate:
-    return functools.partial(collate, *widths(features))
+def padded_vectors(vectors: Sequence[ArrayLike], size: int, dtype: DTypeLike) -> np.ndarray:
+    padded = np.zeros((len(vectors), size), dtype)
+    for row, vector in zip(padded, vectors, strict=True):
+        row[: np.size(vector)] = vector
+    return padded
 
 
 def _rounded(length: int, window: int) -> int:
@@ -106,23 +90,24 @@ def _in_turns(features: Sequence[Feature]) -> list[list[Feature]]:
 class TrainingBatches:
     """Each epoch holds every feature once, or one of those that take turns.
 
-    Which features of a length meet in a batch is drawn anew.
+    Features of like length share a batch, and each epoch draws the batches anew. They need no labels:
+    `collate` decides what a batch holds.
     """
 
     def __init__(
         self,
         features: Sequence[Feature],
+        collate: Collate,
         batch_size: int,
         window: int,
         buckets: int,
         seed: int,
-        collator: Callable[[Sequence[Feature]], Collate] = usual_collator,
     ) -> None:
-        self._collate, self._seed, self._turns = collator(features), seed, _in_turns(features)
+        self._collate, self._seed, self._turns = collate, seed, _in_turns(features)
         features = [turns[0] for turns in self._turns]
-        own = [max(feature.length for feature in turns) for turns in self._turns]
-        lengths = fitted_lengths(own, window, buckets)
-        self._padded = lengths[np.searchsorted(lengths, own)]
+        longest = [max(feature.length for feature in turns) for turns in self._turns]
+        lengths = fitted_lengths(longest, window, buckets)
+        self._padded = lengths[np.searchsorted(lengths, longest)]
         self.steps_per_epoch = math.ceil(len(features) / batch_size)
         tokens = sum(len(row.token_L) for feature in features for row in feature.rows)
         self.tokens_per_step = round(tokens / self.steps_per_epoch)
@@ -131,8 +116,8 @@ class TrainingBatches:
     def __call__(self, step: int, rows: np.ndarray) -> Any:
         chosen, epoch = self.members(step), step // self.steps_per_epoch
         members = [turns[epoch % len(turns)] for turns in map(self._turns.__getitem__, chosen)]
-        own = [members[row] if row < len(members) else None for row in rows]
-        return self._collate(own, int(self._padded[chosen].max()))
+        local = [members[row] if row < len(members) else None for row in rows]
+        return self._collate(local, int(self._padded[chosen].max()))
 
     def members(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)

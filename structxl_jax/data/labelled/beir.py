@@ -44,16 +44,20 @@ class Collection:
         given = list(_judgments(judgments, encoding))
         if not given:
             raise InputError(f"{judgments} holds no judgments. Give a row for each.")
-        judged = {own.query for own in given}
+        judged = {judgment.query for judgment in given}
         self.queries = {key: text for key, text in self._texts("queries") if key in judged}
         self.absent_queries = self._count_absent(given, "query", self.queries, "queries", "left out")
-        latest = {(own.query, own.passage): own.grade for own in given}  # as BEIR's own loader has it
+        latest = {
+            (judgment.query, judgment.passage): judgment.grade for judgment in given
+        }  # as BEIR's own loader has it
         self.judgments = [
-            own for own in given if own.query in self.queries and own.grade == latest[own.query, own.passage]
+            judgment
+            for judgment in given
+            if judgment.query in self.queries and judgment.grade == latest[judgment.query, judgment.passage]
         ]
         self.grades: dict[str, dict[str, int]] = {}  # by the ids of query and passage
-        for own in self.judgments:
-            self.grades.setdefault(own.query, {})[own.passage] = own.grade
+        for judgment in self.judgments:
+            self.grades.setdefault(judgment.query, {})[judgment.passage] = judgment.grade
 
     def passages(self) -> Iterator[tuple[str, str]]:
         return self._texts("corpus")
@@ -67,23 +71,25 @@ class Collection:
             "absent_passages": self._count_absent(self.judgments, "passage", set(ids), "corpus", "a miss"),
         }
 
-    def own_passage(self, query: str) -> str | None:
-        """As in BEIR, a hit with the query's id is dropped. But a judgment may show that it is an answer."""
+    def excluded_passage(self, query: str) -> str | None:
+        """As in BEIR, a hit with the query's own id is dropped, unless it is judged relevant."""
         return None if self.grades[query].get(query, 0) > 0 else query
 
     def matches(self) -> Iterator[tuple[Judgment, str]]:
         """Each judgment that a passage answers a query, with that passage's text."""
-        judged = {own.passage for own in self.judgments}
+        judged = {judgment.passage for judgment in self.judgments}
         passages = {key: text for key, text in self.passages() if key in judged}
         self._count_absent(self.judgments, "passage", passages, "corpus", "left out")
         return (
-            (own, passages[own.passage])
-            for own in self.judgments
-            if own.grade > 0 and own.passage in passages
+            (judgment, passages[judgment.passage])
+            for judgment in self.judgments
+            if judgment.grade > 0 and judgment.passage in passages
         )
 
     def _texts(self, stem: str) -> Iterator[tuple[str, str]]:
-        files = [own for own in visible_entries(self._folder) if own.name.lower().startswith(f"{stem}.")]
+        files = [
+            entry for entry in visible_entries(self._folder) if entry.name.lower().startswith(f"{stem}.")
+        ]
         if not files:
             raise InputError(f"{self._folder} has no {stem}.jsonl. Put it beside the folder {JUDGMENTS}.")
         seen = set()
@@ -98,10 +104,10 @@ class Collection:
     def _count_absent(
         self, judgments: Sequence[Judgment], what: str, known: Container[str], stem: str, outcome: str
     ) -> int:
-        absent = [own for own in judgments if getattr(own, what) not in known]
+        absent = [judgment for judgment in judgments if getattr(judgment, what) not in known]
         if not absent:
             return 0
-        count, first = len({getattr(own, what) for own in absent}), absent[0]
+        count, first = len({getattr(judgment, what) for judgment in absent}), absent[0]
         fault = (
             f'{first.place}: the {what} "{getattr(first, what):.40}" is not in {self._folder / stem}.jsonl'
         )

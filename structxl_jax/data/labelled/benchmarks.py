@@ -1,4 +1,4 @@
-"""The tasks. They differ only in what this table says."""
+"""The registry of what `task.name` can be: a public benchmark, or a job on any data, such as `classify`."""
 
 import re
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from structxl_jax.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Benchmark:
-    kind: str  # a row of tasks/kinds
+    head: str  # the name of its task, in the registry of tasks
     scores: tuple[str, ...]  # the first picks the best checkpoint
-    labels: tuple[str, ...] = ()  # in the order in which TFDS numbers them; none: they come from the data
+    labels: tuple[str, ...] = ()  # in the order in which TFDS numbers them; if empty, from the data
     folder: str = ""  # in the official download
     unquoted: bool = False  # a quote in its TSV is only a character
     headerless: tuple[str, ...] = ()  # the numbers of the texts' columns, then of the label's
@@ -21,10 +21,11 @@ class Benchmark:
     unanswerable: bool = False
     no_label: tuple[str, ...] = ()  # what marks an example that the annotators did not agree on
     is_glue: bool = False
+    has_usual_order: bool = False  # released models order its classes as `labels` does, whatever their names
     is_published: bool = False  # its scores are compared with published ones, which are of whole sets
     class_folders: bool = False  # whether a folder may hold a folder of texts for each class
     markup: re.Pattern[str] | None = None  # what its texts have in the place of a space
-    other_kinds: Mapping[str, str] = field(default_factory=dict)  # by task.target
+    other_heads: Mapping[str, str] = field(default_factory=dict)  # in the place of `head`, by task.target
 
 
 def _glue(folder: str, scores: tuple[str, ...], labels: tuple[str, ...] = ("0", "1")) -> Benchmark:
@@ -47,7 +48,7 @@ _TWO_WAY, _THREE_WAY = ("entailment", "not_entailment"), ("entailment", "neutral
 REGRESSION_SCORES = ("pearson", "spearman", "rmse")
 SIMILARITY_SCORES = ("spearman", "pearson")
 _SEARCH = Benchmark(
-    "embedding", ("ndcg@10", "recall@100", "mrr"), folder=JUDGMENTS, other_kinds={"number": "similarity"}
+    "embedding", ("ndcg@10", "recall@100", "mrr"), folder=JUDGMENTS, other_heads={"number": "similarity"}
 )
 
 BENCHMARKS = {
@@ -75,6 +76,7 @@ BENCHMARKS = {
         _ACCURACY,
         ("neg", "pos"),
         "aclImdb",
+        has_usual_order=True,
         is_published=True,
         class_folders=True,
         markup=re.compile("<br ?/?>"),
@@ -86,12 +88,12 @@ BENCHMARKS = {
         "classification",
         ("accuracy", "f1", "matthews"),
         class_folders=True,
-        other_kinds={"number": "regression", "labels": "labels"},
+        other_heads={"number": "regression", "labels": "labels"},
     ),
     "rank": Benchmark("ranking", ("map", "mrr", "ndcg@20", "err@20")),
     "tag": Benchmark("tags", ("f1", "precision", "recall", "accuracy")),
     "embed": _SEARCH,
-    "retrieve": replace(_SEARCH, other_kinds={}),
+    "retrieve": replace(_SEARCH, other_heads={}),
     "similarity": Benchmark("similarity", SIMILARITY_SCORES, headerless=("1", "2", "3")),
 }
 

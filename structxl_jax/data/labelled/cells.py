@@ -71,8 +71,8 @@ def labels_in(record: Record, columns: Sequence[str], separator: str = "") -> tu
         text = wrapped[1] if (wrapped := _WRAPPED.fullmatch(text)) else text
         mark = {r"\n": "\n", r"\t": "\t"}.get(separator, separator)
         parts = (
-            re.sub(r"""^(['"])(.*)\1$""", r"\2", own.strip())
-            for own in text.replace(separator, mark).split(mark)
+            re.sub(r"""^(['"])(.*)\1$""", r"\2", piece.strip())
+            for piece in text.replace(separator, mark).split(mark)
         )
         return tuple(as_label(part, record) for part in parts if part.strip())
     return as_label(value, record)

@@ -41,10 +41,14 @@ def spellings(labels: Iterable[str], known: Sequence[str]) -> dict[str, str]:
     """The class of each label: a known one, or else the commonest of the spellings that look alike."""
     number_of, usual, names = ClassNumbers(known), dict[str, str](), {}
     counts = collections.Counter(labels)
-    for label in sorted(counts, key=lambda own: (-counts[own], own)):
+    for label in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
         number = number_of.find(label)
         names[label] = usual.setdefault(_folded(label), canonical(label)) if number is None else known[number]
-    if merged := [f'"{own}" as "{name}"' for own, name in names.items() if name not in (own, canonical(own))]:
+    if merged := [
+        f'"{spelling}" as "{name}"'
+        for spelling, name in names.items()
+        if name not in (spelling, canonical(spelling))
+    ]:
         logger.info("Reading %s. data.label_names keeps classes apart.", ", ".join(merged[:_MOST_SHOWN]))
     return names
 
@@ -65,7 +69,7 @@ def announce(counts: Mapping[str, int], what: str, hint: str = "") -> None:
 
 def class_counts(examples: Examples, are_asked_for: bool) -> dict[str, int]:
     """Unless the user has asked for classes, labels that look like something else are refused."""
-    counts = counted(row.label for row in examples.rows)
+    counts = counted(example.label for example in examples.rows)
     if len(counts) < 2:
         raise InputError(
             f'{examples.name}: every label is "{min(counts)}". Give examples of two classes or more.'
@@ -129,10 +133,10 @@ class ClassNumbers:
             numbers[label] if label in numbers else numbers.get(canonical(label), numbers.get(_folded(label)))
         )
 
-    def __call__(self, label: str, row: Example) -> int:
+    def __call__(self, label: str, example: Example) -> int:
         if (number := self.find(label)) is None:
             raise InputError(
-                f'{row.place}: the label "{label:.60}" was not seen in training. '
+                f'{example.place}: the label "{label:.60}" was not seen in training. '
                 f"{suggest(label, self._labels)}"
             )
         return number
@@ -144,7 +148,8 @@ def unseen_classes(unknown: Sequence[Example], predicted: int, labels: Sequence[
         return []
     first = f'{unknown[0].place}: no example has the label "{unknown[0].label:.40}"'
     are_numbers = {
-        all(map(str.isdecimal, own)) for own in (labels, [canonical(row.label) for row in unknown])
+        all(map(str.isdecimal, names))
+        for names in (labels, [canonical(example.label) for example in unknown])
     }
     if len(unknown) == predicted and len(are_numbers) > 1:
         raise InputError(
@@ -152,11 +157,11 @@ def unseen_classes(unknown: Sequence[Example], predicted: int, labels: Sequence[
             f"({', '.join(labels[:5])}), or name the data's numbers with --config.data.label_names."
         )
     logger.warning("%s. Such predictions count as wrong (%d in all).", first, len(unknown))
-    return sorted(set(spellings((row.label for row in unknown), ()).values()))
+    return sorted(set(spellings((example.label for example in unknown), ()).values()))
 
 
 def with_label_names(examples: Examples, labels: Sequence[str]) -> Examples:
     """TFDS and the hub give a benchmark's classes as numbers."""
     named = {str(index): label for index, label in enumerate(labels)} | {label: label for label in labels}
-    rows = (row._replace(label=named.get(row.label, row.label)) for row in examples.rows)
+    rows = (example._replace(label=named.get(example.label, example.label)) for example in examples.rows)
     return examples._replace(rows=list(rows)) if labels else examples

@@ -1,8 +1,9 @@
 """Finds the columns that hold a task's texts, label and ids: by their usual names, or as the config says."""
 
 import json
+import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,9 +12,12 @@ from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.labelled.records import Record, config_flag
 from structxl_jax.data.labelled.schema import Names, Schema
-from structxl_jax.data.labelled.unread import is_derived, says_the_same
 from structxl_jax.errors import InputError
-from structxl_jax.files.names import find_name, plain_name
+from structxl_jax.files.names import find_name, plain_name, words_in
+
+_DERIVED = re.compile(
+    r"(clean|pars|lemma|stem|token|lower|norm|(pre)?process|orig|strip)\w*|raw|binary|html|plain|full"
+)
 
 
 class Columns(NamedTuple):
@@ -44,8 +48,11 @@ class ColumnFinder:
         if self._texts(names):
             return 1 + label
         if self.takes_numbers:  # Even so, a row of usual names is a header and no example.
-            usual = [[name for own in self.schema.usual_texts for name in own], self.schema.usual_labels]
-            return 2 * all(find_name(own, names) for own in usual)
+            usual = [
+                [name for choice in self.schema.usual_texts for name in choice],
+                self.schema.usual_labels,
+            ]
+            return 2 * all(find_name(choices, names) for choices in usual)
         return int(label and len(names) > 1)
 
     def wants_names(self, names: Sequence[str]) -> bool:
@@ -78,15 +85,15 @@ class ColumnFinder:
         label = schema.find_label(self._label_choices(), others)
         if labelled and not label and (schema.needs_label or data.label_column):
             raise missing("the label", "label_column")
-        own_id = find_name(self._id_choices("id_column", schema.usual_ids), others)
+        example_id = find_name(self._id_choices("id_column", schema.usual_ids), others)
         query_ids = self._id_choices("query_id_column", schema.usual_query_ids)
         query_id = find_name(query_ids, others) if schema.usual_query_ids else ""
-        for key, found in [("id_column", own_id), ("query_id_column", query_id)]:
+        for key, found in [("id_column", example_id), ("query_id_column", query_id)]:
             if getattr(data, key) and not found:
                 raise missing("", key)
         if schema.pair and len(texts) != 2:
             raise InputError(f"config: data.text_columns must name two columns for this task: {schema.pair}.")
-        columns = Columns(texts, label if labelled else "", own_id, query_id)
+        columns = Columns(texts, label if labelled else "", example_id, query_id)
         if not self.benchmark.is_published:
             self._require_all_read(names, sample, columns._replace(label=label), labelled)
         return columns
@@ -116,10 +123,12 @@ class ColumnFinder:
             is_rival = self.schema.outranks(cells, cells_of(columns.label))
             key = "label_column" if is_rival else self.schema.key_for_unread(name, cells)
             is_text = key == "text_columns"
-            if not is_open.get(key) or (is_text and is_derived(name, columns.texts)):
+            if not is_open.get(key) or (is_text and _is_derived(name, columns.texts)):
                 continue
             alike = (*(columns.texts if is_text else ()), columns.label)
-            if not is_rival and any(own and says_the_same(cells_of(name), cells_of(own)) for own in alike):
+            if not is_rival and any(
+                column and _says_the_same(cells_of(name), cells_of(column)) for column in alike
+            ):
                 continue
             what, chosen, wanted = "label", columns.label, name
             if is_text:
@@ -136,7 +145,7 @@ class ColumnFinder:
 
     def _texts(self, names: Sequence[str]) -> Names:
         """A column that the user calls the label or the id is no text, though it be named `subject`."""
-        taken = {find_name([own], names) for own in (self.data.label_column, self.data.id_column)}
+        taken = {find_name([given], names) for given in (self.data.label_column, self.data.id_column)}
         names = [name for name in names if name not in taken or self.data.text_columns]
         found = (tuple(find_name([name], names) for name in choice) for choice in self._text_choices())
         return next((columns for columns in found if all(columns)), ())
@@ -158,3 +167,18 @@ class ColumnFinder:
             return [self.data.label_column]
         usual = self.schema.usual_labels
         return [self.head.label_column if self.head else "", *usual, *(self.benchmark.headerless or ())[-1:]]
+
+
+def _is_derived(name: str, read: Iterable[str]) -> bool:
+    """Whether a column is made from one that is read, as `clean_text` is. `reply_text` is another text."""
+    words = words_in(name)
+    kept = [word for word in words if not _DERIVED.fullmatch(word)]
+    return len(kept) < len(words) and kept in map(words_in, read)
+
+
+def _says_the_same(cells: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether two columns map one to one, as a class's number and its name do."""
+    pairs = set(zip(map(str, cells), map(str, others), strict=True))
+    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True)) and (
+        len(pairs) < len(cells) or all(left == right for left, right in pairs)
+    )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from structxl_jax.data.labelled.conll_layout import DOCUMENT_START, WIDE, Layout, cells_of, find_layout
-from structxl_jax.data.labelled.tag_columns import TAGS, WORDS
+from structxl_jax.data.labelled.entities import TAGS, WORDS
 from structxl_jax.data.labelled.tag_schemes import is_scheme_tag
 from structxl_jax.data.labelled.word_rows import MAX_SENTENCE_CHARACTERS, MAX_SENTENCE_WORDS, TOO_LONG
 from structxl_jax.files.faults import Faults
@@ -20,7 +20,7 @@ _NOT_IN_A_CELL = re.compile(r"[\s\0-\x1f\ufeff]")
 def conll_records(
     head: Sequence[Line], lines: Iterable[Line], faults: Faults, known_tags: Collection[str] | None = None
 ) -> Iterator[tuple[int, TableRow]] | None:
-    """A record for each sentence, with a list for each column. None if the file is of another kind."""
+    """A record for each sentence, with a list for each column. None if the file is in another format."""
     layout = find_layout(head, faults.source, known_tags)
     return layout and ((number, _record(rows, layout)) for number, rows in _sentences(lines, layout, faults))
 

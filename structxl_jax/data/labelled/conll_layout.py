@@ -7,14 +7,15 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from structxl_jax.data.labelled.entities import OUTSIDE, split_tag
-from structxl_jax.data.labelled.tag_columns import (
+from structxl_jax.data.labelled.entities import (
     DOCUMENT_HEADERS,
+    OUTSIDE,
     PARTS_OF_SPEECH,
     SENTENCE_HEADERS,
     SPAN_COLUMNS,
     TAG_HEADERS,
     WORD_HEADERS,
+    split_tag,
 )
 from structxl_jax.data.labelled.tag_schemes import is_scheme_tag, marks_entities
 from structxl_jax.files.lines import Line
@@ -65,16 +66,18 @@ def cells_of(line: str, separator: str | None, is_quoted: bool = False) -> list[
 
 
 def find_layout(head: Sequence[Line], source: str, known_tags: Collection[str] | None) -> Layout | None:
-    """None for a file of another kind. `known_tags` are a model's, where the file may well be raw text."""
-    declared = next((own[1].lower().split() for _, line in head if (own := _GLOBAL_COLUMNS.match(line))), [])
-    lines = [own for own in head if not _NO_ROW.match(own[1])] or head
+    """None for a file in another format. `known_tags` are a model's, where the file may well be raw text."""
+    declared = next(
+        (match[1].lower().split() for _, line in head if (match := _GLOBAL_COLUMNS.match(line))), []
+    )
+    lines = [entry for entry in head if not _NO_ROW.match(entry[1])] or head
     lines = [(number, line[:_LONGEST_LINE]) for number, line in lines]
     separator = _separator([line for _, line in lines])
     ends_in_tags = marks_entities([cell for _, line in lines for cell in cells_of(line, separator)[-1:]])
     if any(_heads_table(line, ends_in_tags) for _, line in lines[:_HEADER_LINES]):
         return None
     if separator in _DELIMITERS:  # A spreadsheet saves a blank line as a row of empty cells.
-        head, lines = ([own for own in part if own[1].strip(f"{separator} ")] for part in (head, lines))
+        head, lines = ([entry for entry in part if entry[1].strip(f"{separator} ")] for part in (head, lines))
     is_quoted = separator not in _DELIMITERS and 2 * sum(
         bool(_QUOTED_END.search(line)) for _, line in lines
     ) > len(lines)
@@ -167,7 +170,10 @@ def _is_columns(
         return bool(schemed or last_words) and (rows > 1 or bool(schemed))
     tags = columns[-1 if layout.tags is None else layout.tags]
     is_known = sum(tag in known_tags for tag in tags) > 0.8 * rows
-    is_schemed = any(OUTSIDE in own and sum(map(is_scheme_tag, own)) > 0.9 * rows for own in schemed)
+    is_schemed = any(
+        OUTSIDE in column_tags and sum(map(is_scheme_tag, column_tags)) > 0.9 * rows
+        for column_tags in schemed
+    )
     has_sentences = bool(last_words) and rows > len(last_words)
     return rows > 1 and (is_known or is_schemed or bool(layout.separator and has_sentences))
 
@@ -243,7 +249,9 @@ def _tag_column(columns: Sequence[Column], schemed: Sequence[int], words: int) -
     is_no_tag = words == last or all(_NUMBER.fullmatch(cell) or cell in "_-" for cell in columns[last])
     if schemed:
         return schemed[0] if len(schemed) == 1 and (is_no_tag or schemed[0] < words) else None
-    return None if words == last or (words and last - words > 3) else last  # a treebank has many kinds
+    return (
+        None if words == last or (words and last - words > 3) else last
+    )  # a treebank has many layers of tags
 
 
 def _are_swapped(first: Column, last: Column) -> bool:

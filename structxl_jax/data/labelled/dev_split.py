@@ -11,15 +11,14 @@ import scipy.sparse
 import scipy.sparse.csgraph
 
 from structxl_jax.data.labelled.examples import Example, Examples
-from structxl_jax.data.labelled.pairs import TextPairs
-from structxl_jax.data.labelled.row_hashes import KEEP_SEEN, row_hashes, text_hash, where
 from structxl_jax.data.labelled.schema import Schema
+from structxl_jax.data.labelled.seen import KEEP_SEEN, example_hashes, text_hash, where
 from structxl_jax.data.preparing.sketches import sketch
 from structxl_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-# Beside another text, one that many rows repeat is a category, such as an aspect or a stock subject line.
+# Beside another text, one that many examples repeat is a category, such as an aspect or a stock subject line.
 # To hold it out would leave the model without an example of it.
 _FEWEST_REPEATS, _SHORT_TEXT = 8, 24
 _COMMON_SHARE_OF_SHORT, _COMMON_SHARE_OF_LONG = 0.01, 0.15
@@ -30,21 +29,24 @@ _MOST_OVERSHOOT = 1.5  # of the size that the share asks for
 def make_dev_split(
     examples: Examples, schema: Schema, share: float, is_seen_N: np.ndarray
 ) -> tuple[Examples, Examples]:
-    """The training and the dev part. Rows that the initial model has seen stay in training.
+    """The training and the dev part. Examples that the initial model has seen stay in training.
 
-    Rows that share a text are a group, and whole groups are held out. Where that chains most rows into one
-    group, less binds: first no near copies, then no negatives or options, at last only passages and queries.
+    Examples that share a text form a group, and whole groups are held out. If most examples end up in one
+    group, fewer links count: first near copies are ignored, then negatives and options, and at last all
+    but passages and queries.
     """
     rows = examples.rows
     splitter = _Splitter(rows, schema, share, is_seen_N)
     keys = [[text_hash(text) for text in schema.split_keys(row)] for row in rows]
     texts = _binding_texts(rows)
-    fewest_groups = 2 if any(len(own) > 1 for own in keys) else 0  # a lone passage is always ranked first
+    fewest_groups = (
+        2 if any(len(hashes) > 1 for hashes in keys) else 0
+    )  # a lone passage is always ranked first
     widest, likenesses = max(map(len, texts)), _likenesses(rows)
     for count, binds_likes in dict.fromkeys([(widest, True), (widest, False), (2, False), (1, False)]):
         bound = [
-            [*own, *more[:count], *likes * binds_likes]
-            for own, more, likes in zip(keys, texts, likenesses, strict=True)
+            [*required, *more[:count], *likes * binds_likes]
+            for required, more, likes in zip(keys, texts, likenesses, strict=True)
         ]
         is_dev_N = splitter.held_out(bound, fewest_groups)
         if splitter.is_enough(is_dev_N):
@@ -61,7 +63,7 @@ def make_dev_split(
         logger.info("%s others share a passage with those, and are not trained on.", f"{unused:,}")
     if sharing := (_shares_with(texts, is_train_N) & is_dev_N).sum():
         logger.info(
-            "Shared texts link most examples, so %s of those held out have one of theirs in training.",
+            "Most examples are linked by shared texts, so %s held-out examples share a text with training.",
             f"{sharing:,}",
         )
     return where(examples, is_train_N), where(examples, is_dev_N)
@@ -70,14 +72,16 @@ def make_dev_split(
 class _Splitter:
     """Counts in distinct examples, or queries, so that copies weigh nothing."""
 
-    def __init__(self, rows: Sequence[Example], schema: Schema, share: float, is_seen_N: np.ndarray) -> None:
-        # Numbered in the order of their hashes, so a file's order changes nothing and more rows little.
-        _, self._identity_N = np.unique(row_hashes(map(schema.identity, rows)), return_inverse=True)
-        by_identity = dict(sorted(zip(self._identity_N.tolist(), map(schema.stratum, rows), strict=True)))
+    def __init__(
+        self, examples: Sequence[Example], schema: Schema, share: float, is_seen_N: np.ndarray
+    ) -> None:
+        # Numbered in the order of their hashes, so the split does not depend on the file's order.
+        _, self._identity_N = np.unique(example_hashes(map(schema.identity, examples)), return_inverse=True)
+        by_identity = dict(sorted(zip(self._identity_N.tolist(), map(schema.stratum, examples), strict=True)))
         self._strata = list(by_identity.values())
         self._seen = set(self._identity_N[is_seen_N].tolist())
         self._sizes = collections.Counter(self._strata)
-        unseen = self._sizes - collections.Counter(self._strata[own] for own in self._seen)
+        unseen = self._sizes - collections.Counter(self._strata[identity] for identity in self._seen)
         self._wanted = {
             stratum: min(max(1, round(share * size)), size - 1, unseen[stratum])
             for stratum, size in self._sizes.items()
@@ -94,7 +98,7 @@ class _Splitter:
 
         def take(group: list[int], most: float) -> None:
             nonlocal size
-            counts = collections.Counter(self._strata[own] for own in group)
+            counts = collections.Counter(self._strata[identity] for identity in group)
             if size + len(group) <= most and all(taken[s] + n < self._sizes[s] for s, n in counts.items()):
                 held.append(group)
                 taken.update(counts)
@@ -103,20 +107,22 @@ class _Splitter:
         groups = [group for group in self._groups(keys) if self._seen.isdisjoint(group)]
         most = _MOST_OVERSHOOT * sum(self._wanted.values())
         for group in groups:
-            if any(taken[self._strata[own]] < self._wanted[self._strata[own]] for own in group):
+            if any(
+                taken[self._strata[identity]] < self._wanted[self._strata[identity]] for identity in group
+            ):
                 take(group, most)
         for group in sorted(groups, key=len):
             if len(held) < fewest_groups and group not in held:
                 take(group, self._most)
-        return np.isin(self._identity_N, [own for group in held for own in group])
+        return np.isin(self._identity_N, [identity for group in held for identity in group])
 
     def by_keys(self, keys: Sequence[Sequence[bytes]], fewest_groups: int) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows train and which are held out, where passages and queries alone must stay on one side."""
+        """Which examples train and which are held out, if only passages and queries link them."""
         is_dev_N = self.held_out(keys, fewest_groups)
         if self.is_enough(is_dev_N):
             return ~is_dev_N, is_dev_N
-        # They too link most rows. So queries are held out, and the rows that link them to training go.
-        is_cut_off_N = self.held_out([own[:1] for own in keys], fewest_groups)
+        # They too link most examples. So hold out queries, and drop the examples that link them to training.
+        is_cut_off_N = self.held_out([hashes[:1] for hashes in keys], fewest_groups)
         is_train_N = ~is_cut_off_N & ~_shares_with(keys, is_cut_off_N)
         is_bearable = is_train_N.sum() >= max(1, (~is_cut_off_N).sum() / 2)
         return (is_train_N, is_cut_off_N) if is_bearable else (~is_dev_N, is_dev_N)
@@ -126,8 +132,8 @@ class _Splitter:
         count, nodes = len(self._strata), dict[Hashable, int]()
         edges = [
             (identity, count + nodes.setdefault(key, len(nodes)))
-            for identity, own in zip(self._identity_N.tolist(), keys, strict=True)
-            for key in own
+            for identity, hashes in zip(self._identity_N.tolist(), keys, strict=True)
+            for key in hashes
             if key
         ]
         ends = np.array(edges, np.int64).reshape(-1, 2).T
@@ -139,42 +145,46 @@ class _Splitter:
         return list(groups.values())
 
 
-def _binding_texts(rows: Sequence[Example]) -> list[list[bytes]]:
-    """The hashes of each row's texts, with an empty one in the place of a category."""
-    hashes = [[text_hash(text) for text in row.texts] if len(row.texts) > 1 else [] for row in rows]
-    repeats = collections.Counter(key for own in hashes for key in set(own))
+def _binding_texts(examples: Sequence[Example]) -> list[list[bytes]]:
+    """The hashes of each example's texts, with an empty one in the place of a category."""
+    hashes = [
+        [text_hash(text) for text in example.texts] if len(example.texts) > 1 else [] for example in examples
+    ]
+    repeats = collections.Counter(key for listed in hashes for key in set(listed))
 
     def binds(key: bytes, text: str) -> bool:
         share = _COMMON_SHARE_OF_SHORT if len(text) <= _SHORT_TEXT else _COMMON_SHARE_OF_LONG
-        return repeats[key] <= max(_FEWEST_REPEATS, share * len(rows))
+        return repeats[key] <= max(_FEWEST_REPEATS, share * len(examples))
 
     return [
-        [key if binds(key, text) else b"" for key, text in zip(own, row.texts, strict=False)]
-        for own, row in zip(hashes, rows, strict=True)
+        [key if binds(key, text) else b"" for key, text in zip(listed, example.texts, strict=False)]
+        for listed, example in zip(hashes, examples, strict=True)
     ]
 
 
-def _likenesses(rows: Sequence[Example]) -> list[list[bytes]]:
-    """Keys of each row's longest text that its near copies have too: bands of a MinHash sketch."""
+def _likenesses(examples: Sequence[Example]) -> list[list[bytes]]:
+    """Keys of each example's longest text that its near copies have too: bands of a MinHash sketch."""
     band_parts = []
-    for start in range(0, len(rows), _SKETCHED_AT_ONCE):
+    for start in range(0, len(examples), _SKETCHED_AT_ONCE):
         texts = [
-            max(row.texts, key=len)[:_SKETCHED_CHARACTERS] for row in rows[start : start + _SKETCHED_AT_ONCE]
+            max(example.texts, key=len)[:_SKETCHED_CHARACTERS]
+            for example in examples[start : start + _SKETCHED_AT_ONCE]
         ]
         key_NK = sketch(texts, np.zeros(len(texts), "S16"))["keys"][:, : _BANDS + 2].astype(np.uint64)
         band_parts.append(
             (key_NK[:, :-2] << 32 ^ key_NK[:, 1:-1] << 16 ^ key_NK[:, 2:]) * (key_NK[:, 2:] > 0)
         )
     bands, which, repeats = np.unique(np.concatenate(band_parts), return_inverse=True, return_counts=True)
-    binds = (bands > 0) & (repeats > 1) & (repeats <= _FEWEST_REPEATS)  # What many rows have is boilerplate.
+    binds = (bands > 0) & (repeats > 1) & (repeats <= _FEWEST_REPEATS)  # More is boilerplate.
     return [
-        [bands[own].tobytes() for own in row if binds[own]] for row in which.reshape(len(rows), -1).tolist()
+        [bands[band].tobytes() for band in row if binds[band]]
+        for row in which.reshape(len(examples), -1).tolist()
     ]
 
 
 def _shares_with(keys: Sequence[Sequence[bytes]], is_other_N: np.ndarray) -> np.ndarray:
-    theirs = {key for own in itertools.compress(keys, is_other_N) for key in own if key}
-    return np.array([not theirs.isdisjoint(own) for own in keys])
+    theirs = {key for hashes in itertools.compress(keys, is_other_N) for key in hashes if key}
+    return np.array([not theirs.isdisjoint(hashes) for hashes in keys])
 
 
 def _cannot_spare(examples: Examples, seen: int) -> str:
@@ -190,10 +200,10 @@ def _cannot_spare(examples: Examples, seen: int) -> str:
 
 
 def exact_text_split(examples: Examples, schema: Schema, share: float) -> tuple[Examples, Examples]:
-    """The split of the runs that keep no hashes of their rows. Those resume with it, so it cannot change."""
+    """The split of older runs, which keep no hashes. They resume with it, so it cannot change."""
 
-    def unit(row: Example) -> bytes:
-        texts = row.texts[:1] if schema.pair or isinstance(schema, TextPairs) else row.texts
+    def unit(example: Example) -> bytes:
+        texts = schema.split_keys(example)[:1] or example.texts
         return hashlib.sha256("\0".join(texts).encode()).digest()
 
     units = [unit(row) for row in examples.rows]

@@ -1,4 +1,4 @@
-"""Words, their tags in any scheme, and the entities that those mark."""
+"""Words, their tags in any scheme, the entities that those mark, and the usual names of their columns."""
 
 import functools
 import re
@@ -24,6 +24,22 @@ _WORDS, _WORDS_AND_SYMBOLS = (
     )
     for alone in (_UNSPACED, f"{_UNSPACED}|{SYMBOL}")
 )
+
+WORDS, TAGS, ENTITIES, SENTENCE_ID = "words", "tags", "entities", "sentence_id"
+WORD_COLUMNS = (WORDS, "tokens")
+PARTS_OF_SPEECH = ("upos", "pos_tags")
+TAG_COLUMNS = (TAGS, "ner_tags", "ner", *PARTS_OF_SPEECH)
+SPAN_COLUMNS = (ENTITIES, "spans", "ents", "label", "labels", "annotations")
+
+# The headers of a file with one word a line.
+WORD_HEADERS = ("word", "token", *WORD_COLUMNS, "form")
+TAG_HEADERS = (
+    *("tag", TAGS, "ner_tag", "ner_tags", "ner", "ne", "label", "labels", "entity", "bio", "iob"),
+    *("upos", "pos", "pos_tag", "pos_tags"),
+)
+_ID_ENDINGS = ("_id", "_idx", "_index", "_no", "_num", "_number", "")
+SENTENCE_HEADERS = (*(stem + ending for ending in _ID_ENDINGS for stem in ("sentence", "sent")), "sid")
+DOCUMENT_HEADERS = ("document_id", "doc_id", "text_id", "document", "doc")
 
 
 class Entity(NamedTuple):
@@ -73,11 +89,13 @@ def in_characters(entities: Iterable[Entity], word_W2: np.ndarray) -> list[Entit
     return [Entity(int(word_W2[a, 0]), int(word_W2[b - 1, 1]), label) for a, b, label in entities]
 
 
-def entities_in(row: Example) -> Sequence[Entity]:
+def entities_in(example: Example) -> Sequence[Entity]:
     """In characters, whether its label is tags or spans."""
-    if row.label and isinstance(row.label[0], str):
-        return in_characters(entities_of(row.label, isinstance(row.label, PlainTags)), row.word_W2)
-    return row.label
+    if example.label and isinstance(example.label[0], str):
+        return in_characters(
+            entities_of(example.label, isinstance(example.label, PlainTags)), example.word_W2
+        )
+    return example.label
 
 
 @functools.lru_cache(maxsize=4096)
@@ -89,12 +107,12 @@ def type_key(label: str) -> str:
 def respelled(entities: Iterable[Entity], labels: Collection[str]) -> list[Entity]:
     """With the spelling that their types have among these labels."""
     return [
-        own
-        if own.label in labels
-        else own._replace(
-            label=next((new for new in labels if type_key(new) == type_key(own.label)), own.label)
+        entity
+        if entity.label in labels
+        else entity._replace(
+            label=next((new for new in labels if type_key(new) == type_key(entity.label)), entity.label)
         )
-        for own in entities
+        for entity in entities
     ]
 
 

@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 Prediction = dict[str, Any]
+_STORED_NAME = "kind"  # the key of a head's name in run.json
 
 
 class Answer(NamedTuple):
@@ -39,28 +40,28 @@ class Examples(NamedTuple):
     rows: Sequence[Example]
     text_columns: tuple[str, ...]
     label_column: str  # several, with tabs between them, where each label has its own
-    id_column: str = ""  # none: the ids are the rows' numbers
+    id_column: str = ""  # if empty, the examples are numbered from 0
     query_id_column: str = ""
 
     @property
     def fingerprint(self) -> str:
         """The same for a file that was moved or saved in another format."""
         digest = hashlib.sha256()
-        for row in self.rows:
-            label = row.label if row.written is None else row.written
-            digest.update(json.dumps([row.texts, str(label), row.group]).encode())
+        for example in self.rows:
+            label = example.label if example.written is None else example.written
+            digest.update(json.dumps([example.texts, str(label), example.group]).encode())
         return digest.hexdigest()[:32]
 
-    def head(self, kind: str, labels: Iterable[str] = (), **others: Any) -> "Head":
-        columns = {name: value for name, value in self._asdict().items() if "_column" in name}
-        return Head(kind, tuple(labels), **others, **columns)
+    def head(self, name: str, labels: Iterable[str] = (), **others: Any) -> "Head":
+        columns = {key: value for key, value in self._asdict().items() if "_column" in key}
+        return Head(name, tuple(labels), **others, **columns)
 
 
 @dataclass(frozen=True)
 class Head:
-    """Stored with a fine-tuned run and its export."""
+    """What a fine-tuned model's outputs mean. It is stored with the run and its export."""
 
-    kind: str  # a row of tasks/kinds
+    name: str  # of its task, in the registry of tasks
     labels: tuple[str, ...] = ()
     # A number is learned as (number - mean) / scale, so that prices train as well as similarities do.
     mean: float = 0.0
@@ -69,13 +70,17 @@ class Head:
     label_column: str = ""
     id_column: str = ""
     query_id_column: str = ""
-    weights: tuple[float, ...] = ()  # of each label in the loss; none: all alike
+    weights: tuple[float, ...] = ()  # of each label in the loss; empty if all weigh 1
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> "Head":
-        return cls(
-            **{**values, **{name: tuple(own) for name, own in values.items() if isinstance(own, list)}}
-        )
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in values.items()
+        }
+        return cls(fields.pop(_STORED_NAME), **fields)
+
+    def to_json(self) -> dict[str, Any]:
+        return {_STORED_NAME if key == "name" else key: value for key, value in asdict(self).items()}
 
     @property
     def outputs(self) -> int:

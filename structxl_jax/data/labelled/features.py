@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structxl_jax.config.schema import FinetuneConfig
+from structxl_jax.config.schema import LabelledDataConfig, ModelConfig
 from structxl_jax.data.labelled.examples import Example
 from structxl_jax.errors import InputError
 from structxl_jax.text.templates import Row, Template
@@ -26,7 +26,7 @@ class Feature(NamedTuple):
     example: int
     rows: tuple[Row, ...]  # one, or one for each option
     target: ArrayLike  # a vector, which a batch pads with zeros: a class, say, or an answer's two ends
-    passage: tuple[int, int] = (0, 0)  # where answers may lie
+    passage: tuple[int, int] = (0, 0)  # the positions that the head reads, such as where an answer may lie
     offset_L2: np.ndarray | None = None  # each passage token's characters
     window: int = 0  # where a row is longer, it is whole windows of this length, which are read apart
     is_alternative: bool = False  # in training it takes turns with those before it, an epoch each
@@ -51,6 +51,8 @@ class Feature(NamedTuple):
 
 @dataclass
 class Cuts:
+    """Counts what truncation loses."""
+
     examples: int = 0
     cut_examples: int = 0
     tokens: int = 0
@@ -79,7 +81,7 @@ class Cuts:
 
 
 class FeatureSet(NamedTuple):
-    rows: Sequence[Example]
+    examples: Sequence[Example]
     features: list[Feature]
     cuts: Cuts
 
@@ -99,14 +101,17 @@ def overlapping_windows(segments: Sequence[Sequence[int]], room: int) -> list[li
     """
     shares = [len(kept) for kept in cut_longest_first(segments, room)]
     count = max(
-        math.ceil(len(own) / share) if share else 1 for own, share in zip(segments, shares, strict=True)
+        math.ceil(len(segment) / share) if share else 1
+        for segment, share in zip(segments, shares, strict=True)
     )
 
-    def stretch(own: Sequence[int], share: int, number: int) -> Sequence[int]:
-        start = (len(own) - share) * number // max(count - 1, 1)
-        return own[start : start + share]
+    def stretch(segment: Sequence[int], share: int, number: int) -> Sequence[int]:
+        start = (len(segment) - share) * number // max(count - 1, 1)
+        return segment[start : start + share]
 
-    return [[stretch(*own, number) for own in zip(segments, shares, strict=True)] for number in range(count)]
+    return [
+        [stretch(*pair, number) for pair in zip(segments, shares, strict=True)] for number in range(count)
+    ]
 
 
 def sequence_features(
@@ -114,21 +119,26 @@ def sequence_features(
     texts_of: Callable[[Example], Sequence[Sequence[str]]],
     targets: Sequence[ArrayLike] | np.ndarray,
     tokenizer: Tokenizer,
-    config: FinetuneConfig,
+    model: ModelConfig,
+    data: LabelledDataConfig,
 ) -> tuple[list[Feature], Cuts]:
     """One feature an example. `texts_of` gives the texts of each of its rows."""
-    features, cuts, template = [], Cuts(), tokenizer.template_for(config.model)
-    length, long_text = config.data.length, config.data.long_text
+    features, cuts, template = [], Cuts(), tokenizer.template_for(model)
+    length, long_text = data.length, data.long_text
     for index, whole in enumerate(encoded_texts(map(texts_of, examples), tokenizer)):
         rows, tokens, kept = [], 0, 0
         for segments in whole:
-            room, size = _room(len(segments), template, config, examples[index]), sum(map(len, segments))
+            room, size = (
+                _room(len(segments), template, model, length, examples[index]),
+                sum(map(len, segments)),
+            )
             tokens, kept = tokens + size, kept + (min(size, room) if long_text == "cut" else size)
             if size <= room:
                 rows.append(template.lay_out(segments, tokenizer.special))
             elif long_text == "windows":
                 parts = [
-                    template.lay_out(own, tokenizer.special) for own in overlapping_windows(segments, room)
+                    template.lay_out(window, tokenizer.special)
+                    for window in overlapping_windows(segments, room)
                 ]
                 rows.append(Row(*map(np.concatenate, zip(*parts, strict=True))))
             elif long_text == "memory":
@@ -146,21 +156,20 @@ def encoded_texts(
     """The ids of each text of each example's rows. A tokenizer needs far more memory than its texts do."""
     while True:
         chunk, characters = [], 0
-        for own in examples:
-            chunk.append(own)
-            characters += sum(len(text) + 1 for row in own for text in row)
+        for laid_out in examples:
+            chunk.append(laid_out)
+            characters += sum(len(text) + 1 for row in laid_out for text in row)
             if characters >= _CHARACTERS_AT_A_TIME:
                 break
         if not chunk:
             return
-        distinct = list({text: None for own in chunk for row in own for text in row})
+        distinct = list({text: None for laid_out in chunk for row in laid_out for text in row})
         ids = dict(zip(distinct, tokenizer.encode(distinct), strict=True))
-        yield from ([[ids[text] for text in row] for row in own] for own in chunk)
+        yield from ([[ids[text] for text in row] for row in laid_out] for laid_out in chunk)
 
 
-def _room(texts: int, template: Template, config: FinetuneConfig, example: Example) -> int:
+def _room(texts: int, template: Template, model: ModelConfig, length: int, example: Example) -> int:
     """How many tokens of text a row of that many texts holds."""
-    model, length = config.model, config.data.length
     if model.traits.embeds_segments and template.numbers_segments and texts > model.segment_types:
         raise InputError(
             f"{example.place}: {texts} texts, but this model has only {model.segment_types} "

@@ -25,9 +25,9 @@ _BRACKETED = re.compile(r"(\[[^][]*\])+|\{[^{}]*\}|(<[^<>]+>)+", re.DOTALL)
 _CURE = "Name the mark between labels with --config.data.label_separator=MARK"
 
 
-def holds_several(rows: Sequence[Example]) -> bool:
+def holds_several(examples: Sequence[Example]) -> bool:
     """Refuses a column that could hold either classes or several labels."""
-    cells = _first_rows(rows)
+    cells = _first_rows(examples)
     if any(isinstance(cell, tuple) and len(cell) != 1 for cell in cells):
         return True
     texts = {cell: row for cell, row in cells.items() if isinstance(cell, str) and cell}
@@ -35,7 +35,7 @@ def holds_several(rows: Sequence[Example]) -> bool:
         return True
     if _as_flags({cell: _flags_in(cell) for cell in texts}, ()) and not re.fullmatch(r"\d,\d", min(texts)):
         return True
-    if are_numbers(rows):
+    if are_numbers(examples):
         return False
     if any(_PRINTED_CALL.fullmatch(cell) for cell in texts):  # which `label_sets` refuses, with the cure
         return True
@@ -51,10 +51,10 @@ def holds_several(rows: Sequence[Example]) -> bool:
     return False
 
 
-def label_sets(rows: Sequence[Example], known: Sequence[str] = ()) -> list[tuple[str, ...]]:
+def label_sets(examples: Sequence[Example], known: Sequence[str] = ()) -> list[tuple[str, ...]]:
     """Each row's labels. A cell that is a known label is never split."""
-    cells, number_of = _first_rows(rows), ClassNumbers(known)
-    parts = {cell: own for cell in cells if (own := _certain_parts(cell, number_of)) is not None}
+    cells, number_of = _first_rows(examples), ClassNumbers(known)
+    parts = {cell: listed for cell in cells if (listed := _certain_parts(cell, number_of)) is not None}
     texts = {cell: row for cell, row in cells.items() if isinstance(cell, str) and cell not in parts}
     bare = [cell for cell in texts if not _BRACKETED.fullmatch(cell)]
     present = [mark for mark in SEPARATORS if any(mark in cell for cell in bare)]
@@ -66,21 +66,21 @@ def label_sets(rows: Sequence[Example], known: Sequence[str] = ()) -> list[tuple
     if not (flags := _as_flags(spaced, known)):
         _require_plain(found, texts, number_of)
     sets = flags or parts | found
-    is_even = len(sets) > 1 and len({len(own) for own in sets.values()}) == 1
-    for cell, own in sets.items():
-        repeated = [label for label, count in collections.Counter(own).items() if count > 1]
-        if len(own) > 2 and repeated and (is_even or are_flags(repeated)):
+    is_even = len(sets) > 1 and len({len(listed) for listed in sets.values()}) == 1
+    for cell, listed in sets.items():
+        repeated = [label for label, count in collections.Counter(listed).items() if count > 1]
+        if len(listed) > 2 and repeated and (is_even or are_flags(repeated)):
             raise InputError(
-                f'{cells[cell].place}: {len(own)} flags, with "{repeated[0]:.20}" more than once. Give each '
-                "row a 1 or a 0 for every label, or the names of the labels that it has."
+                f'{cells[cell].place}: {len(listed)} flags, with "{repeated[0]:.20}" more than once. '
+                "Give each row a 1 or a 0 for every label, or the names of the labels that it has."
             )
-    return [sets[row.label] for row in rows]
+    return [sets[example.label] for example in examples]
 
 
-def _first_rows(rows: Sequence[Example]) -> dict[Cell, Example]:
+def _first_rows(examples: Sequence[Example]) -> dict[Cell, Example]:
     first: dict[Cell, Example] = {}
-    for row in rows:
-        first.setdefault(row.label, row)
+    for example in examples:
+        first.setdefault(example.label, example)
     return first
 
 
@@ -108,7 +108,7 @@ def _certain_parts(cell: Cell, number_of: ClassNumbers) -> tuple[str, ...] | Non
     if isinstance(cell, tuple) or not cell:
         return tuple(cell)
     choices = [(cell,), *(_split(cell, mark) for mark in (*SEPARATORS, _DOCCANO))]
-    return next((own for own in choices if own and None not in map(number_of.find, own)), None)
+    return next((choice for choice in choices if choice and None not in map(number_of.find, choice)), None)
 
 
 def _flags_in(cell: str) -> tuple[str, ...]:
@@ -117,14 +117,14 @@ def _flags_in(cell: str) -> tuple[str, ...]:
 
 def _as_flags(items: Mapping[Cell, tuple[str, ...]], known: Collection[str]) -> dict[Cell, tuple[str, ...]]:
     """Each cell's labels, if the column has a flag for each label. Two flags can look like two labels."""
-    filled = [own for own in items.values() if own]
-    widths = {len(own) for own in filled}
+    filled = [items_of_cell for items_of_cell in items.values() if items_of_cell]
+    widths = {len(listed) for listed in filled}
     are_known = sum(are_flags([name]) and not name.isdecimal() for name in known) > 1
     if len(widths) != 1 or widths == {1} or not all(map(are_flags, filled)) or are_known:
         return {}
     if widths == {2} and (len(filled) < len(items) or set(filled) == {("0", "1")} or len(known) > 2):
         return {}
-    return {cell: flagged(own) for cell, own in items.items()}
+    return {cell: flagged(listed) for cell, listed in items.items()}
 
 
 def _evidence(names: Collection[str], mark: str) -> tuple[Literal["strong", "weak", ""], str]:
@@ -134,21 +134,21 @@ def _evidence(names: Collection[str], mark: str) -> tuple[Literal["strong", "wea
     but each keeps its place.
     """
     split = {name: _split(name.strip("[]{}"), mark) for name in names}
-    joined = {name: own for name, own in split.items() if len(own) > 1}
-    alone = {own[0] for own in split.values() if len(own) == 1}
+    joined = {name: pieces for name, pieces in split.items() if len(pieces) > 1}
+    alone = {pieces[0] for pieces in split.values() if len(pieces) == 1}
     if mark not in (*SEPARATORS, _DOCCANO):
-        shown = [name for name, own in joined.items() if alone.issuperset(own)]
+        shown = [name for name, pieces in joined.items() if alone.issuperset(pieces)]
         # One of many classes may be named after two others.
         is_usual = mark in _IN_NAMES or 4 * len(shown) >= len(names)
         return ("strong", shown[0]) if is_usual and 2 * len(shown) > len(joined) else ("", "")
-    firsts = alone | {own[0] for own in joined.values()}
-    shown = [name for name, own in joined.items() if firsts.intersection(own[1:]) - {own[0]}]
+    firsts = alone | {pieces[0] for pieces in joined.values()}
+    shown = [name for name, pieces in joined.items() if firsts.intersection(pieces[1:]) - {pieces[0]}]
     if shown and 2 * len(shown) >= len(joined):
         return "strong", shown[0]
-    for name, own in joined.items():
-        if alone.intersection(own):
+    for name, split_name in joined.items():
+        if alone.intersection(split_name):
             return "weak", name
-        alone.update(own)
+        alone.update(split_name)
     return "", ""
 
 
@@ -156,7 +156,7 @@ def _require_plain(
     found: Mapping[str, tuple[str, ...]], rows: Mapping[str, Example], known: ClassNumbers
 ) -> None:
     """What is left of a list, or of another separator, would become a label of its own."""
-    cells = {label: cell for cell, own in found.items() for label in own}
+    cells = {label: cell for cell, labels in found.items() for label in labels}
     new = [label for label in cells if known.find(label) is None]
     for label in new:
         is_torn = any(label.count(a) != label.count(b) for a, b in ("[]", "{}", "()")) or label[0] in "'\""

@@ -12,20 +12,20 @@ _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _GROUP_SPACE = re.compile(r"(?<=\d)[\s'’](?=\d{3})")
 
 
-def numbers(rows: Sequence[Example]) -> list[float]:
+def numbers(examples: Sequence[Example]) -> list[float]:
     """The whole column decides between a decimal point and a decimal comma."""
-    spelled = [_spelled(row) for row in rows]
+    spelled = [_spelled(row) for row in examples]
     marks: dict[str, Example] = {}
-    for row, text in zip(rows, spelled, strict=True):
+    for example, text in zip(examples, spelled, strict=True):
         if not _NUMBER.fullmatch(text):
-            raise InputError(f'{row.place}: "{row.label:.40}" is not a number. Correct it.')
-        marks.setdefault(_decimal_mark(text), row)
+            raise InputError(f'{example.place}: "{example.label:.40}" is not a number. Correct it.')
+        marks.setdefault(_decimal_mark(text), example)
     if "," in marks and "." in marks:
         raise InputError(
             f'{marks[","].place}: "{marks[","].label}" has a decimal comma, but "{marks["."].label}" '
             f"({marks['.'].place}) has a point. Write all numbers alike."
         )
-    if not marks.keys() & {",", "."} and (unclear := next((r for r in rows if "," in r.label), None)):
+    if not marks.keys() & {",", "."} and (unclear := next((r for r in examples if "," in r.label), None)):
         raise InputError(
             f'{unclear.place}: the comma in "{unclear.label}" may mark decimals or thousands. '
             "Write the numbers with a decimal point and no other mark."
@@ -33,17 +33,17 @@ def numbers(rows: Sequence[Example]) -> list[float]:
     decimal, grouping = (",", ".") if "," in marks else (".", ",")
     return [
         _finite(text.replace(grouping, "").replace(decimal, ".").replace("−", "-"), row)
-        for row, text in zip(rows, spelled, strict=True)
+        for row, text in zip(examples, spelled, strict=True)
     ]
 
 
-def _spelled(row: Example) -> str:
-    return _GROUP_SPACE.sub("", unicodedata.normalize("NFKC", row.label))
+def _spelled(example: Example) -> str:
+    return _GROUP_SPACE.sub("", unicodedata.normalize("NFKC", example.label))
 
 
-def _finite(text: str, row: Example) -> float:
+def _finite(text: str, example: Example) -> float:
     if text.count(".") > 1 or not math.isfinite(float(text)):
-        raise InputError(f'{row.place}: "{row.label:.40}" is not a finite number. Correct it.')
+        raise InputError(f'{example.place}: "{example.label:.40}" is not a finite number. Correct it.')
     return float(text)
 
 
@@ -55,21 +55,25 @@ def _decimal_mark(text: str) -> str:
     return "" if not marks or re.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}", text) else marks[-1]
 
 
-def are_numbers(rows: Sequence[Example]) -> bool:
+def are_numbers(examples: Sequence[Example]) -> bool:
     """A stray word among numbers is a fault to name, not a reason to make each number a class."""
-    return 2 * len(_numeric(rows)) >= len(rows) > 0
+    return 2 * len(_numeric(examples)) >= len(examples) > 0
 
 
-def _numeric(rows: Sequence[Example]) -> list[Example]:
-    return [row for row in rows if isinstance(row.label, str) and _NUMBER.fullmatch(_spelled(row))]
+def _numeric(examples: Sequence[Example]) -> list[Example]:
+    return [
+        example
+        for example in examples
+        if isinstance(example.label, str) and _NUMBER.fullmatch(_spelled(example))
+    ]
 
 
-def hold_fractions(rows: Sequence[Example]) -> bool:
+def hold_fractions(examples: Sequence[Example]) -> bool:
     """Refuses a column that could as well hold codes, or the numbers of several labels."""
-    if not are_numbers(rows):
+    if not are_numbers(examples):
         return False
     first: dict[str, Example] = {}
-    for row in _numeric(rows):
+    for row in _numeric(examples):
         first.setdefault(_spelled(row), row)
     if cell := _label_numbers(first):
         raise InputError(
@@ -89,17 +93,17 @@ def _label_numbers(cells: Collection[str]) -> str | None:
     if not all(re.fullmatch(r"\d+(,\d+)*", cell) for cell in cells):
         return None
     split = {cell: cell.split(",") for cell in cells if not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", cell)}
-    pairs = {cell: own for cell, own in split.items() if len(own) == 2}
-    if longer := [cell for cell, own in split.items() if len(own) > 2]:
+    pairs = {cell: parts for cell, parts in split.items() if len(parts) == 2}
+    if longer := [cell for cell, parts in split.items() if len(parts) > 2]:
         return longer[0]
-    if not pairs or {number for own in split.values() for number in own} <= {"0", "1"}:
+    if not pairs or {number for parts in split.values() for number in parts} <= {"0", "1"}:
         return next(iter(pairs), None)
     has_whole, seconds = len(pairs) < len(split), {second for _, second in pairs.values()}
     if any(a == b or (b[0] == "0" and (len(b) > 1 or not has_whole)) for a, b in pairs.values()):
         return None  # No list repeats a label or pads its number, and 4,0 stands where 4 does not.
     if len(pairs) > 2 and seconds == {"5"}:  # half stars
         return None
-    recur = 2 * len(seconds & {own[0] for own in split.values()}) >= len(seconds)
+    recur = 2 * len(seconds & {parts[0] for parts in split.values()}) >= len(seconds)
     return next((cell for cell in pairs if recur or (has_whole and cell.endswith("0"))), None)
 
 

@@ -1,21 +1,27 @@
-"""Turns records into examples."""
+"""Turns a file's records into examples, or into plain documents."""
 
+import dataclasses
+import itertools
 import logging
 from collections.abc import Iterable, Iterator
 
+from structxl_jax.config.schema import LabelledDataConfig
+from structxl_jax.data.labelled.benchmarks import benchmark_named
 from structxl_jax.data.labelled.columns import ColumnFinder, Columns
 from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.field_names import surveyed
 from structxl_jax.data.labelled.in_memory import InMemory, plain_fields
 from structxl_jax.data.labelled.records import Reading, Record, Several
-from structxl_jax.data.labelled.schema import as_text, field, leave_out
+from structxl_jax.data.labelled.schema import SINGLE_TEXTS, TITLED, Schema, as_text, field, leave_out
 from structxl_jax.errors import InputError
+from structxl_jax.files.faults import command_flag
 from structxl_jax.files.names import plain_name
 
 logger = logging.getLogger(__name__)
 
 _BLOCK_CHARACTERS = 1 << 20
 _IGNORED = "\0"  # the field that takes ignored columns to an output that keeps them; no file holds a NUL
+_DOCUMENTS_AT_A_TIME = 1024
 
 
 def read_examples(name: str, finder: ColumnFinder, labelled: bool) -> Examples:
@@ -41,14 +47,14 @@ def read_blocks(name: str, finder: ColumnFinder, labelled: bool, size: int | Non
     count, empty, first_empty = 0, 0, ""
     records = finder.schema.records(name, reading)
     for block in _blocks(name, records, finder, labelled, size, isinstance(name, InMemory)):
-        places = [row.place for row in block.rows if finder.schema.lacks_text(row)]
+        places = [example.place for example in block.rows if finder.schema.lacks_text(example)]
         count, empty = count + len(block.rows), empty + len(places)
         first_empty = first_empty or "".join(places[:1])
         yield block
     if not count:
         raise InputError(f"{name} holds no examples. Give a file with a row for each.")
     texts = ", ".join(f'"{column}"' for column in block.text_columns)
-    if labelled and empty == count and not any(any(row.texts) for row in block.rows):
+    if labelled and empty == count and not any(any(example.texts) for example in block.rows):
         raise InputError(
             f"{name}: every cell of {texts} is empty. Name the text with {finder.flag('text_columns')}NAME."
         )
@@ -67,12 +73,14 @@ def to_examples(name: str, records: Iterable[Record], finder: ColumnFinder, labe
 def _blocks(
     name: str, records: Iterable[Record], finder: ColumnFinder, labelled: bool, size: int | None, held: bool
 ) -> Iterator[Examples]:
-    ignored = {plain_name(own.strip()) for own in finder.data.ignore_columns.split(",") if own.strip()}
+    ignored = {
+        plain_name(column.strip()) for column in finder.data.ignore_columns.split(",") if column.strip()
+    }
     flat = _flattened(records, finder, ignored)
     with surveyed(flat, isinstance(name, Several), held) as survey:
         if not survey.sample:
             return
-        columns = finder([own for own in survey.names if own != _IGNORED], survey.sample, labelled)
+        columns = finder([column for column in survey.names if column != _IGNORED], survey.sample, labelled)
         block, characters = [], 0
         for example in _examples(name, survey.records, columns, finder, labelled):
             block.append(example)
@@ -127,15 +135,17 @@ def _flattened(records: Iterable[Record], finder: ColumnFinder, ignored: set[str
 
 
 def _example(record: Record, columns: Columns, index: int, finder: ColumnFinder) -> Example:
-    own_id = field(record, columns.id, optional=True) if columns.id else index
-    own_id = own_id if isinstance(own_id, int) else as_text(own_id, record).strip()
+    example_id = field(record, columns.id, optional=True) if columns.id else index
+    example_id = example_id if isinstance(example_id, int) else as_text(example_id, record).strip()
     group = as_text(field(record, columns.query_id), record).strip() if columns.query_id else ""
     kept = (
         {name: cell for name, cell in record.fields.items() if name != _IGNORED}
         if finder.keeps_cells
         else None
     )
-    plain = Example(record.place, own_id, (), None, group, kept and kept | record.fields.get(_IGNORED, {}))
+    plain = Example(
+        record.place, example_id, (), None, group, kept and kept | record.fields.get(_IGNORED, {})
+    )
     cells = [
         field(record, column, finder.schema.is_optional(columns.texts, position))
         for position, column in enumerate(columns.texts)
@@ -145,3 +155,24 @@ def _example(record: Record, columns: Columns, index: int, finder: ColumnFinder)
     if markup := finder.benchmark.markup:
         return example._replace(texts=tuple(markup.sub(" ", text) for text in example.texts))
     return example
+
+
+class _Documents(Schema):
+    """A title goes before its text, as it does in a corpus that is searched."""
+
+    usual_texts = (*TITLED, *((name,) for name in (*SINGLE_TEXTS, "passage", "query", "question")))
+
+    def records(self, name: str, reading: Reading) -> Iterable[Record]:
+        """A .npy file has no ids, so a blank row needs a vector too, or the later ones would shift."""
+        return super().records(name, dataclasses.replace(reading, keeps_blanks=True))
+
+    def lacks_text(self, example: Example) -> bool:
+        return not any(example.texts)
+
+
+def read_documents(name: str, data: LabelledDataConfig) -> Iterator[tuple[str | int, str]]:
+    """Each id and text. The first block is read at once, to refuse a wrong file before a model is loaded."""
+    finder = ColumnFinder(benchmark_named("classify"), data, None, _Documents(), flag=command_flag)
+    blocks = read_blocks(name, finder, False, _DOCUMENTS_AT_A_TIME)
+    documents = ((example.id, " ".join(example.texts).strip()) for block in blocks for example in block.rows)
+    return itertools.chain([next(documents)], documents)

@@ -1,10 +1,11 @@
-"""What reading and writing files needs of a row of the Kind table, and the ways to read a record's cells."""
+"""What a task tells the reader of labelled files, and the functions that read a record's cells."""
 
 import itertools
 import json
 import logging
 import math
 import re
+import statistics
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.examples import Example, Examples, Prediction
 from structxl_jax.data.labelled.records import Reading, Record, read_records
-from structxl_jax.data.labelled.unread import is_among, is_prose
 from structxl_jax.errors import InputError
 from structxl_jax.files.lines import as_unicode
 from structxl_jax.files.names import find_name, plain_name, words_in
@@ -53,18 +53,22 @@ QUERY_PAIRS = tuple(
 )
 PAIRS = (*_NUMBERED, *_PAIRS, *QUERY_PAIRS)
 ABOUT_A_PASSAGE = [(passage, "question") for passage in ("context", "passage", "article")]
+_FEWEST_WORDS = 5
+# Scripts without spaces have about two characters to the word. Keywords are shorter than prose.
+_UNSPACED_STRETCH = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+_WORD = re.compile(r"(?<!\S)\W?[^\W\d_]{2}")
 
 
 class Schema:
-    """As it stands: one label for a text or several."""
+    """Which columns a task reads, and how. The defaults read one label for one or more texts."""
 
     usual_texts: Sequence[Names] = (*PAIRS, *TITLED, *((name,) for name in SINGLE_TEXTS))
     usual_labels: Names = (*_CLASSES, "quality", "score", "rating", "cats", "categories")
     usual_ids: Names = ("id", "idx", "index", "pairID", "guid")
-    usual_query_ids: Names = ()  # none: its examples are not grouped by query
-    pair = ""  # what its texts are, where there must be two; examples that share the first stay together
+    usual_query_ids: Names = ()  # empty unless examples are grouped by query
+    pair = ""  # names the texts, if there must be exactly two. A split keeps each first text on one side.
     needs_label = True  # otherwise a label is read where there is one
-    writers: Mapping[str, Writer] = {}  # its own prediction files, by suffix
+    writers: Mapping[str, Writer] = {}  # prediction formats that only this task has, by suffix
     data: LabelledDataConfig = LabelledDataConfig()  # what the user says of the files
 
     def records(self, name: str, reading: Reading) -> Iterable[Record]:
@@ -82,11 +86,10 @@ class Schema:
 
     def example(self, plain: Example, record: Record, label_column: str) -> Example:
         """Completes an example that has its id and its texts as they stand."""
-        label = as_label(field(record, label_column), record) if label_column else None
-        return plain._replace(texts=tuple(text.strip() for text in plain.texts), label=label)
+        return with_label(plain, record, label_column)
 
     def checked(self, examples: Examples) -> Examples:
-        """A whole labelled set, with what only all its rows together can tell: a scheme, say."""
+        """Checks a whole labelled set, and settles what only all examples can tell, such as a tag scheme."""
         return examples
 
     def is_optional(self, columns: Names, position: int) -> bool:
@@ -98,10 +101,10 @@ class Schema:
         if self.pair:  # An article's title or a question's category is no part of such a task.
             return ""
         words = words_in(name)
-        if is_among(name, self.usual_labels) or words[-1:] in (["label"], ["labels"]):
+        if _is_among(name, self.usual_labels) or words[-1:] in (["label"], ["labels"]):
             return "label_column"
         is_title = {*words} & {*TITLES} and any(re.search(r"[^\W\d] ", str(cell)) for cell in cells)
-        return "text_columns" if is_title or is_among(name, _TEXTS) or is_prose(cells) else ""
+        return "text_columns" if is_title or _is_among(name, _TEXTS) or _is_prose(cells) else ""
 
     def outranks(self, cells: Sequence[Any], label_cells: Sequence[Any]) -> bool:
         """Whether an unread column is a likelier label than the one that was found by its name."""
@@ -111,16 +114,22 @@ class Schema:
         return not all(example.texts)
 
     def identity(self, example: Example) -> Sequence[str]:
-        """A model that was trained on these texts has seen the example."""
+        """The texts that identify an example: a model that was trained on them has seen it."""
         return example.texts[:1] if self.usual_query_ids else example.texts
 
     def split_keys(self, example: Example) -> Sequence[str]:
-        """Its passage or query. Examples that share one are all in the dev set, or none is."""
+        """The passage or query. Examples that share one are all in the dev set, or none is."""
         return example.texts[:1] if self.pair else ()
 
     def stratum(self, example: Example) -> str:
-        """A dev set takes its share of each."""
+        """The class to stratify by when a dev set is held out."""
         return ""
+
+
+def with_label(example: Example, record: Record, label_column: str) -> Example:
+    """With its texts stripped, and its one label, if a column is given."""
+    label = as_label(field(record, label_column), record) if label_column else None
+    return example._replace(texts=tuple(text.strip() for text in example.texts), label=label)
 
 
 def leave_out(first_fault: Exception | str, count: int, data: LabelledDataConfig) -> None:
@@ -163,3 +172,20 @@ def as_label(value: Any, record: Record) -> str:
     if not (label := json.dumps(value) if isinstance(value, bool) else as_text(value, record).strip()):
         raise InputError(f"{record.place}: the label is empty. Fill it in, or remove the row.")
     return unicodedata.normalize("NFC", label)
+
+
+def _is_among(name: str, usual: Iterable[str]) -> bool:
+    """Also with a number after it, as `label2`, or as pandas renames a second `text`."""
+    return plain_name(name).rstrip("0123456789") in map(plain_name, usual)
+
+
+def _is_prose(cells: Sequence[Any]) -> bool:
+    """Sentences that differ from row to row, unlike a source's name."""
+    texts = [cell[:1000] for cell in cells if isinstance(cell, str) and cell.lstrip()[:1] not in "[{"]
+    if not texts or 2 * len(texts) <= len(cells) or 2 * len(set(texts)) <= len(texts):
+        return False
+    return statistics.median(map(_word_count, texts)) >= _FEWEST_WORDS
+
+
+def _word_count(text: str) -> float:
+    return max([len(_WORD.findall(text)), *(len(stretch) / 2 for stretch in _UNSPACED_STRETCH.findall(text))])

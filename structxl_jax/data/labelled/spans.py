@@ -65,54 +65,67 @@ def has_spans(items: Any) -> bool:
 
 
 def read_spans(
-    given: Sequence[Any], row: Example, record: Record, data: LabelledDataConfig
+    given: Sequence[Any], example: Example, record: Record, data: LabelledDataConfig
 ) -> tuple[Entity, ...] | UnsettledSpans:
-    spans = [_span(own, record, data) for own in given if not _is_rejected(own)]
+    spans = [_span(item, record, data) for item in given if not _is_rejected(item)]
     units = (
-        [data.span_units] if data.span_units != "auto" else _UNITS[: 1 if row.texts[0].isascii() else None]
+        [data.span_units]
+        if data.span_units != "auto"
+        else _UNITS[: 1 if example.texts[0].isascii() else None]
     )
-    offsets = {unit: _offsets(row, unit) for unit in units} if spans else {}
-    by_unit = {unit: _placed(spans, row, offsets, unit) for unit in offsets}
-    if by_unit and all(own.fault for own in by_unit.values()):
+    offsets = {unit: _offsets(example, unit) for unit in units} if spans else {}
+    by_unit = {unit: _placed(spans, example, offsets, unit) for unit in offsets}
+    if by_unit and all(reading.fault for reading in by_unit.values()):
         raise InputError(by_unit[units[0]].fault)
     if not by_unit or data.span_units != "auto":
         return by_unit[units[0]].entities if by_unit else ()
     return UnsettledSpans(dict.fromkeys(_UNITS, by_unit[units[0]]) | by_unit)
 
 
-def with_settled_spans(rows: Sequence[Example], data: LabelledDataConfig) -> list[Example]:
+def with_settled_spans(examples: Sequence[Example], data: LabelledDataConfig) -> list[Example]:
     """In the one unit in which the set's spans fit its words."""
-    unsettled = [row for row in rows if isinstance(row.label, UnsettledSpans)]
+    unsettled = [example for example in examples if isinstance(example.label, UnsettledSpans)]
     unit = _best_unit(unsettled)
-    placed = [row.label.by_unit[unit] for row in unsettled]
-    cuts = [(row, entity) for row, own in zip(unsettled, placed, strict=True) for entity in own.cut]
-    if len(cuts) <= _MOST_CUT * sum(len(own.entities) for own in placed):
-        cuts = [(row, entity) for row, entity in cuts if _is_shifted(row.texts[0], entity)]
+    placed = [example.label.by_unit[unit] for example in unsettled]
+    cuts = [
+        (example, entity)
+        for example, reading in zip(unsettled, placed, strict=True)
+        for entity in reading.cut
+    ]
+    if len(cuts) <= _MOST_CUT * sum(len(reading.entities) for reading in placed):
+        cuts = [(example, entity) for example, entity in cuts if _is_shifted(example.texts[0], entity)]
     if cuts:
-        row, (start, end, _) = cuts[0]
+        example, (start, end, _) = cuts[0]
         raise InputError(
-            f'{row.place}: the span "{row.texts[0][start:end]:.40}" cuts a word ({len(cuts):,} in all). '
-            f"{_SAY_HOW}. Spans that are meant so are read as they are once the unit is given."
+            f'{example.place}: the span "{example.texts[0][start:end]:.40}" cuts a word '
+            f"({len(cuts):,} in all). {_SAY_HOW}. Spans that are meant so are read as they are once the "
+            "unit is given."
         )
-    if faults := [own.fault for own in placed if own.fault]:
+    if faults := [reading.fault for reading in placed if reading.fault]:
         leave_out(faults[0], len(faults), data)
     return [
-        row._replace(label=row.label.by_unit[unit].entities) if isinstance(row.label, UnsettledSpans) else row
-        for row in rows
-        if not (isinstance(row.label, UnsettledSpans) and row.label.by_unit[unit].fault)
+        example._replace(label=example.label.by_unit[unit].entities)
+        if isinstance(example.label, UnsettledSpans)
+        else example
+        for example in examples
+        if not (isinstance(example.label, UnsettledSpans) and example.label.by_unit[unit].fault)
     ]
 
 
-def _best_unit(rows: Sequence[Example]) -> str:
+def _best_unit(examples: Sequence[Example]) -> str:
     """Characters, unless another unit fits better. It must then leave no doubt."""
     usual = _UNITS[0]
 
-    def misfits(own: Sequence[Example], unit: str) -> int:
-        return sum(row.label.by_unit[unit].misfits for row in own)
+    def misfits(some: Sequence[Example], unit: str) -> int:
+        return sum(example.label.by_unit[unit].misfits for example in some)
 
-    best = min(_UNITS, key=lambda unit: misfits(rows, unit))
+    best = min(_UNITS, key=lambda unit: misfits(examples, unit))
     rival = "utf16" if best == usual else best
-    differing = [row for row in rows if row.label.by_unit[rival][:2] != row.label.by_unit[usual][:2]]
+    differing = [
+        example
+        for example in examples
+        if example.label.by_unit[rival][:2] != example.label.by_unit[usual][:2]
+    ]
     fewer, more = sorted(misfits(differing, unit) for unit in (usual, rival))
     if differing and (fewer == more or (best != usual and 4 * fewer > more)):
         raise InputError(
@@ -123,7 +136,7 @@ def _best_unit(rows: Sequence[Example]) -> str:
 
 
 def _is_rejected(span: Any) -> bool:
-    """In Prodigy."""
+    """Prodigy keeps rejected spans, with its verdict."""
     return isinstance(span, Mapping) and span.get("answer") in ("reject", "ignore")
 
 
@@ -143,9 +156,9 @@ def _span(span: Any, record: Record, data: LabelledDataConfig) -> _Span:
     return _Span(start, end, as_label(labels[0], record), text if isinstance(text, str) else None)
 
 
-def _offsets(row: Example, unit: str) -> Sequence[int] | None:
+def _offsets(example: Example, unit: str) -> Sequence[int] | None:
     """Where each character starts in this unit, and where the text ends. None for words."""
-    text = row.texts[0]
+    text = example.texts[0]
     if unit not in _ENCODINGS:
         return None if unit == "words" else range(len(text) + 1)
     encoding, size = _ENCODINGS[unit]
@@ -153,27 +166,31 @@ def _offsets(row: Example, unit: str) -> Sequence[int] | None:
     return list(itertools.accumulate(map(sizes.__getitem__, text), initial=0))
 
 
-def _in_characters(span: _Span, row: Example, offsets: Sequence[int] | None) -> tuple[int, int] | None:
+def _in_characters(span: _Span, example: Example, offsets: Sequence[int] | None) -> tuple[int, int] | None:
     if offsets is None:
-        is_inside = row.has_words and 0 <= span.start < span.end <= len(row.word_W2)
-        return (int(row.word_W2[span.start, 0]), int(row.word_W2[span.end - 1, 1])) if is_inside else None
+        is_inside = example.has_words and 0 <= span.start < span.end <= len(example.word_W2)
+        return (
+            (int(example.word_W2[span.start, 0]), int(example.word_W2[span.end - 1, 1]))
+            if is_inside
+            else None
+        )
     start, end = (bisect.bisect_left(offsets, offset) for offset in span[:2])
     return (start, end) if start < end < len(offsets) and (offsets[start], offsets[end]) == span[:2] else None
 
 
 def _placed(
-    spans: Sequence[_Span], row: Example, offsets: Mapping[str, Sequence[int] | None], unit: str
+    spans: Sequence[_Span], example: Example, offsets: Mapping[str, Sequence[int] | None], unit: str
 ) -> _Placed:
     """A span that names its text is where that text is, in whichever unit."""
-    text, entities, cut, ragged = row.texts[0], set(), [], 0
+    text, entities, cut, ragged = example.texts[0], set(), [], 0
     for span in spans:
         units = [unit] if span.text is None else offsets
-        places = filter(None, (_in_characters(span, row, offsets[own]) for own in units))
-        start, end = next((own for own in places if _holds(text[slice(*own)], span.text)), (0, 0))
+        places = filter(None, (_in_characters(span, example, offsets[unit_name]) for unit_name in units))
+        start, end = next((place for place in places if _holds(text[slice(*place)], span.text)), (0, 0))
         if not (inside := text[start:end]).strip():
             cause = f"holds none, or not only, of the text's {len(text)} characters"
             cause = cause if span.text is None else f'is not "{span.text:.40}"'
-            where = f"{row.place}: the span from {span.start} to {span.end}"
+            where = f"{example.place}: the span from {span.start} to {span.end}"
             return _Placed(fault=f"{where} {cause}. Correct it, counting from 0. {_SAY_HOW}.")
         start += len(inside) - len(inside.lstrip())
         entities.add(entity := Entity(start, start + len(inside.strip()), span.label))
@@ -183,7 +200,7 @@ def _placed(
     for first, second in itertools.pairwise(sorted(entities)):
         if second.start < first.end:
             cause = f"the spans {list(first)} and {list(second)} overlap, and a word has one tag"
-            return _Placed(fault=f"{row.place}: {cause}. Keep one.")
+            return _Placed(fault=f"{example.place}: {cause}. Keep one.")
     return _Placed(tuple(sorted(entities)), "", tuple(cut), ragged)
 
 

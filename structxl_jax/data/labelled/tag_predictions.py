@@ -11,12 +11,7 @@ from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.annotation_tools import annotated_texts
 from structxl_jax.data.labelled.cells import list_in
 from structxl_jax.data.labelled.conll import as_cell, conll_records
-from structxl_jax.data.labelled.examples import Example, Examples
-from structxl_jax.data.labelled.prediction_files import OTHER_TEXT, matched
-from structxl_jax.data.labelled.records import Reading, Record, read_records
-from structxl_jax.data.labelled.schema import as_text
-from structxl_jax.data.labelled.spans import has_spans
-from structxl_jax.data.labelled.tag_columns import (
+from structxl_jax.data.labelled.entities import (
     ENTITIES,
     SPAN_COLUMNS,
     TAG_HEADERS,
@@ -25,33 +20,39 @@ from structxl_jax.data.labelled.tag_columns import (
     WORD_HEADERS,
     WORDS,
 )
+from structxl_jax.data.labelled.examples import Example, Examples
+from structxl_jax.data.labelled.prediction_files import OTHER_TEXT, matched
+from structxl_jax.data.labelled.records import Reading, Record, read_records
+from structxl_jax.data.labelled.schema import as_text
+from structxl_jax.data.labelled.spans import has_spans
 from structxl_jax.data.labelled.tag_schemes import marks_entities
-from structxl_jax.data.labelled.tagged import TaggedTexts, marks_in
+from structxl_jax.data.labelled.tagged import LABEL_COLUMNS, marked, marks_in, settled
 from structxl_jax.data.labelled.word_rows import in_sentences
 from structxl_jax.data.spreadsheets import unguarded
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name, plain_name
 
 _PREDICTED = re.compile(r"y?pred(s|iction.*|icted.*|.*(tag|label|ner|ent).*)?|guess.*")
-_USUAL = (ENTITIES, *TaggedTexts.usual_labels)
+_USUAL = (ENTITIES, *LABEL_COLUMNS)
 _SAME_DATA = "Predict the same data that is scored, in its order"
 
 
-def read_tagged_predictions(name: str, examples: Examples, schema: TaggedTexts) -> list[Example]:
+def read_tagged_predictions(name: str, examples: Examples, data: LabelledDataConfig) -> list[Example]:
     """The examples with their predictions for labels."""
     rows, records = list(examples.rows), list(_records(name))
-    worded = [row for row in rows if len(row.word_W2)]
+    worded = [example for example in rows if len(example.word_W2)]
     if records and len(records) == len(worded) and "id" not in records[0].fields:
         rows = worded  # Columns cannot show a text that has no words.
-    keyed = [Record(own.place, _id_of(own) | {"record": own}) for own in records]
+    keyed = [Record(record.place, _id_of(record) | {"record": record}) for record in records]
     found = matched(keyed, examples._replace(rows=rows), name)
-    said = {
-        id(row): _predicted(row, own.fields["record"], schema) for row, own in zip(rows, found, strict=True)
+    predicted = {
+        id(row): _predicted(row, record.fields["record"], data)
+        for row, record in zip(rows, found, strict=True)
     }
-    said_rows = [said.get(id(row), row._replace(label=())) for row in examples.rows]
-    if len(settled := schema.settled(said_rows, examples.rows)) < len(said_rows):
+    said_rows = [predicted.get(id(example), example._replace(label=())) for example in examples.rows]
+    if len(kept := settled(said_rows, data, examples.rows)) < len(said_rows):
         raise InputError(f"{name}: a prediction cannot be left out. Correct its spans.")
-    return settled
+    return kept
 
 
 def _records(name: str) -> Iterator[Record]:
@@ -76,32 +77,32 @@ def _marks_column(names: Sequence[str]) -> str:
     return next(predicted, "") or find_name(_USUAL, names)
 
 
-def _predicted(row: Example, record: Record, schema: TaggedTexts) -> Example:
-    fields, names, place = record.fields, list(record.fields), row.place
+def _predicted(example: Example, record: Record, data: LabelledDataConfig) -> Example:
+    fields, names, place = record.fields, list(record.fields), example.place
     words = list_in(fields.get(find_name(WORD_COLUMNS, names)))
     words = [as_text(word, record) for word in words] if isinstance(words, list) else None
     if _is_ours(record):
-        column = TAGS if row.has_words and words and WORDS in fields else ENTITIES
+        column = TAGS if example.has_words and words and WORDS in fields else ENTITIES
     elif "1" in fields and "2" not in fields and words:  # one column, of tags
         column, words = "1", None
     else:
         column = _marks_column(names)
         _require_no_rival(record, column)
-    given, row = marks_in(fields[column], record), row._replace(place=record.place)
+    given, example = marks_in(fields[column], record), example._replace(place=record.place)
     if has_spans(given) or not given:
         text = fields.get("text")
-        if not _is_ours(record) and isinstance(text, str) and text.rstrip() != row.texts[0].rstrip():
-            raise InputError(f'{record.place}: its text is not "{row.texts[0]:.40}". {_SAME_DATA}.')
-        spans = [own for own in given if isinstance(own, dict)] if _is_ours(record) else []
-        if any(own.get("text", "") not in row.texts[0] for own in spans):
+        if not _is_ours(record) and isinstance(text, str) and text.rstrip() != example.texts[0].rstrip():
+            raise InputError(f'{record.place}: its text is not "{example.texts[0]:.40}". {_SAME_DATA}.')
+        spans = [item for item in given if isinstance(item, dict)] if _is_ours(record) else []
+        if any(span.get("text", "") not in example.texts[0] for span in spans):
             raise InputError(f"{record.place}: {OTHER_TEXT.format(place)}")
         if not given and find_name([column], (*SPAN_COLUMNS[:3], "prediction")):
-            return row._replace(label=())
+            return example._replace(label=())
     elif words:
-        row = _with_their_words(row, words)
-    elif len(given) != len(row.word_W2) and not row.has_words:
-        row = _with_their_words(row, row.texts[0].split())
-    return schema.marked(row, given, record)
+        example = _with_their_words(example, words)
+    elif len(given) != len(example.word_W2) and not example.has_words:
+        example = _with_their_words(example, example.texts[0].split())
+    return marked(example, given, record, data)
 
 
 def _require_no_rival(record: Record, column: str) -> None:
@@ -127,12 +128,12 @@ def _require_no_rival(record: Record, column: str) -> None:
         )
 
 
-def _with_their_words(row: Example, words: Sequence[str]) -> Example:
+def _with_their_words(example: Example, words: Sequence[str]) -> Example:
     """A tagger may cut the text otherwise. Or it may respell a few words, as `<unk>` or `-LRB-`."""
-    text, places, end = row.texts[0], [], 0
-    ours = [as_cell(word) for word in row.word_texts]
+    text, places, end = example.texts[0], [], 0
+    ours = [as_cell(word) for word in example.word_texts]
     if ours == [as_cell(word) for word in words]:
-        return row
+        return example
     written = re.sub(r"\S+", lambda word: as_cell(word[0])[-len(word[0]) :], text)
     for word in map(as_cell, words):
         start = written.find(word, end)
@@ -140,11 +141,11 @@ def _with_their_words(row: Example, words: Sequence[str]) -> Example:
             break
         places.append((start, end := start + len(word)))
     if len(places) == len(words) and not text[end:].strip():
-        return row._replace(word_W2=np.array(places, np.int32))
-    other = sum(own.lower() != word.lower() for own, word in zip(ours, words, strict=False))
+        return example._replace(word_W2=np.array(places, np.int32))
+    other = sum(spelled.lower() != word.lower() for spelled, word in zip(ours, words, strict=False))
     if len(ours) != len(words) or other > max(1, len(words) // 2):
         raise InputError(
-            f'{row.place}: its {len(words)} words ("{" ".join(words):.40}") are not the data\'s {len(ours)} '
-            f'("{text:.40}"). {_SAME_DATA}, or leave the words out.'
+            f'{example.place}: its {len(words)} words ("{" ".join(words):.40}") are not the data\'s '
+            f'{len(ours)} ("{text:.40}"). {_SAME_DATA}, or leave the words out.'
         )
-    return row
+    return example

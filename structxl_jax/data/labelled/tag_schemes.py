@@ -53,7 +53,7 @@ def in_prefix_form(labels: Sequence[str]) -> list[str]:
 
 
 def label_names(data: LabelledDataConfig) -> dict[str, str]:
-    """By their numbers."""
+    """The names in data.label_names, by their numbers."""
     names = data.label_names.split(",") if data.label_names else []
     return {str(number): name.strip() for number, name in enumerate(names)}
 
@@ -67,12 +67,12 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
 
 
 def with_known_scheme(
-    rows: Sequence[Example], data: LabelledDataConfig, gold: Sequence[Example] = ()
+    examples: Sequence[Example], data: LabelledDataConfig, gold: Sequence[Example] = ()
 ) -> list[Example]:
-    """The rows with plain tags, or with those of `split_tag`. Predictions are read in the light of `gold`."""
-    counts = collections.Counter(tag for row in rows for tag in _tags(row))
-    gold_tags = {tag for row in gold for tag in _tags(row)}
-    has_plain_gold = any(isinstance(row.label, PlainTags) for row in gold)
+    """Respells tags for `split_tag`, or marks them as plain. Predictions are read with `gold` as a guide."""
+    counts = collections.Counter(tag for example in examples for tag in _tags(example))
+    gold_tags = {tag for example in gold for tag in _tags(example)}
+    has_plain_gold = any(isinstance(example.label, PlainTags) for example in gold)
     try:
         names, named = _names(counts, data), collections.Counter[str]()
         for tag, count in counts.items():
@@ -83,20 +83,24 @@ def with_known_scheme(
             spelling, plain = _spelling(named, expects_scheme=bool(gold) and not has_plain_gold)
     except _OddTag as odd:
         tag, rest = odd.args
-        place = next((row.place for row in rows if tag in _tags(row)), "config: data.label_names")
+        place = next(
+            (example.place for example in examples if tag in _tags(example)), "config: data.label_names"
+        )
         raise InputError(f'{place}: the tag "{tag:.60}" {rest}') from None
     as_tags = PlainTags if plain else tuple
-    rows = [
-        row._replace(label=as_tags(spelling[names[tag]] for tag in row.label)) if _tags(row) else row
-        for row in rows
+    examples = [
+        example._replace(label=as_tags(spelling[names[tag]] for tag in example.label))
+        if _tags(example)
+        else example
+        for example in examples
     ]
     if not plain and not gold:  # A tagger may well predict such tags.
-        _require_no_stray_type(rows)
-    return rows
+        _require_no_stray_type(examples)
+    return examples
 
 
-def _tags(row: Example) -> Sequence[str]:
-    return row.label if row.label and isinstance(row.label[0], str) else ()
+def _tags(example: Example) -> Sequence[str]:
+    return example.label if example.label and isinstance(example.label[0], str) else ()
 
 
 def _names(tags: Collection[str], data: LabelledDataConfig) -> dict[str, str]:
@@ -195,18 +199,18 @@ def _require_no_half_scheme(tags: Sequence[str], has_outside: bool) -> None:
         )
 
 
-def _require_no_stray_type(rows: Sequence[Example]) -> None:
+def _require_no_stray_type(examples: Sequence[Example]) -> None:
     """As in `B-PER I-PERSON`: where entities begin with B-, a type that only ever continues another."""
     begun, strays = set[str](), dict[str, tuple[str, str]]()
-    for row in rows:
-        parts = [("", OUTSIDE), *map(split_tag, _tags(row))]
+    for example in examples:
+        parts = [("", OUTSIDE), *map(split_tag, _tags(example))]
         for (before, other), (place, label) in itertools.pairwise(parts):
             if place in ("B", "S"):
                 begun.add(label)
             elif place and before not in ("B", "I"):
                 return  # IOB1 and IOE begin so
             elif place and label != other:
-                strays.setdefault(label, (row.place, other))
+                strays.setdefault(label, (example.place, other))
     for label, (where, other) in strays.items():
         if label not in begun:
             raise InputError(

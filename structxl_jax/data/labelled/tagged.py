@@ -1,4 +1,7 @@
-"""How texts with tags are read: words with a tag each, or character spans as annotation tools save them."""
+"""Reads words with a tag each, or character spans as annotation tools save them.
+
+An example's label is a tuple: of tags, one a word, or of entities in characters.
+"""
 
 import collections
 import dataclasses
@@ -9,22 +12,25 @@ from typing import Any
 
 import numpy as np
 
-from structxl_jax.data.labelled.annotation_tools import annotated_texts, is_accepted, listed_spans
+from structxl_jax.config.schema import LabelledDataConfig
+from structxl_jax.data.labelled.annotation_tools import is_accepted, listed_spans
 from structxl_jax.data.labelled.cells import list_in
 from structxl_jax.data.labelled.conll import conll_records
-from structxl_jax.data.labelled.entities import Entity, PlainTags, entities_in, words_of
-from structxl_jax.data.labelled.examples import Example, Examples
-from structxl_jax.data.labelled.records import Reading, Record, read_records
-from structxl_jax.data.labelled.schema import SINGLE_TEXTS, Schema, as_label, as_text, field, leave_out
-from structxl_jax.data.labelled.spans import has_spans, read_spans, with_settled_spans
-from structxl_jax.data.labelled.tag_columns import (
+from structxl_jax.data.labelled.entities import (
     ENTITIES,
     PARTS_OF_SPEECH,
-    SENTENCE_ID,
     SPAN_COLUMNS,
     TAG_COLUMNS,
     WORD_COLUMNS,
+    Entity,
+    PlainTags,
+    entities_in,
+    words_of,
 )
+from structxl_jax.data.labelled.examples import Example, Examples
+from structxl_jax.data.labelled.records import Reading, Record, read_records
+from structxl_jax.data.labelled.schema import SINGLE_TEXTS, as_label, as_text, field, leave_out
+from structxl_jax.data.labelled.spans import has_spans, read_spans, with_settled_spans
 from structxl_jax.data.labelled.tag_schemes import (
     label_names,
     marks_entities,
@@ -35,120 +41,116 @@ from structxl_jax.data.labelled.word_rows import in_sentences
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
 
+TEXT_COLUMNS = tuple((name,) for name in (*WORD_COLUMNS, *SINGLE_TEXTS, "data", "word", "token"))
+LABEL_COLUMNS = (*TAG_COLUMNS[: -len(PARTS_OF_SPEECH)], *SPAN_COLUMNS, *PARTS_OF_SPEECH, "tag")
 _LIST_OF_WORDS = re.compile(r"""\s*\[\s*['"]""")
 _FEWEST_FOR_A_GUESS = 20  # words
 
 
-class TaggedTexts(Schema):
-    """A label is a tuple: of tags, one a word, or of entities in characters."""
+def tagged_records(
+    name: str, reading: Reading, data: LabelledDataConfig, model_tags: Collection[str]
+) -> Iterable[Record]:
+    """A record a sentence. In a file that needs no labels, `model_tags` tell CoNLL columns from raw text."""
+    known = None if reading.labelled else {*model_tags, *label_names(data)}
+    own_format = functools.partial(conll_records, known_tags=known)
+    return in_sentences(read_records(name, dataclasses.replace(reading, own_format=own_format)), data)
 
-    usual_texts = tuple((name,) for name in (*WORD_COLUMNS, *SINGLE_TEXTS, "data", "word", "token"))
-    usual_labels = (*TAG_COLUMNS[: -len(PARTS_OF_SPEECH)], *SPAN_COLUMNS, *PARTS_OF_SPEECH, "tag")
-    usual_ids = (*Schema.usual_ids, SENTENCE_ID)
 
-    @property
-    def known_tags(self) -> Collection[str]:
-        """Those that tell CoNLL columns from raw text, in a file that needs none."""
-        return ()
+def holds_unread_spans(name: str, cells: Sequence[Any]) -> bool:
+    """Most sets have several layers of tags, but spans under an unusual name would be read as no entity."""
+    return not find_name([name], (*LABEL_COLUMNS, "predictions")) and any(map(_marks_spans, cells))
 
-    def records(self, name: str, reading: Reading) -> Iterable[Record]:
-        known = None if reading.labelled else {*self.known_tags, *label_names(self.data)}
-        own_format = functools.partial(conll_records, known_tags=known)
-        return in_sentences(
-            read_records(name, dataclasses.replace(reading, own_format=own_format)), self.data
+
+def entities_outrank(cells: Sequence[Any], label_cells: Sequence[Any]) -> bool:
+    """Whether an unread column marks entities, while the chosen one has parts of speech."""
+    tags, chosen = (
+        [tag for cell in map(list_in, column) if isinstance(cell, list) for tag in cell if type(tag) is str]
+        for column in (cells, label_cells)
+    )
+    return bool(chosen) and marks_entities(tags) and not marks_entities(chosen)
+
+
+def with_text(plain: Example, cells: Sequence[Any], record: Record) -> Example:
+    if len(cells) > 1:
+        raise InputError("config: data.text_columns must name one column for this task.")
+    (cell,), names = cells, list(record.fields)
+    is_listed = bool(name := find_name(WORD_COLUMNS, names)) and record.fields[name] is cell
+    if isinstance(cell, str) and (_LIST_OF_WORDS.match(cell) or (is_listed and cell.strip() == "[]")):
+        cell = list_in(cell)
+    if isinstance(cell, list) or (is_listed and _is_missing(cell)):
+        return _with_words(plain, cell, record)
+    text, tags = as_text(cell, record), list_in(record.fields.get(find_name(LABEL_COLUMNS, names)))
+    tags = tags.split() if isinstance(tags, str) else tags
+    words = [word.span() for word in re.finditer(r"\S+", text)]
+    # A text with a tag for each of its words is predicted as it is scored.
+    is_split = isinstance(tags, list) and not has_spans(tags) and len(tags) == len(words) > 1
+    return plain._replace(texts=(text,), word_W2=np.array(words, np.int32) if is_split else words_of(text))
+
+
+def with_marks(plain: Example, record: Record, label_column: str, data: LabelledDataConfig) -> Example:
+    if not label_column:
+        return plain
+    if not is_accepted(record.fields):
+        raise InputError(f"{record.place}: it has no accepted annotation. Annotate it, or remove it.")
+    # The tools leave out the spans of a text that has none.
+    is_left_out = ENTITIES in record.fields and not find_name([label_column], list(record.fields))
+    given = marks_in(field(record, ENTITIES if is_left_out else label_column), record)
+    if given and not has_spans(given) and not plain.has_words:
+        plain = _with_words(plain, plain.texts[0].split(), record)
+    return marked(plain, given, record, data)
+
+
+def marked(example: Example, given: list[Any], record: Record, data: LabelledDataConfig) -> Example:
+    """With these spans, or with a tag for each of its words."""
+    if has_spans(given) or not (given or example.has_words):
+        return example._replace(label=read_spans(given, example, record, data))
+    if not given and record.fields.get(find_name(SPAN_COLUMNS[:3], list(record.fields))) in ([], "[]"):
+        return example._replace(label=())
+    if len(given) != len(example.word_W2):
+        raise InputError(
+            f"{record.place}: {len(example.word_W2)} words and {len(given)} tags. Give each word one tag."
         )
+    return example._replace(label=tuple(as_label(tag, record) for tag in given))
 
-    def flattened(self, record: Record) -> Iterable[Record]:
-        return (Record(record.place, fields) for fields in annotated_texts(record.fields))
 
-    def key_for_unread(self, name: str, cells: Sequence[Any]) -> str:
-        """Sets have several layers of tags as a rule, but spans under an unusual name would count as none."""
-        is_usual = find_name([name], (*self.usual_labels, "predictions"))
-        return "label_column" * (not is_usual and any(map(_marks_spans, cells)))
+def checked_tags(examples: Examples, data: LabelledDataConfig) -> Examples:
+    _require_sentences(examples, data.id_column)
+    rows = settled(examples.rows, data)
+    if any(example.label and isinstance(example.label[0], str) for example in rows):
+        lacking = {
+            id(example): example
+            for example in rows
+            if example.label == () and len(example.word_W2) and not example.has_words
+        }
+        if lacking:
+            place = next(iter(lacking.values())).place
+            leave_out(f"{place}: it has words and no tags. Give each word one.", len(lacking), data)
+            rows = [row for row in rows if id(row) not in lacking]
+    if data.tag_scheme == "auto":
+        _require_more_words_than_tags(rows)
+    if not any(map(entities_in, rows)):
+        raise InputError(f"{examples.name}: no word has a tag. Name their column in data.label_column.")
+    return examples._replace(rows=rows)
 
-    def outranks(self, cells: Sequence[Any], label_cells: Sequence[Any]) -> bool:
-        """Entities do, over parts of speech."""
-        tags, chosen = (
-            [tag for cell in map(list_in, own) if isinstance(cell, list) for tag in cell if type(tag) is str]
-            for own in (cells, label_cells)
+
+def settled(
+    examples: Sequence[Example], data: LabelledDataConfig, gold: Sequence[Example] = ()
+) -> list[Example]:
+    """With spans in characters, tags in a known scheme, and one spelling for each type."""
+    examples = with_known_scheme(with_settled_spans(examples, data), data, gold)
+    counts = collections.Counter(
+        entity.label for example in examples for entity in example.label if isinstance(entity, Entity)
+    )
+    names = label_names(data) if all(map(str.isdecimal, counts)) else {}
+    types = {label: names.get(label, usual) for label, usual in usual_spellings(counts).items()}
+    return [
+        example._replace(
+            label=tuple(dict.fromkeys(entity._replace(label=types[entity.label]) for entity in example.label))
         )
-        return bool(chosen) and marks_entities(tags) and not marks_entities(chosen)
-
-    def with_texts(self, plain: Example, cells: Sequence[Any], record: Record) -> Example:
-        if len(cells) > 1:
-            raise InputError("config: data.text_columns must name one column for this task.")
-        (cell,), names = cells, list(record.fields)
-        is_listed = bool(name := find_name(WORD_COLUMNS, names)) and record.fields[name] is cell
-        if isinstance(cell, str) and (_LIST_OF_WORDS.match(cell) or (is_listed and cell.strip() == "[]")):
-            cell = list_in(cell)
-        if isinstance(cell, list) or (is_listed and _is_missing(cell)):
-            return _with_words(plain, cell, record)
-        text, tags = as_text(cell, record), list_in(record.fields.get(find_name(self.usual_labels, names)))
-        tags = tags.split() if isinstance(tags, str) else tags
-        words = [word.span() for word in re.finditer(r"\S+", text)]
-        # A text with a tag for each of its words is predicted as it is scored.
-        is_split = isinstance(tags, list) and not has_spans(tags) and len(tags) == len(words) > 1
-        return plain._replace(
-            texts=(text,), word_W2=np.array(words, np.int32) if is_split else words_of(text)
-        )
-
-    def example(self, plain: Example, record: Record, label_column: str) -> Example:
-        if not label_column:
-            return plain
-        if not is_accepted(record.fields):
-            raise InputError(f"{record.place}: it has no accepted annotation. Annotate it, or remove it.")
-        # The tools leave out the spans of a text that has none.
-        is_left_out = ENTITIES in record.fields and not find_name([label_column], list(record.fields))
-        given = marks_in(field(record, ENTITIES if is_left_out else label_column), record)
-        if given and not has_spans(given) and not plain.has_words:
-            plain = _with_words(plain, plain.texts[0].split(), record)
-        return self.marked(plain, given, record)
-
-    def marked(self, row: Example, given: list[Any], record: Record) -> Example:
-        """With these spans, or with a tag for each of its words."""
-        if has_spans(given) or not (given or row.has_words):
-            return row._replace(label=read_spans(given, row, record, self.data))
-        if not given and record.fields.get(find_name(SPAN_COLUMNS[:3], list(record.fields))) in ([], "[]"):
-            return row._replace(label=())
-        if len(given) != len(row.word_W2):
-            raise InputError(
-                f"{record.place}: {len(row.word_W2)} words and {len(given)} tags. Give each word one tag."
-            )
-        return row._replace(label=tuple(as_label(tag, record) for tag in given))
-
-    def checked(self, examples: Examples) -> Examples:
-        _require_sentences(examples, self.data.id_column)
-        rows = self.settled(examples.rows)
-        if any(row.label and isinstance(row.label[0], str) for row in rows):
-            lacking = {
-                id(row): row for row in rows if row.label == () and len(row.word_W2) and not row.has_words
-            }
-            if lacking:
-                place = next(iter(lacking.values())).place
-                leave_out(f"{place}: it has words and no tags. Give each word one.", len(lacking), self.data)
-                rows = [row for row in rows if id(row) not in lacking]
-        if self.data.tag_scheme == "auto":
-            _require_more_words_than_tags(rows)
-        if not any(map(entities_in, rows)):
-            raise InputError(f"{examples.name}: no word has a tag. Name their column in data.label_column.")
-        return examples._replace(rows=rows)
-
-    def settled(self, rows: Sequence[Example], gold: Sequence[Example] = ()) -> list[Example]:
-        """With spans in characters, tags in a known scheme, and one spelling for each type."""
-        rows = with_known_scheme(with_settled_spans(rows, self.data), self.data, gold)
-        counts = collections.Counter(
-            own.label for row in rows for own in row.label if isinstance(own, Entity)
-        )
-        names = label_names(self.data) if all(map(str.isdecimal, counts)) else {}
-        types = {label: names.get(label, usual) for label, usual in usual_spellings(counts).items()}
-        return [
-            row._replace(
-                label=tuple(dict.fromkeys(own._replace(label=types[own.label]) for own in row.label))
-            )
-            if row.label and isinstance(row.label[0], Entity)
-            else row
-            for row in rows
-        ]
+        if example.label and isinstance(example.label[0], Entity)
+        else example
+        for example in examples
+    ]
 
 
 def marks_in(cell: Any, record: Record) -> list[Any]:
@@ -182,18 +184,22 @@ def _with_words(plain: Example, listed: Any, record: Record) -> Example:
 
 def _require_sentences(examples: Examples, id_column: str) -> None:
     rows = examples.rows
-    if len(rows) > 1 and not id_column and all(row.has_words and len(row.word_W2) == 1 for row in rows):
+    if (
+        len(rows) > 1
+        and not id_column
+        and all(example.has_words and len(example.word_W2) == 1 for example in rows)
+    ):
         raise InputError(
             f"{rows[0].place}: each example is one word, and nothing shows where a sentence ends. Add a "
             "column sentence_id, or name the one that tells them apart with --config.data.id_column=NAME."
         )
 
 
-def _require_more_words_than_tags(rows: Sequence[Example]) -> None:
-    plain = [row for row in rows if isinstance(row.label, PlainTags)]
+def _require_more_words_than_tags(examples: Sequence[Example]) -> None:
+    plain = [example for example in examples if isinstance(example.label, PlainTags)]
     words, tags = (
-        [word for row in plain for word in row.word_texts],
-        [tag for row in plain for tag in row.label],
+        [word for example in plain for word in example.word_texts],
+        [tag for example in plain for tag in example.label],
     )
     if plain and (words == tags or (len(words) >= _FEWEST_FOR_A_GUESS and len(set(tags)) > len(set(words)))):
         raise InputError(

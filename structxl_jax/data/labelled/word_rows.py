@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from structxl_jax.config.schema import LabelledDataConfig
-from structxl_jax.data.labelled.records import Record
-from structxl_jax.data.labelled.tag_columns import (
+from structxl_jax.data.labelled.entities import (
     DOCUMENT_HEADERS,
     SENTENCE_HEADERS,
     SENTENCE_ID,
@@ -16,6 +15,7 @@ from structxl_jax.data.labelled.tag_columns import (
     WORD_HEADERS,
     WORDS,
 )
+from structxl_jax.data.labelled.records import Record
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
 from structxl_jax.files.records import TableRow
@@ -31,7 +31,7 @@ _LIST = re.compile(r"\s*\[.+\]\s*", re.DOTALL)
 
 
 def in_sentences(records: Iterable[Record], data: LabelledDataConfig) -> Iterator[Record]:
-    """Other records pass as they are."""
+    """Joins each sentence's rows into one record. Records of any other layout pass as they are."""
     rest, sample = iter(records), []
     for record in itertools.islice(rest, _SAMPLE_ROWS):
         sample.append(record)
@@ -49,13 +49,14 @@ def _has_a_word_each(sample: Sequence[Record], word: str) -> bool:
     if any(isinstance(cell, list | dict) or re.match(r"""\s*\[['"].+\]""", str(cell)) for cell in cells):
         return False
     marks = [
-        own.fields.get(find_name((*TAG_HEADERS, "entities", "spans"), list(own.fields))) for own in sample
+        record.fields.get(find_name((*TAG_HEADERS, "entities", "spans"), list(record.fields)))
+        for record in sample
     ]
     if any(isinstance(cell, list) or _LIST.fullmatch(str(cell)) for cell in marks):
         return False
     several = [len(str(cell).split()) > 1 for cell in cells]
     has_several_tags = any(
-        own and len(str(mark).split()) > 1 for own, mark in zip(several, marks, strict=True)
+        is_phrase and len(str(mark).split()) > 1 for is_phrase, mark in zip(several, marks, strict=True)
     )
     return 3 * sum(several) <= len(cells) and not has_several_tags
 
@@ -97,27 +98,27 @@ def _sentences(records: Iterable[Record], word: str, ids: Sequence[str]) -> Iter
         key = tuple(_id(record.fields.get(name)) or above for name, above in zip(ids, key, strict=True))
         return key
 
-    for own_id, group in itertools.groupby(records, key_of):
+    for sentence, group in itertools.groupby(records, key_of):
         rows = list(itertools.islice(group, MAX_SENTENCE_WORDS + 1))
         if len(rows) > MAX_SENTENCE_WORDS:
             raise InputError(f'{rows[0].place}: {TOO_LONG}. Give each sentence its own "{ids[-1]}".')
-        if own_id in seen:
+        if sentence in seen:
             raise InputError(
-                f'{rows[0].place}: the sentence "{own_id[-1]:.40}" goes on after another. Keep its words '
+                f'{rows[0].place}: the sentence "{sentence[-1]:.40}" goes on after another. Keep its words '
                 "together under an id of its own, or name that column with --config.data.id_column=NAME."
             )
-        seen.add(own_id)
+        seen.add(sentence)
         names = [
             name for name in dict.fromkeys(name for row in rows for name in row.fields) if name not in ids
         ]
         columns = {name: [_trimmed(row.fields.get(name)) for row in rows] for name in names}
-        usual = {WORDS: columns.get(word, [None]), SENTENCE_ID: "/".join(own_id)}
+        usual = {WORDS: columns.get(word, [None]), SENTENCE_ID: "/".join(sentence)}
         if tag := find_name(TAG_HEADERS, names):
             usual[TAGS] = columns[tag]
-            if kind := find_name(["ent_type"], names):  # spaCy has a column for each half of a tag
-                halves = zip(columns[tag], columns[kind], strict=True)
+            if types := find_name(["ent_type"], names):  # spaCy has a column for each half of a tag
+                halves = zip(columns[tag], columns[types], strict=True)
                 usual[TAGS] = [
-                    f"{own}-{label}" if own in ("B", "I") and label else own for own, label in halves
+                    f"{place}-{label}" if place in ("B", "I") and label else place for place, label in halves
                 ]
         columns.pop("id", None)  # the words' own numbers
         yield Record(rows[0].place, TableRow(dict.fromkeys(ids, usual[SENTENCE_ID]) | columns | usual))

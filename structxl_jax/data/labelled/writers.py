@@ -31,7 +31,7 @@ def suffixes_of(schema: Schema) -> list[str]:
 
 def require_writable(out: AnyPath, data: str, suffixes: Sequence[str], overwrite: bool) -> None:
     if out.suffix.lower() in TREC and out.suffix.lower() not in suffixes:
-        raise InputError(f"--out {out}: a run file ranks each query's candidates. Add --config rank.")
+        raise InputError(f"--out {out}: a TREC file ranks each query's candidates. Add --config rank.")
     if out.suffix.lower() not in suffixes or out.is_dir():
         raise InputError(
             f"--out {out}: the name decides the format. Give a file that ends in {', '.join(suffixes)}."
@@ -54,12 +54,18 @@ def write_predictions(out: AnyPath, blocks: Blocks, benchmark: Benchmark, schema
     )
     with output_file(out) as file:
         if whole:
-            pairs = [pair for examples, said in blocks for pair in zip(examples.rows, said, strict=True)]
+            pairs = [
+                pair for examples, predicted in blocks for pair in zip(examples.rows, predicted, strict=True)
+            ]
             parts: Iterable[str] = [whole(*zip(*pairs, strict=True))]
         elif suffix in (".csv", ".tsv"):
             parts = _table(blocks, "\t" if suffix == ".tsv" else ",")
         else:
-            records = (own for examples, said in blocks for own in map(_with_cells, examples.rows, said))
+            records = (
+                record
+                for examples, predicted in blocks
+                for record in map(_with_cells, examples.rows, predicted)
+            )
             parts = map(json_line, records) if suffix == ".jsonl" else _json_list(records)
         file.writelines(part.encode(errors="replace") for part in parts)
 
@@ -105,25 +111,29 @@ def _table(blocks: Blocks, delimiter: str) -> Iterator[str]:
                     f'{example.place}: "{min(new)}" is a field that the rows before lack, so the table has '
                     "no column for it. Give an --out that ends in .jsonl."
                 )
-        yield spreadsheet_text([[own.get(name) for name in header] for own in records], delimiter, True)
+        yield spreadsheet_text([[record.get(name) for name in header] for record in records], delimiter, True)
 
 
 def _row(example: Example, prediction: Prediction, examples: Examples) -> dict[str, Any]:
-    own = {key: value for key, value in prediction.items() if key not in ("probabilities", "top")}
-    if isinstance(labels := own.get("prediction"), list) and all(map(_PLAIN_LABEL.fullmatch, labels)):
-        own["prediction"] = "|".join(labels)  # or else it is written as JSON, which no label can blur
-    own |= {f"probability {name}": value for name, value in prediction.get("probabilities", {}).items()}
+    columns = {key: value for key, value in prediction.items() if key not in ("probabilities", "top")}
+    if isinstance(labels := columns.get("prediction"), list) and all(map(_PLAIN_LABEL.fullmatch, labels)):
+        columns["prediction"] = "|".join(labels)  # or else it is written as JSON, which no label can blur
+    columns |= {f"probability {name}": value for name, value in prediction.get("probabilities", {}).items()}
     for rank, (name, value) in enumerate(prediction.get("top", {}).items(), 1):
-        own |= {f"label {rank}": name, f"probability {rank}": value}
+        columns |= {f"label {rank}": name, f"probability {rank}": value}
     texts = zip(examples.text_columns, example.texts, strict=False)
-    own = _with_cells(example, own) if example.cells else own | {n: text for n, text in texts if n not in own}
+    columns = (
+        _with_cells(example, columns)
+        if example.cells
+        else columns | {n: text for n, text in texts if n not in columns}
+    )
     return {
         name: json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, list | dict) else cell
-        for name, cell in own.items()
+        for name, cell in columns.items()
     }
 
 
-def _glue_submission(rows: Sequence[Example], predictions: Sequence[Prediction]) -> str:
+def _glue_submission(examples: Sequence[Example], predictions: Sequence[Prediction]) -> str:
     def shown(value: Any) -> str:
         low, high = _SIMILARITY_RANGE
         return value if isinstance(value, str) else f"{min(max(value, low), high):.3f}"
@@ -137,7 +147,15 @@ def _glue_submission(rows: Sequence[Example], predictions: Sequence[Prediction])
     return "index\tprediction\n" + "".join(f"{p['id']}\t{shown(p['prediction'])}\n" for p in ordered)
 
 
-def trec_run(rows: Sequence[Example], predictions: Sequence[Prediction]) -> str:
+def trec_text(examples: Sequence[Example], predictions: Sequence[Prediction]) -> str:
+    seen: dict[tuple[str, str], Example] = {}
+    for example in examples:
+        if (first := seen.setdefault((as_word(example.group), as_word(example.id)), example)) is not example:
+            raise InputError(
+                f"{example.place}: this query has a candidate with the id {example.id} already "
+                f"({first.place}), and a TREC file tells candidates apart by id. Name their ids with "
+                "--config.data.id_column=NAME, or give an --out that ends in .jsonl."
+            )
     ordered = sorted(predictions, key=lambda record: (record["query_id"], record["rank"]))
     return "".join(
         f"{as_word(p['query_id'])} Q0 {as_word(p['id'])} {p['rank']} {p['prediction']!r} structxl\n"

@@ -29,7 +29,7 @@ def _consecutive(split: Split, count: int, wanted: int) -> Iterator[list[np.ndar
 
 
 def sentences(split: Split, wanted: int, longest: int) -> list[np.ndarray]:
-    fitting = (own for (own,) in _consecutive(split, 1, wanted) if len(own) <= longest)
+    fitting = (sentence for (sentence,) in _consecutive(split, 1, wanted) if len(sentence) <= longest)
     return list(itertools.islice(fitting, wanted))
 
 
@@ -37,7 +37,8 @@ def pairs(split: Split, wanted: int, longest: int) -> list[list[np.ndarray]]:
     """Every other pair is swapped, from the second on. Each sentence is cut to half of `longest`."""
     found = itertools.islice(_consecutive(split, 2, wanted), wanted)
     return [
-        [own[: longest // 2] for own in pair[:: -1 if index % 2 else 1]] for index, pair in enumerate(found)
+        [sentence[: longest // 2] for sentence in pair[:: -1 if index % 2 else 1]]
+        for index, pair in enumerate(found)
     ]
 
 

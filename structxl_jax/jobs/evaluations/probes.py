@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from structxl_jax.config.model_defaults import warn_of_untrained_length
 from structxl_jax.config.schema import LAYOUT_TOKENS, ProbesConfig
 from structxl_jax.data.lanes import WeightedStore, log_frequencies
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
-from structxl_jax.inference.passes import RowReader
+from structxl_jax.inference.text_encoder import TextEncoder
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.jobs.evaluations import probe_texts
 from structxl_jax.jobs.evaluations.statistics import fit_ridge, mean_interval, percent_interval, wins
@@ -52,7 +51,6 @@ def probe(model: LoadedModel, examples: ProbeSet) -> dict[str, Any]:
     model.require_token_head("a probe")
     if not model.config.traits.any_length:
         require_trained_positions(examples.length, model.trained_length, model.name)
-    warn_of_untrained_length(model, examples.length, "probes.length")
     reader = _Reader(model, examples.length)
     scores = _trigram(reader, examples) | _cloze(reader, examples) | _sentence_order(reader, examples)
     return {"step": model.history.step if model.history else 0} | scores
@@ -62,21 +60,27 @@ class _Reader:
     """Lays the probes' sentences out as the model expects them."""
 
     def __init__(self, model: LoadedModel, length: int) -> None:
-        self._reader, self._width = RowReader(model, "auto", length), model.config.width
+        self._encoder, self._width = (
+            TextEncoder(model, length, None, "auto", window_name="probes.length"),
+            model.config.width,
+        )
         self._special, self._template = model.tokenizer.special, model.tokenizer.template_for(model.config)
 
     def predict(self, targets: Sequence[tuple[np.ndarray, int]]) -> tuple[np.ndarray, np.ndarray]:
         (first,) = self._template.starts([0])
-        return self._reader.predict(
-            [(self._template.lay_out([own], self._special), first + position) for own, position in targets]
+        return self._encoder.row_log_probabilities(
+            [
+                (self._template.lay_out([sentence], self._special), first + position)
+                for sentence, position in targets
+            ]
         )
 
     def features(self, pairs: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """The last layer's mean over each sentence, and its state at CLS."""
         template, found = self._template, np.zeros((len(pairs), 3, self._width), np.float32)
         rows = [template.lay_out(pair, self._special) for pair in pairs]
-        for index, state_LD in self._reader.states(rows):
-            lengths = [len(own) for own in pairs[index]]
+        for index, state_LD in self._encoder.row_states(rows):
+            lengths = [len(sentence) for sentence in pairs[index]]
             places = zip(template.starts(lengths), lengths, strict=True)
             found[index, :2] = [state_LD[start : start + length].mean(axis=0) for start, length in places]
             found[index, 2] = state_LD[template.pooled_position(len(rows[index].token_L))]
@@ -105,7 +109,10 @@ def _trigram(reader: _Reader, examples: ProbeSet) -> dict[str, Any]:
 
 
 def _cloze(reader: _Reader, examples: ProbeSet) -> dict[str, Any]:
-    targets = [(own, probe_texts.cloze_position(index, own)) for index, own in enumerate(examples.sentences)]
+    targets = [
+        (sentence, probe_texts.cloze_position(index, sentence))
+        for index, sentence in enumerate(examples.sentences)
+    ]
     values, is_best = reader.predict(targets)
     answers = np.array([sentence[position] for sentence, position in targets])
     unigram_V = log_frequencies([WeightedStore(examples.store, 1.0)])

@@ -1,16 +1,12 @@
-"""Confidence intervals, and linear classifiers."""
+"""Confidence intervals, and the probes' linear classifier."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 _Z = 1.959964  # 95%
 _TIE = 1e-4  # nats: a model that ignores order differs by rounding alone
-_LOGISTIC_PENALTY = 20.0  # on standardized features
 _PENALTIES = 10.0 ** np.arange(-4, 2.5, 0.5)  # for each example
 
 
@@ -33,14 +29,11 @@ def mean_interval(values: np.ndarray) -> list[float]:
 
 def fit_ridge(feature_ND: np.ndarray, label_N: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """A two-way classifier whose penalty has the least leave-one-out error, so that nothing is tuned."""
+    # Importing scikit-learn takes a second, which minimal pairs can save.
+    from sklearn.linear_model import RidgeCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     ridge = make_pipeline(StandardScaler(), RidgeCV(len(label_N) * _PENALTIES))
     ridge.fit(feature_ND.astype(np.float64), label_N)
     return lambda feature_MD: ridge.predict(feature_MD) > 0.5
-
-
-def fit_logistic(feature_ND: np.ndarray, labels: Sequence[str]) -> Callable[[np.ndarray], list[str]]:
-    # For two classes scikit-learn fits the difference of their weights, which costs twice their penalty.
-    inverse_penalty = (2 if len(set(labels)) == 2 else 1) / _LOGISTIC_PENALTY
-    logistic = make_pipeline(StandardScaler(), LogisticRegression(C=inverse_penalty, max_iter=2000))
-    logistic.fit(feature_ND.astype(np.float64), labels)
-    return lambda feature_MD: logistic.predict(feature_MD).tolist()

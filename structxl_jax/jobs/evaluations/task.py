@@ -1,4 +1,4 @@
-"""`evaluate` on a task: of a model, or of a file of predictions, whoever made it."""
+"""`evaluate` on a task: of a model, or of a file of predictions, whoever wrote it."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -10,50 +10,70 @@ from structxl_jax.data.labelled import splits
 from structxl_jax.data.labelled.beir import Collection, is_judgments
 from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.reader import read_examples
+from structxl_jax.data.labelled.seen import Unseen
 from structxl_jax.errors import InputError
-from structxl_jax.inference import search
 from structxl_jax.inference.configs import tuned_config
+from structxl_jax.inference.predictor import Predictor
 from structxl_jax.inference.text_encoder import TextEncoder
-from structxl_jax.inference.tuned_model import TunedModel
 from structxl_jax.inference.unseen import unseen_part
 from structxl_jax.interop.load import load_model
+from structxl_jax.interop.model import LoadedModel
+from structxl_jax.tasks import search
+from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.embedder import Embedder
-from structxl_jax.tasks.kinds import Kind, kind_for
-from structxl_jax.tasks.kinds.embedding import Embedding, Similarity
-from structxl_jax.tasks.sets import read_split
+from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.sets import fitted_task, read_split
 from structxl_jax.tasks.used_keys import refuse_unused_in_scoring
 from structxl_jax.training.devices.placement import Placement
 
 
 def score_file(predictions_file: str, data: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    config = assemble(TaskSetup, checked_values(FinetuneConfig, settings))
-    kind = kind_for(config.task)
+    setup = assemble(TaskSetup, checked_values(FinetuneConfig, settings))
+    task = kind_for(setup.task, None, setup.data)
     scored: Examples | Collection
-    if isinstance(kind, Embedding):
-        kind, scored = _vector_set(data, config, settings)
-    else:
+    if task.has_head:
         scored, *_ = read_split(
-            data, config.data.split, kind.column_finder(config.data), labelled=True
+            data, setup.data.split, task.column_finder(setup.data), labelled=True
         ).values()
-        kind = kind_for(config.task, kind.head_for(scored, config.task.target, training=False))
-    refuse_unused_in_scoring(settings, kind, runs_model=False)
+        task = fitted_task(task, scored, training=False)
+    else:
+        task, scored = _vector_set(task, data, settings)
+    refuse_unused_in_scoring(settings, task, runs_model=False)
     if isinstance(scored, Collection):
-        return search.score_run(predictions_file, scored)
-    return dataclasses.replace(kind, data=config.data).score_file(predictions_file, scored)
+        return search.score_hits(predictions_file, scored)
+    return task.score_file(predictions_file, scored)
 
 
 def task_scorer(data: str, settings: Mapping[str, Any]) -> Callable[[str], dict[str, Any]]:
-    """What can be refused is refused before a model is loaded."""
-    config = assemble(TaskSetup, checked_values(FinetuneConfig, settings))
-    if isinstance(kind_for(config.task), Embedding):
-        return _vector_scorer(data, config, settings)
+    """From a model's name to its scores. What can be refused without a model is refused at once."""
+    setup = assemble(TaskSetup, checked_values(FinetuneConfig, settings))
+    if not (task := kind_for(setup.task, None, setup.data)).has_head:
+        return _vector_scorer(task, data, setup, settings)
+    return lambda name: _head_scores(load_model(name), data, settings)
 
-    def scores_of(name: str) -> dict[str, Any]:
-        model = load_model(name)
-        tuned = TunedModel(model, tuned_config(model, settings, scoring=True))
-        return tuned.evaluate(data, _asks_for_dev(settings))
 
-    return scores_of
+def _head_scores(model: LoadedModel, data: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    predictor = Predictor.of(model, tuned_config(model, settings, scoring=True))
+    task, unseen = predictor.task, {}
+    for variant, examples in read_split(
+        data, task.data.split, task.column_finder(task.data), labelled=True
+    ).items():
+        named = examples if model.history else task.with_head_names(examples)
+        unseen[variant] = unseen_part(named, task, model, task.data.keep_seen, _asks_for_dev(settings))
+    return _step_of(model) | scores_on(predictor, unseen)
+
+
+def scores_on(predictor: Predictor, variants: Mapping[str, Unseen]) -> dict[str, Any]:
+    encoded = {name: predictor.encode(unseen.examples) for name, unseen in variants.items()}
+    scores = predictor.evaluate(encoded).scores | next(iter(variants.values())).counts
+    if key := predictor.task.threshold_key:
+        scores[key] = getattr(predictor.task.config, key)
+    # Not the loss: a regression's is in other units than it was in training.
+    return {name: value for name, value in scores.items() if not name.endswith("loss")}
+
+
+def _step_of(model: LoadedModel) -> dict[str, Any]:
+    return {"step": model.history.step if model.history else 0}
 
 
 def _asks_for_dev(settings: Mapping[str, Any]) -> bool:
@@ -61,49 +81,50 @@ def _asks_for_dev(settings: Mapping[str, Any]) -> bool:
 
 
 def _vector_set(
-    data: str, config: TaskSetup, settings: Mapping[str, Any]
-) -> tuple[Kind, Examples | Collection]:
-    """The set that is scored, and the kind that its labels call for."""
-    kind, split = kind_for(config.task), config.data.split
+    task: FinetuningTask, data: str, settings: Mapping[str, Any]
+) -> tuple[FinetuningTask, Examples | Collection]:
+    """The task that the set's labels call for, and the set: a table, or a BEIR folder."""
+    split = task.data.split
     if "data.split" not in settings:
-        found = splits.find_split(data, "test", kind.benchmark).get("", "")
-        split = "test" if is_judgments(found) else split  # BEIR's published scores are for it
-    (name,) = splits.require_split(data, split, kind.benchmark).values()
+        test = splits.find_split(data, "test", task.benchmark).get("", "")
+        split = "test" if is_judgments(test) else split  # BEIR's published scores are for its test sets
+    (name,) = splits.require_split(data, split, task.benchmark).values()
     if is_judgments(name):
-        if kind.needs_label:
+        if task.needs_label:
             raise InputError(f"{name} judges a search, and holds no scored pairs. Use --config retrieve.")
-        return kind, Collection(name, config.data.encoding)
-    examples = read_examples(name, kind.column_finder(config.data), labelled=True)
-    kind = kind_for(config.task, kind.head_for(examples, config.task.target, training=False))
-    kind.targets(examples.rows)
-    return kind, examples
+        return task, Collection(name, task.data.encoding)
+    examples = read_examples(name, task.column_finder(task.data), labelled=True)
+    task = fitted_task(task, examples, training=False)
+    task.targets(examples.rows)
+    return task, examples
 
 
 def _vector_scorer(
-    data: str, config: TaskSetup, settings: Mapping[str, Any]
+    task: FinetuningTask, data: str, setup: TaskSetup, settings: Mapping[str, Any]
 ) -> Callable[[str], dict[str, Any]]:
     """Any model has vectors, whatever head it has."""
-    kind, scored = _vector_set(data, config, settings)
-    refuse_unused_in_scoring(settings, kind)
+    task, scored = _vector_set(task, data, settings)
+    refuse_unused_in_scoring(settings, task)
     if isinstance(scored, Collection):
-        rows = [Example(scored.name, key, (scored.queries[key],)) for key in scored.grades]
-        examples = Examples(scored.name, rows, ("query",), "")
+        queries = [Example(scored.name, key, (scored.queries[key],)) for key in scored.grades]
+        examples = Examples(scored.name, queries, ("query",), "")
     else:
         examples = scored
 
-    def scores_of(model_name: str) -> dict[str, Any]:
-        model, placement = load_model(model_name), Placement(config.execution)
-        encoder = TextEncoder(model, settings.get("data.length") or None, None, config.train.dtype, placement)
-        embedder, step = model.embedder or Embedder(), {"step": model.history.step if model.history else 0}
+    def scores_of(name: str) -> dict[str, Any]:
+        model, placement = load_model(name), Placement(setup.execution)
+        encoder = TextEncoder(model, settings.get("data.length") or None, None, setup.train.dtype, placement)
+        embedder = model.embedder or Embedder()
         unseen, counts = unseen_part(
-            examples, kind, model, settings.get("data.keep_seen"), _asks_for_dev(settings)
+            examples, task, model, settings.get("data.keep_seen"), _asks_for_dev(settings)
         )
-        if isinstance(kind, Similarity):
-            return step | search.score_similarity(encoder, embedder, kind, unseen) | counts
         if isinstance(scored, Collection):
-            asked = search.SearchSet.of_folder(scored, [str(row.id) for row in unseen.rows])
-        else:
-            asked = search.SearchSet.of_table(unseen)
-        return step | search.score_search(encoder, embedder, asked) | counts
+            asked = search.SearchSet.of_folder(scored, [str(query.id) for query in unseen.rows])
+            return _step_of(model) | search.score_search(encoder, embedder, asked) | counts
+        return (
+            _step_of(model)
+            | dataclasses.replace(task, embedder=embedder).score_vectors(encoder, unseen)
+            | counts
+        )
 
     return scores_of

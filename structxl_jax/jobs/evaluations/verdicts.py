@@ -13,15 +13,20 @@ def verdicts(
     variants: Sequence[Mapping[str, Any]], untrained: Mapping[str, Any], titles: Mapping[str, str]
 ) -> Iterator[str]:
     """Only the seeds' spread counts as noise, since all trials are scored on the same examples."""
-    repeated = [own for own in variants if own["seeds"] > 1]
+    repeated = [variant for variant in variants if variant["seeds"] > 1]
     if len(repeated) < len(variants):
         yield "One seed cannot tell a difference from chance. Raise compare.seeds."
     for key, title in titles.items():
         sign = -1 if key.endswith("loss") else 1
-        ranked = sorted((own for own in repeated if own[key] is not None), key=lambda own: -sign * own[key])
-        if alike := [own["variant"] for own in ranked if not _beats(own, key, untrained[key], sign)]:
+        ranked = sorted(
+            (variant for variant in repeated if variant[key] is not None),
+            key=lambda variant: -sign * variant[key],
+        )
+        if alike := [
+            variant["variant"] for variant in ranked if not _beats(variant, key, untrained[key], sign)
+        ]:
             yield f"{title} does not show that {', '.join(alike)} learned anything."
-        elif tied := [own["variant"] for own in ranked[1:] if not _differ(ranked[0], own, key)]:
+        elif tied := [variant["variant"] for variant in ranked[1:] if not _differ(ranked[0], variant, key)]:
             yield f"{title} cannot tell {ranked[0]['variant']} from {', '.join(tied)}."
 
 
@@ -34,5 +39,5 @@ def _beats(variant: Mapping[str, Any], key: str, single: float, sign: int) -> bo
 
 def _differ(first: Mapping[str, Any], second: Mapping[str, Any], key: str) -> bool:
     """By Welch's test."""
-    both = (own[name] for own in (first, second) for name in (key, f"{key}_spread", "seeds"))
+    both = (variant[name] for variant in (first, second) for name in (key, f"{key}_spread", "seeds"))
     return bool(scipy.stats.ttest_ind_from_stats(*both, equal_var=False).pvalue < _LEVEL)

@@ -70,8 +70,9 @@ def _runs_in(workdir: str) -> list[epath.Path]:
 def _read(path: epath.Path, name: str) -> RunRecord:
     run = Run(path)
     data = ", ".join(
-        f"{epath.Path(own.path).name} ({own.fingerprint[:8]})" + f" at {own.weight:.3g}" * (own.weight != 1)
-        for own in run.sources
+        f"{epath.Path(source.path).name} ({source.fingerprint[:8]})"
+        + f" at {source.weight:.3g}" * (source.weight != 1)
+        for source in run.sources
     )
     origin = {"--data": data, "--init": run.facts.get(INIT_FACT, {}).get("name", "")}
     return RunRecord(

@@ -1,15 +1,16 @@
+import dataclasses
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, ModelConfig, TaskConfig
+from structxl_jax.config.schema import LabelledDataConfig, ModelConfig, TaskConfig
 from structxl_jax.data.labelled.batches import TrainingBatches, fitted_lengths
 from structxl_jax.data.labelled.examples import Answer, Example, Examples
 from structxl_jax.data.labelled.features import Feature, FeatureSet
-from structxl_jax.data.labelled.passages import span_features
 from structxl_jax.errors import InputError
 from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.text.templates import Row
@@ -34,10 +35,14 @@ def test_cls_is_first_for_bert_and_last_in_a_segment_of_its_own_for_xlnet():
 
 def test_an_option_fills_the_gap_or_follows_and_holds_no_other():
     examples = [Example("", 0, ("w6", question, "w10", "w11")) for question in ("w7  __ w8", "w7")]
-    kind = kind_for(TaskConfig("race"))
-    features = kind.features(Examples("", examples, (), ""), NUMBERED, FinetuneConfig()).features
+    task = kind_for(TaskConfig("race"))
+    features = task.features(Examples("", examples, (), ""), NUMBERED).features
     rows = [row.token_L[3:-1].tolist() for feature in features for row in feature.rows]
     assert rows == [[7, 10, 8], [7, 11, 8], [7, 10], [7, 11]]
+
+
+def batches_of(features, *arguments, seed):
+    return TrainingBatches(features, kind_for(TaskConfig()).collator(features), *arguments, seed)
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=40), st.integers(1, 9), st.integers(1, 4))
@@ -45,26 +50,28 @@ def test_each_epoch_holds_each_example_once_in_few_shapes(lengths, batch_size, b
     features = [
         Feature(n, (Row(np.full(size, n), np.zeros(size)),), (n, 0)) for n, size in enumerate(lengths)
     ]
-    batches, shapes = TrainingBatches(features, batch_size, 30, buckets, seed=1), set()
+    batches, shapes = batches_of(features, batch_size, 30, buckets, seed=1), set()
     for epoch in (1, 0):
         steps = range(epoch * batches.steps_per_epoch, (epoch + 1) * batches.steps_per_epoch)
         made = [batches(step, np.arange(batch_size)) for step in steps]
         assert sorted(n for batch in made for n in batch.target_BT[batch.weight_B > 0, 0]) == list(
             range(len(lengths))
         )
-        assert sum(batch.length_BC.sum() for batch in made) == sum(lengths)
-        shapes |= {batch.token_BCL.shape[2] for batch in made}
+        assert sum(batch.tokens.length_BC.sum() for batch in made) == sum(lengths)
+        shapes |= {batch.tokens.token_BCL.shape[2] for batch in made}
     assert len(shapes) <= buckets
     assert all(size <= 30 or size % 30 == 0 for size in shapes)
 
 
 def test_epochs_differ_and_hosts_share_a_batch():
     features = [Feature(n, (Row(np.full(1 + n % 9, n), np.zeros(1 + n % 9)),), (n, 0)) for n in range(64)]
-    batches = TrainingBatches(features, 8, 30, 3, seed=0)
+    batches = batches_of(features, 8, 30, 3, seed=0)
     assert {frozenset(batches.members(step)) for step in range(8)}.isdisjoint(
         frozenset(batches.members(step)) for step in range(8, 16)
     )
-    for whole, part in zip(batches(3, np.arange(8)), batches(3, np.arange(4, 8)), strict=True):
+    for whole, part in zip(
+        *(jax.tree.leaves(batches(3, np.arange(first, 8))) for first in (0, 4)), strict=True
+    ):
         np.testing.assert_array_equal(whole[4:], part)
 
 
@@ -90,11 +97,10 @@ UNCASED = WordPieceTokenizer(
 @pytest.mark.parametrize(("tokenizer", "backbone"), [(UNCASED, "absolute"), (BYTES, "relative")])
 def test_the_gold_tokens_give_back_the_answers_own_characters(answer, tokenizer, backbone):
     length = 14 if backbone == "absolute" else 48
-    config = FinetuneConfig(
-        model=ModelConfig(backbone), task=TaskConfig("squad:v1.1"), data=LabelledDataConfig(length=length)
-    )
+    task = kind_for(TaskConfig("squad:v1.1"), None, LabelledDataConfig(length=length))
+    task = dataclasses.replace(task, model=ModelConfig(backbone))
     example = Example("", 0, (PASSAGE, "?"), (Answer(answer, PASSAGE.index(answer)),))
-    features, cuts = span_features([example], tokenizer, config)
+    _, features, cuts = task.features(Examples("", [example], (), "answers"), tokenizer)
     assert len(features) > 1
     assert all((feature.rows[0].token_L == tokenizer.special.sep).sum() == 2 for feature in features)
     start, end = np.array([feature.target for feature in features]).T
@@ -106,7 +112,7 @@ def test_the_gold_tokens_give_back_the_answers_own_characters(answer, tokenizer,
         {"start": s, "end": e, "score": 0 if h else -np.inf}
         for s, e, h in zip(start, end, holds, strict=True)
     ]
-    (said,) = kind_for(config.task).predictions(FeatureSet([example], features, cuts), found, config)
+    (said,) = task.predictions(FeatureSet([example], features, cuts), found)
     assert said["prediction"] == answer == PASSAGE[said["start"] : said["end"]]
 
 
@@ -116,4 +122,4 @@ def test_the_gold_tokens_give_back_the_answers_own_characters(answer, tokenizer,
 def test_an_answer_that_cannot_be_learned_is_refused(answers, message):
     example = Example("a.json, question 7", 7, ("w7 w8", "w6"), answers)
     with pytest.raises(InputError, match=f"question 7: .*{message}"):
-        span_features([example], NUMBERED, FinetuneConfig(task=TaskConfig("squad:v1.1")))
+        kind_for(TaskConfig("squad:v1.1")).features(Examples("", [example], (), "answers"), NUMBERED)

@@ -46,7 +46,7 @@ def test_each_set_has_its_published_count(task, folder, counts, classes, public_
     for split, count in counts.items():
         examples, *others = read(public_data / folder, task, split).values()
         assert (len(examples.rows), len(others)) == (count, (task, split) == ("glue:mnli", "dev"))
-        head = kind_for(TaskConfig(task)).head_for(examples, "auto")
+        head = kind_for(TaskConfig(task)).head_for(examples)
         assert len(head.labels) == classes
         assert len(kind_for(TaskConfig(task), head).targets(examples.rows)) == count
 
@@ -55,7 +55,7 @@ def test_unlabelled_rows_are_all_predicted_and_make_a_glue_submission(public_dat
     assert len(read(public_data / "snli", "snli", "dev", labelled=False)[""].rows) == 10_000
     assert len(read(public_data / "glue", "glue:cola", "test", labelled=False)[""].rows) == 1063
     examples = read(public_data / "glue", "glue:stsb", "test", labelled=False)[""]
-    said = [{"id": row.id, "prediction": 5.2 - number} for number, row in enumerate(examples.rows)]
+    said = [{"id": example.id, "prediction": 5.2 - number} for number, example in enumerate(examples.rows)]
     write_predictions(
         tmp_path / "STS-B.tsv", [(examples, said)], BENCHMARKS["glue:stsb"], kind_for(TaskConfig("glue:stsb"))
     )
@@ -105,9 +105,9 @@ def test_glue_through_tfds_equals_the_official_files(offline_tfds, public_data, 
         (raw / f"{split}.tsv").write_bytes((public_data / "glue/RTE/dev.tsv").read_bytes())
     monkeypatch.setattr(offline_tfds.download.DownloadManager, "download_and_extract", lambda *_: raw.parent)
     official = sorted(
-        (row.texts, row.label) for row in read(public_data / "glue", "glue:rte", "dev")[""].rows
+        (example.texts, example.label) for example in read(public_data / "glue", "glue:rte", "dev")[""].rows
     )
     for task in ("glue:rte", "classify"):
         sets = read_training_sets("tfds:glue/rte", None, TaskConfig(task), LabelledDataConfig(keep_seen=True))
         assert sets.dev[""].name == "tfds:glue/rte@validation"
-        assert sorted((row.texts, row.label) for row in sets.dev[""].rows) == official
+        assert sorted((example.texts, example.label) for example in sets.dev[""].rows) == official

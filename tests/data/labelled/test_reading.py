@@ -63,8 +63,8 @@ VARIANTS = {
 def test_a_variant_gives_the_clean_files_examples(content, tmp_path):
     sets = read(saved(tmp_path, content))
     rows = sets.sources[0].rows
-    assert sets.head.kind == "regression"
-    assert list(zip([row.texts[0] for row in rows], sets.kind.targets(rows), strict=True)) == ROWS
+    assert sets.head.name == "regression"
+    assert list(zip([example.texts[0] for example in rows], sets.task.targets(rows), strict=True)) == ROWS
 
 
 def test_parquet_a_legacy_encoding_and_no_header_are_read_too(tmp_path):
@@ -75,7 +75,7 @@ def test_parquet_a_legacy_encoding_and_no_header_are_read_too(tmp_path):
         read(saved(tmp_path, table().encode("latin-1")), encoding="latin-1"),
         read(saved(tmp_path, table(header=None)), text_columns="1", label_column="2"),
     ]:
-        assert [row.texts[0] for row in sets.sources[0].rows] == [text for text, _ in ROWS]
+        assert [example.texts[0] for example in sets.sources[0].rows] == [text for text, _ in ROWS]
 
 
 @pytest.mark.parametrize(
@@ -120,8 +120,8 @@ def test_a_made_dev_set_shares_each_class_and_no_text(tmp_path):
     sets = read(saved(tmp_path, table(rows, ("text", "label"))))
     train, dev = sets.train.rows, sets.dev[""].rows
     assert (len(train), len(dev)) == (179, 22)
-    assert not {row.texts for row in train} & {row.texts for row in dev}
-    assert ({row.label for row in train}, {row.label for row in dev}) == (
+    assert not {example.texts for example in train} & {example.texts for example in dev}
+    assert ({example.label for example in train}, {example.label for example in dev}) == (
         {"common", "rare", "single"},
         {"common", "rare"},
     )
@@ -131,7 +131,7 @@ def test_a_folder_is_a_class_even_one_called_train(tmp_path):
     for name in ["car/1.txt", "car/2.txt", "car/.DS_Store", "train/1.txt"]:
         saved(tmp_path, f"\ufeffabout\r\n{name}", name)
     rows = read(tmp_path).sources[0].rows
-    assert [(row.id, row.label) for row in rows] == [
+    assert [(example.id, example.label) for example in rows] == [
         ("car/1.txt", "car"),
         ("car/2.txt", "car"),
         ("train/1.txt", "train"),
@@ -185,7 +185,7 @@ def test_what_is_trained_on_is_not_the_dev_set(tmp_path):
 def test_texts_to_predict_arrive_whole(name, content, texts, tmp_path):
     finder = ColumnFinder(BENCHMARKS["classify"], LabelledDataConfig(), None)
     examples = read_examples(str(saved(tmp_path, content, name)), finder, labelled=False)
-    assert [row.texts[0] for row in examples.rows] == texts
+    assert [example.texts[0] for example in examples.rows] == texts
 
 
 def test_a_model_finds_the_ids_that_it_was_trained_with(tmp_path):
@@ -193,12 +193,12 @@ def test_a_model_finds_the_ids_that_it_was_trained_with(tmp_path):
     head = read(file, "rank", dev=file, id_column="doc", query_id_column="topic").head
     finder = kind_for(TaskConfig("rank"), head).column_finder(LabelledDataConfig())
     rows = read_examples(str(file), finder, labelled=False).rows
-    assert [(row.group, row.id) for row in rows] == [("q1", "d1"), ("q2", "d2")]
+    assert [(example.group, example.id) for example in rows] == [("q1", "d1"), ("q2", "d2")]
 
 
 def test_a_table_of_questions_may_say_where_each_answer_starts(tmp_path):
     file = saved(tmp_path, "context,question,answer,answer_start\n0 to 0,Whose?,0,5\nNone,Why?,,\n")
-    assert [row.label for row in read(file, "squad:v2.0", dev=file).train.rows] == [(("0", 5),), ()]
+    assert [example.label for example in read(file, "squad:v2.0", dev=file).train.rows] == [(("0", 5),), ()]
     saved(tmp_path, '{"context": "1 to 0", "question": "Whose?", "answer": 0}')
     assert read(file, "squad:v2.0", dev=file).train.rows[0].label == (("0", 5),)
 
@@ -230,9 +230,9 @@ def test_race_is_read_from_its_folders(tmp_path):
             f"RACE/{name}.txt",
         )
     sets = read(tmp_path, "race")
-    assert [row.group for row in sets.train.rows] == ["high", "high", "middle", "middle"]
+    assert [example.group for example in sets.train.rows] == ["high", "high", "middle", "middle"]
     assert sets.dev[""].rows[1].texts == ("dev/middle/3", "R?", *"efgh")
-    assert sets.kind.targets(sets.dev[""].rows) == [3, 0]
+    assert sets.task.targets(sets.dev[""].rows) == [3, 0]
 
 
 @pytest.mark.parametrize(
@@ -255,7 +255,7 @@ def test_a_pair_that_lacks_a_text_gets_a_warning(tmp_path, caplog):
 
 def test_a_query_beside_a_text_is_a_pair(tmp_path):
     file = saved(tmp_path, "query,document,label\nq,d,1\nr,d,0\n")
-    assert [row.texts for row in read(file, dev=file).train.rows] == [("q", "d"), ("r", "d")]
+    assert [example.texts for example in read(file, dev=file).train.rows] == [("q", "d"), ("r", "d")]
 
 
 def test_answers_that_are_lacking_count_as_wrong(tmp_path, caplog):

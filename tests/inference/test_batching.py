@@ -1,12 +1,21 @@
-"""The batch runner, with a function that compiles nothing."""
+"""The batcher, with a function that compiles nothing."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from structxl_jax.config.schema import ExecutionConfig
-from structxl_jax.inference.runner import BatchRunner, ladder_length
+from structxl_jax.inference import batching
+from structxl_jax.inference.batching import Batcher, ladder_length
 from structxl_jax.training.devices.placement import Placement
+
+
+@pytest.fixture(autouse=True, scope="module")
+def uncompiled():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batching, "_compiled", lambda forward, *_: lambda params, batch: forward(batch))
+        yield
 
 
 def collate(items, length):
@@ -15,8 +24,10 @@ def collate(items, length):
 
 @given(st.lists(st.integers(1, 300), max_size=60), st.integers(1, 9), st.sampled_from([None, 1, 4]))
 def test_each_item_gets_its_own_result_once_and_is_never_cut(lengths, rows, devices):
-    runner = BatchRunner(100, rows, 400, devices and Placement(ExecutionConfig(devices=devices)))
-    found = sorted(runner(lambda batch: batch, lengths, lengths, collate), key=lambda own: own[0])
+    batcher = Batcher(100, rows, devices and Placement(ExecutionConfig(devices=devices)))
+    found = sorted(
+        batcher(lambda batch: batch, None, {}, lengths, lengths, collate), key=lambda result: result[0]
+    )
     assert [(index, item) for index, (item, _) in found] == list(enumerate(lengths))
     assert all(item <= length for _, (item, length) in found)
 
@@ -27,10 +38,10 @@ def test_any_length_takes_one_of_a_few():
 
 
 def test_lists_of_any_size_take_twelve_shapes_and_at_most_twice_their_rows():
-    runner, shapes = BatchRunner(512, 32, 2048), set()
+    batcher, shapes = Batcher(512, 32), set()
     for length in range(2, 513, 10):
         for count in range(100):
-            planned = [batch[1:] for batch in runner.plan([length] * count)]
+            planned = [batch[1:] for batch in batcher.plan([length] * count)]
             assert sum(rows for rows, _ in planned) <= 2 * count
             shapes.update(planned)
     assert len(shapes) == 12
@@ -38,7 +49,7 @@ def test_lists_of_any_size_take_twelve_shapes_and_at_most_twice_their_rows():
 
 def test_a_long_list_also_takes_the_lengths_between_and_pads_less():
     lengths = list(range(1, 513)) * 4
-    planned = list(BatchRunner(512, 32, 2048).plan(lengths))
+    planned = list(Batcher(512, 32).plan(lengths))
     assert {length for *_, length in planned} == {16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512}
     assert all(lengths[item] <= length for items, _, length in planned for item in items)
     assert sum(rows * length for _, rows, length in planned) < 1.2 * sum(lengths)
@@ -46,5 +57,5 @@ def test_a_long_list_also_takes_the_lengths_between_and_pads_less():
 
 def test_results_come_while_exactly_one_more_batch_runs():
     started, items = [], [5] * 12
-    results = BatchRunner(16, 4)(lambda batch: started.append(batch) or batch, items, items, collate)
+    results = Batcher(16, 4)(lambda batch: started.append(batch) or batch, None, {}, items, items, collate)
     assert [len(started) for _ in results] == [2] * 4 + [3] * 8

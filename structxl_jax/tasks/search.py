@@ -10,12 +10,11 @@ from scipy.spatial.distance import cdist
 from structxl_jax.data.labelled.beir import Collection
 from structxl_jax.data.labelled.examples import Examples
 from structxl_jax.data.labelled.grades import judged_passages
-from structxl_jax.data.labelled.search_runs import read_run
+from structxl_jax.data.labelled.prediction_files import read_hits
 from structxl_jax.errors import InputError
-from structxl_jax.inference.text_encoder import TextEncoder
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.embedder import Embedder, Role
-from structxl_jax.tasks.kinds.kind import Kind
+from structxl_jax.tasks.frozen import FrozenEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -24,19 +23,19 @@ _QUERIES_AT_A_TIME = 1024
 Compare = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-class Similarity(NamedTuple):
+class _Similarity(NamedTuple):
     each_with_each: Compare
     row_by_row: Compare
 
 
-_DOT = Similarity(lambda left, right: left @ right.T, lambda left, right: (left * right).sum(axis=1))
+_DOT = _Similarity(lambda left, right: left @ right.T, lambda left, right: (left * right).sum(axis=1))
 _SIMILARITIES = {
     "cosine": _DOT,  # of vectors of length 1
     "dot": _DOT,
-    "euclidean": Similarity(
+    "euclidean": _Similarity(
         lambda left, right: -cdist(left, right), lambda left, right: -np.linalg.norm(left - right, axis=1)
     ),
-    "manhattan": Similarity(
+    "manhattan": _Similarity(
         lambda left, right: -cdist(left, right, "cityblock"),
         lambda left, right: -abs(left - right).sum(axis=1),
     ),
@@ -49,14 +48,14 @@ class SearchSet(NamedTuple):
     corpus: Iterable[str]
     ids: Sequence[Any]  # of the passages: as in trec_eval, a tie goes to the later one
     counts: dict[str, int]
-    own_ids: Sequence[str | None]  # for each query, the passage that it may not find
+    excluded_ids: Sequence[str | None]  # for each query, the passage that it may not find
 
     @classmethod
     def of_table(cls, examples: Examples) -> "SearchSet":
         """Negatives, and passages with a grade of 0, only join the corpus."""
-        corpus = dict.fromkeys(text for row in examples.rows for text in row.texts[1:])
+        corpus = dict.fromkeys(text for example in examples.rows for text in example.texts[1:])
         ids, judged = {text: number for number, text in enumerate(corpus)}, judged_passages(examples.rows)
-        grades = [{ids[text]: grade for text, grade in own.items()} for own in judged.values()]
+        grades = [{ids[text]: grade for text, grade in by_text.items()} for by_text in judged.values()]
         counts = {"queries": len(judged), "passages": len(ids)}
         return cls(list(judged), grades, list(corpus), range(len(ids)), counts, [None] * len(judged))
 
@@ -69,11 +68,11 @@ class SearchSet(NamedTuple):
             (text for _, text in collection.passages()),
             ids,
             collection.counts(ids) | {"queries": len(queries)},
-            [*map(collection.own_passage, queries)],
+            [*map(collection.excluded_passage, queries)],
         )
 
 
-def score_search(encoder: TextEncoder, embedder: Embedder, search: SearchSet) -> dict[str, Any]:
+def score_search(encoder: FrozenEncoder, embedder: Embedder, search: SearchSet) -> dict[str, Any]:
     """Exact: every query meets every passage, a block of the corpus at a time."""
     query_QD = np.concatenate(list(_blocks(encoder, embedder, search.queries, embedder.queries)))
     blocks = _blocks(encoder, embedder, search.corpus, embedder.documents)
@@ -81,26 +80,26 @@ def score_search(encoder: TextEncoder, embedder: Embedder, search: SearchSet) ->
     compare = _SIMILARITIES[embedder.similarity].each_with_each
     place_QK = best_passages(query_QD, blocks, order_N, metrics.SEARCH_DEPTH + 1, compare)
     hits = (
-        [search.ids[place] for place in place_K if search.ids[place] != own_id][: metrics.SEARCH_DEPTH]
-        for place_K, own_id in zip(place_QK.tolist(), search.own_ids, strict=True)
+        [search.ids[place] for place in place_K if search.ids[place] != excluded][: metrics.SEARCH_DEPTH]
+        for place_K, excluded in zip(place_QK.tolist(), search.excluded_ids, strict=True)
     )
-    ranks = ({key: rank for rank, key in enumerate(own, 1)} for own in hits)
+    ranks = ({key: rank for rank, key in enumerate(ranked, 1)} for ranked in hits)
     return _percents(search.grades, ranks) | search.counts
 
 
-def score_run(name: str, collection: Collection) -> dict[str, Any]:
+def score_hits(name: str, collection: Collection) -> dict[str, Any]:
     """As `trec_eval -c` does: a judged query with no hit scores 0, so leaving out hard ones cannot pay."""
-    run, ids = read_run(name, metrics.SEARCH_DEPTH), [key for key, _ in collection.passages()]
-    found = {query: run.get(query, {}) for query in collection.grades}
-    if set(ids).isdisjoint(passage for own in found.values() for passage in own):
+    hits, ids = read_hits(name, metrics.SEARCH_DEPTH), [key for key, _ in collection.passages()]
+    found = {query: hits.get(query, {}) for query in collection.grades}
+    if set(ids).isdisjoint(passage for of_query in found.values() for passage in of_query):
         raise InputError(
-            f"{name} finds no passage of the corpus for any query that {collection.name} judges. Give a run "
+            f"{name} finds no passage of the corpus for any query that {collection.name} judges. Give hits "
             "with the folder's ids, or choose the set with --config.data.split."
         )
-    if lacking := [query for query, own in found.items() if not own]:
+    if lacking := [query for query, of_query in found.items() if not of_query]:
         message = "%s has no hit for the query %s. Each such query scores 0 (%s in all)."
         logger.warning(message, name, lacking[0], f"{len(lacking):,}")
-    ranks = (_without(collection.own_passage(query), own) for query, own in found.items())
+    ranks = (_without(collection.excluded_passage(query), of_query) for query, of_query in found.items())
     counts = collection.counts(ids) | {"queries_without_hits": len(lacking)}
     return _percents(collection.grades.values(), ranks) | counts
 
@@ -116,7 +115,7 @@ def _percents(grades: Iterable[Mapping[Any, int]], ranks: Iterable[Mapping[Any, 
 
 
 def _blocks(
-    encoder: TextEncoder, embedder: Embedder, texts: Iterable[str], role: Role
+    encoder: FrozenEncoder, embedder: Embedder, texts: Iterable[str], role: Role
 ) -> Iterable[np.ndarray]:
     return encoder.embed_blocks(texts, prompt=role, normalize=embedder.similarity == "cosine" or None)
 
@@ -134,28 +133,31 @@ def best_passages(
     for passage_BD in blocks:
         order_B, done = order_N[done : done + len(passage_BD)], done + len(passage_BD)
         for number, part in enumerate(parts):
-            keys = np.concatenate(
-                [best[number], _sortable(compare(part, passage_BD)) << 32 | order_B], axis=1
-            )
+            keys = np.concatenate([best[number], _ranking_keys(compare(part, passage_BD), order_B)], axis=1)
             first_kept = max(0, keys.shape[1] - depth)
             best[number] = np.partition(keys, first_kept, axis=1)[:, first_kept:].copy()
     return np.argsort(order_N)[np.sort(np.concatenate(best), axis=1)[:, ::-1] & 0xFFFFFFFF]
 
 
-def _sortable(scores: np.ndarray) -> np.ndarray:
-    """Whole numbers in the order of these float32s, so that one number can hold a score and its tie-break."""
-    bits = scores.astype(np.float32).view(np.int32).astype(np.int64)
-    return np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+def rank_of(place: int, score_N: np.ndarray, order_N: np.ndarray) -> int:
+    """Where `best_passages` would put this passage, counted from 1."""
+    rival_R = np.flatnonzero(score_N >= score_N[place])
+    keys = _ranking_keys(score_N[rival_R], order_N[rival_R])
+    return 1 + int((keys > _ranking_keys(score_N[[place]], order_N[[place]])).sum())
 
 
-def score_similarity(
-    encoder: TextEncoder, embedder: Embedder, kind: Kind, examples: Examples
-) -> dict[str, Any]:
-    texts = (text for row in examples.rows for text in row.texts)
-    compare, said, rest = _SIMILARITIES[embedder.similarity].row_by_row, [], list[np.ndarray]()
+def _ranking_keys(score_QN: np.ndarray, order_N: np.ndarray) -> np.ndarray:
+    """Integers that sort as the float32 scores do. As in trec_eval, a tie goes to the higher `order_N`."""
+    bits = score_QN.astype(np.float32).view(np.int32).astype(np.int64)
+    return np.where(bits < 0, -(bits & 0x7FFFFFFF), bits) << 32 | order_N
+
+
+def pair_similarities(encoder: FrozenEncoder, embedder: Embedder, examples: Examples) -> list[float]:
+    texts = (text for example in examples.rows for text in example.texts)
+    compare, similarities, rest = _SIMILARITIES[embedder.similarity].row_by_row, [], list[np.ndarray]()
     for block_BD in _blocks(encoder, embedder, texts, embedder.plain):
         vector_BD = np.concatenate([*rest, block_BD])  # a block may end between the texts of a pair
         paired = len(vector_BD) // 2 * 2
-        said += compare(vector_BD[:paired:2], vector_BD[1:paired:2]).tolist()
+        similarities += compare(vector_BD[:paired:2], vector_BD[1:paired:2]).tolist()
         rest = [vector_BD[paired:]]
-    return kind.score(examples.rows, [{"prediction": own} for own in said])
+    return similarities

@@ -1,4 +1,4 @@
-"""Knows examples again by hashes of their texts, whatever their labels, order, spelling or file."""
+"""Recognizes examples by hashes of their texts, whatever their labels, order, spelling or file."""
 
 import functools
 import hashlib
@@ -52,56 +52,60 @@ def text_hash(text: str) -> bytes:
     return words and hashlib.sha256(words).digest()[: _STORED.itemsize]
 
 
-def row_hashes(rows: Iterable[Sequence[str]]) -> np.ndarray:
-    """One for each row of texts, in whatever order those stand."""
-    digests = (hashlib.sha256(b"".join(sorted(map(text_hash, texts)))).digest() for texts in rows)
-    return np.frombuffer(b"".join(own[: _STORED.itemsize] for own in digests), _STORED).astype(np.uint64)
+def example_hashes(examples: Iterable[Sequence[str]]) -> np.ndarray:
+    """One hash for each example's texts, whatever their order."""
+    digests = (hashlib.sha256(b"".join(sorted(map(text_hash, texts)))).digest() for texts in examples)
+    return np.frombuffer(b"".join(digest[: _STORED.itemsize] for digest in digests), _STORED).astype(
+        np.uint64
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class SeenRows:
+class SeenExamples:
     """The examples that a model was trained on, and those that picked its checkpoint (docs/run-format.md)."""
 
     hash_N: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
 
     @classmethod
-    def of(cls, schema: Schema, trained: Sequence[Example], dev: Sequence[Example] = ()) -> "SeenRows":
+    def of(cls, schema: Schema, trained: Sequence[Example], dev: Sequence[Example] = ()) -> "SeenExamples":
         """A dev example's hashes are kept with their bits inverted."""
         return cls(np.union1d(_hashes_of(trained, schema), ~_hashes_of(dev, schema)))
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "SeenRows":
+    def from_bytes(cls, content: bytes) -> "SeenExamples":
         return cls(np.frombuffer(content, _STORED, len(content) // _STORED.itemsize).astype(np.uint64))
 
     def to_bytes(self) -> bytes:
         return self.hash_N.astype(_STORED).tobytes()
 
-    def __or__(self, other: "SeenRows") -> "SeenRows":
-        return SeenRows(np.union1d(self.hash_N, other.hash_N))
+    def __or__(self, other: "SeenExamples") -> "SeenExamples":
+        return SeenExamples(np.union1d(self.hash_N, other.hash_N))
 
-    def trained_on(self, rows: Sequence[Example], schema: Schema) -> np.ndarray:
-        return _are_among(self.hash_N, rows, schema)
+    def trained_on(self, examples: Sequence[Example], schema: Schema) -> np.ndarray:
+        return _are_among(self.hash_N, examples, schema)
 
-    def picked_by(self, rows: Sequence[Example], schema: Schema) -> np.ndarray:
-        return _are_among(~self.hash_N, rows, schema)
+    def picked_by(self, examples: Sequence[Example], schema: Schema) -> np.ndarray:
+        return _are_among(~self.hash_N, examples, schema)
 
 
-def _hashes_of(rows: Sequence[Example], schema: Schema) -> np.ndarray:
-    """Of its identity and of all its texts, by which a task of another kind knows an example."""
-    texts_N2 = row_hashes(texts for row in rows for texts in (schema.identity(row), row.texts))
+def _hashes_of(examples: Sequence[Example], schema: Schema) -> np.ndarray:
+    """Two hashes an example: of its identity, and of all its texts, by which another task recognizes it."""
+    texts_N2 = example_hashes(
+        texts for example in examples for texts in (schema.identity(example), example.texts)
+    )
     return texts_N2.reshape(-1, 2)
 
 
-def _are_among(hash_N: np.ndarray, rows: Sequence[Example], schema: Schema) -> np.ndarray:
+def _are_among(hash_N: np.ndarray, examples: Sequence[Example], schema: Schema) -> np.ndarray:
     """A query is seen with all of its candidates, or with none."""
     if not len(hash_N):
-        return np.zeros(len(rows), bool)
-    hash_R2 = _hashes_of(rows, schema)
+        return np.zeros(len(examples), bool)
+    hash_R2 = _hashes_of(examples, schema)
     return np.isin(hash_R2[:, 0], hash_R2[np.isin(hash_R2, hash_N).any(axis=1), 0])
 
 
 class Unseen(NamedTuple):
-    examples: Examples  # perhaps with no row
+    examples: Examples  # perhaps empty
     counts: dict[str, int]  # to report beside the scores
 
 

@@ -1,9 +1,9 @@
-"""The batch runner: takes items of any lengths through a compiled function, in batches of a few shapes."""
+"""Takes items of any lengths through a model on the devices, in batches of a few shapes."""
 
+import functools
 import logging
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +11,21 @@ import jax
 import numpy as np
 from jax.sharding import PartitionSpec as P
 
+from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.data import heartbeat
 from structxl_jax.data.prefetch import Batch
-from structxl_jax.training.devices.placement import AXES, Placement
+from structxl_jax.training.devices.placement import AXES, Placement, put_whole
 from structxl_jax.training.runs.state import Params
 
 logger = logging.getLogger(__name__)
 
 QUIET_SECONDS = 60.0
-CACHED_TOKENS = 2048  # of a batch: with more, a CPU waits for its memory
+_CPU_TOKENS = 2048  # of a batch, a device: with more, activations no longer fit in the cache
+_ACCELERATOR_ROW_LENGTH = 512  # longer rows come in smaller batches
 _SHORTEST = 16
 _MANY_BATCHES = 32  # from here on, less padding pays for compiling another length
+
+Forward = Callable[[Any, Params, Batch], Any]  # pure; its first argument is static, and hashes by value
 
 
 def ladder_length(length: int, window: int) -> int:
@@ -31,23 +35,36 @@ def ladder_length(length: int, window: int) -> int:
     return min(max(_SHORTEST, 1 << (length - 1).bit_length()), window)
 
 
-def on_all_devices(forward: Callable[[Params, Batch], Any], placement: Placement) -> Any:
-    """Divides the rows among the devices, and gives every host all results. Keep it, or it compiles anew."""
-    mapped = placement.shard_map(forward, (P(), P(AXES)), P(AXES))
-    return jax.jit(mapped, out_shardings=placement.replicated)
+@functools.lru_cache(maxsize=64)
+def _compiled(forward: Forward, model: Hashable, execution: ExecutionConfig | None) -> Callable[..., Any]:
+    """Cached, so that loading the same architecture again, or evaluating again, does not trace again."""
+    function = functools.partial(forward, model)
+    if execution is None:
+        return jax.jit(function)
+    placement = Placement(execution)
+    # The rows are divided among the devices, and every host gets all results.
+    return jax.jit(placement.shard_map(function, (P(), P(AXES)), P(AXES)), out_shardings=placement.replicated)
+
+
+def on_devices(params: Params, placement: Placement | None) -> Params:
+    """In float32. Arrays that already lie where they belong are not copied."""
+    params = jax.tree.map(lambda leaf: leaf.astype(np.float32, copy=False), params)
+    if placement is None:
+        return jax.device_put(params)
+    put = jax.device_put if jax.process_count() == 1 else put_whole
+    return put(params, placement.split_weights(params))
 
 
 @dataclass(frozen=True)
-class BatchRunner:
+class Batcher:
     """The shapes follow from the lengths alone, so that hosts agree and a resumed run rounds as it did."""
 
     window: int
     most_rows: int
-    most_tokens: int = sys.maxsize
     placement: Placement | None = None  # None: the default device
 
     def plan(self, lengths: Sequence[int]) -> Iterator[tuple[list[int], int, int]]:
-        """Each batch's items, rows and length. The longest come first, and shorter ones fill their batch."""
+        """Each batch's items, row count and length. The longest items come first."""
         order, done = np.argsort(np.negative(lengths), kind="stable").tolist(), 0
         while done < len(order):
             length = ladder_length(lengths[order[done]], self.window)
@@ -61,11 +78,18 @@ class BatchRunner:
             done += rows
 
     def _full_rows(self, length: int) -> int:
-        return max(1, min(self.most_rows, self.most_tokens // length))
+        placement = self.placement
+        if (placement.platform if placement else jax.default_backend()) == "cpu":
+            tokens = _CPU_TOKENS * (placement.device_count if placement else 1)
+        else:
+            tokens = self.most_rows * _ACCELERATOR_ROW_LENGTH
+        return max(1, min(self.most_rows, tokens // length))
 
     def __call__(
         self,
-        forward: Callable[[Batch], Any],
+        forward: Forward,
+        model: Hashable,
+        params: Params,
         items: Sequence[Any],
         lengths: Sequence[int],
         collate: Callable[[Sequence[Any], int], Batch],
@@ -75,11 +99,12 @@ class BatchRunner:
         `collate` pads items to a length. It gets None for a row that only fills the batch.
         """
         placement, running = self.placement, iter(())
+        compiled = _compiled(forward, model, placement and placement.execution)
         done, reported_at = 0, time.monotonic()
         for chosen, rows, length in self.plan(lengths):
-            own = placement.local_rows(rows) if placement else range(rows)
-            batch = collate([items[chosen[row]] if row < len(chosen) else None for row in own], length)
-            started = forward(placement.put_rows(batch) if placement else batch)
+            local = placement.local_rows(rows) if placement else range(rows)
+            batch = collate([items[chosen[row]] if row < len(chosen) else None for row in local], length)
+            started = compiled(params, placement.put_rows(batch) if placement else batch)
             heartbeat.beat()
             yield from running  # a batch late, so that the devices never wait
             if time.monotonic() - reported_at >= QUIET_SECONDS:
