@@ -15,18 +15,9 @@ from tests.processes import CHECKOUT
 def run_offline(folder, *words):
     pytest.importorskip("gcp_storage_emulator")
     offline.require()
-    variables = [
-        f"PYTHONPATH={CHECKOUT}",
-        f"JAX_COMPILATION_CACHE_DIR={os.environ['JAX_COMPILATION_CACHE_DIR']}",
-    ]
-    command = [
-        "env",
-        *variables,
-        "XLA_FLAGS=--xla_backend_optimization_level=0",
-        sys.executable,
-        "-m",
-        *words,
-    ]
+    inherited = ("JAX_COMPILATION_CACHE_DIR", "JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "XLA_FLAGS")  # for speed
+    variables = [f"PYTHONPATH={CHECKOUT}", *(f"{name}={os.environ[name]}" for name in inherited)]
+    command = ["env", *variables, sys.executable, "-m", *words]
     return offline.run(command, home=folder).stdout
 
 

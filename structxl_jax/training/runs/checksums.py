@@ -38,7 +38,8 @@ def _suits_numpy(leaf: Any) -> bool:
         return False
     if not isinstance(leaf, jax.Array):
         return True
-    is_on_cpu = all(device.platform == "cpu" for device in leaf.sharding.device_set)
+    devices: set[Any] = leaf.sharding.device_set
+    is_on_cpu = all(device.platform == "cpu" for device in devices)
     return is_on_cpu and (leaf.is_fully_addressable or leaf.is_fully_replicated)
 
 
