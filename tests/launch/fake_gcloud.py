@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
 
+from tests.launch import fork_server
 from tests.launch.commands import write_program
 from tests.processes import wait_until
 
@@ -30,6 +31,7 @@ def call_agent(file, words, variables):
     with ENVIRONMENT_LOCK, mock.patch.dict(os.environ, variables, clear=True):
         exec(compiled(file.read_text(), "agent", "exec"), agent)
         agent["os"] = SimpleNamespace(**vars(os) | {"write": lambda _, line: output.append(line)})
+        agent["subprocess"] = SimpleNamespace(**vars(subprocess) | {"Popen": fork_server.popen})
         try:
             agent["main"](*words)
         except SystemExit as failure:

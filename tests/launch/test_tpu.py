@@ -218,7 +218,8 @@ def test_command_runs_once_when_gcloud_repeats_ssh(act, cloud, tmp_path, capsys)
     assert "is ACTIVE: STILL BILLED" in capsys.readouterr().err
 
 
-def test_process_left_behind_by_the_command_is_ended(act, tmp_path):
+def test_process_left_behind_by_the_command_is_ended(act, cloud, tmp_path):
+    cloud.through_bash = True
     assert act("run", SLICE, "--keep", script="sleep 600 & echo $! >up.$ME") == 0
     wait_until(lambda: not any(map(is_alive, pids_when_up(tmp_path, 2))))
 
