@@ -64,6 +64,7 @@ def test_the_probes_read_a_model_as_the_python_interface_does(family, tmp_path):
     np.testing.assert_allclose(reader.features([pair])[0], np.concatenate(expected), atol=1e-4)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("tokens", ["permutation", "masked"])
 def test_a_model_that_has_learned_to_count_beats_every_baseline(tokens, counting, tmp_path, capsys):
     keys = [

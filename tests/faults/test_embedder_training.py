@@ -3,6 +3,8 @@
 import dataclasses
 import json
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -16,6 +18,7 @@ from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model
 from structxl_jax.tasks import embedding
 from structxl_jax.tasks.embedder import DenseLayer, Embedder
+from structxl_jax.training.task import Noise
 from tests.faults.pair_files import read
 from tests.finetuning.small import QUICK, read_lines, records, words, write_pretrained
 from tests.interop.folders import command
@@ -175,13 +178,21 @@ def test_training_cuts_each_text_where_the_model_does(plain):
     assert pieces == [["w7", "w8"], ["w11", "w12", "w13"]]
 
 
-def test_a_step_that_reads_its_texts_in_parts_has_the_same_gradient(plain, tmp_path, monkeypatch):
-    def trained(name):
-        rows, keys = records("pairs"), SHORT | {"train.steps": 2, "train.log_every": 1, "model.dropout": 0.1}
-        structxl_jax.finetune("embed", rows, plain, tmp_path / name, dev=rows, overrides=keys)
-        lines = read_lines(tmp_path / name / "metrics.jsonl")
-        return [[line["loss"], line["gradient_norm"]] for line in lines if "gradient_norm" in line]
+def test_a_step_that_reads_its_texts_in_parts_has_the_same_gradient(plain, monkeypatch):
+    task, features = encoded(plain, records("pairs"), **{"model.dropout": 0.1})
+    batch, noise = task.collator(features)(features[:8], 16), Noise(jnp.uint32(5), jnp.arange(8))
+    params = {"encoder": load_model(plain).params["encoder"]}
 
-    whole = trained("whole")
+    def traced():
+        def loss(params):
+            return task.measure(params, None, batch, noise)[0]["label_loss"].total / 8
+
+        return jax.jit(jax.value_and_grad(loss)).trace(params)
+
+    whole = traced()
     monkeypatch.setattr(embedding, "HELD_TOKENS_A_ROW", 4)
-    np.testing.assert_allclose(trained("parts"), whole, rtol=2e-4)
+    parts = traced()
+    assert "scan" in str(parts.jaxpr) and "scan" not in str(whole.jaxpr)
+    actual, expected = (jax.tree.leaves(each.lower().compile()(params)) for each in (parts, whole))
+    for left, right in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(left, right, rtol=2e-4, atol=1e-5)

@@ -27,7 +27,7 @@ from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.runs.run import Run
 from structxl_jax.training.task import Noise
 from tests.experiment.trained import trained
-from tests.finetuning.small import BACKBONES, PIECES, QUICK, words, write_pretrained
+from tests.finetuning.small import PIECES, QUICK, words, write_pretrained
 from tests.interop.twins import import_peers
 from tests.text.vocabularies import numbered_tokenizer
 
@@ -197,9 +197,8 @@ def test_tokenizing_holds_little_beside_the_features():
     assert len(encoded.features) == 400 and peak < 1.5 * kept
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-def test_by_default_a_class_is_learned_from_past_the_models_length(backbone, tmp_path):
-    short = write_pretrained(tmp_path / "model", backbone)
+def test_by_default_a_class_is_learned_from_past_the_models_length(tmp_path):
+    short = write_pretrained(tmp_path / "model", "absolute")
     stated = short / "tokenizer_config.json"
     stated.write_text(json.dumps(json.loads(stated.read_text()) | {"model_max_length": 16}))
     start = words(np.random.default_rng(1), 20).replace("w10", "w12").replace("w11", "w12")

@@ -91,7 +91,8 @@ def test_the_test_set_is_scored_once_and_the_dev_score_says_what_it_picked(tuned
 def test_a_test_set_with_no_real_labels_is_not_scored(base, label, tmp_path):
     write_lines(tmp_path / "train.jsonl", rows(20))
     write_lines(tmp_path / "test.jsonl", [{"text": record["text"]} | label for record in rows(5, seed=1)])
-    assert not any("test" in key for key in finetune(tmp_path, base, tmp_path / "run", train__steps=1))
+    result = finetune(tmp_path, base, tmp_path / "run", train__steps=0, train__epochs=0)
+    assert not any("test" in key for key in result)
 
 
 @pytest.mark.parametrize("task", ["span", "rank", "tags", "pairs", "scored"])

@@ -107,12 +107,12 @@ def test_every_file_that_predict_writes_scores_as_the_model_does(name, keeps_cel
     finder = dataclasses.replace(task.column_finder(task.data), keeps_cells=keeps_cells)
     unlabelled = read_examples(str(gold), finder, labelled=False)
 
-    def predicted(given, seed):
+    tokenizer = word_piece_tokenizer(["Oslo", "is"])
+    to_predict, to_score = (task.features(given, tokenizer) for given in (unlabelled, examples))
+
+    def predicted(encoded, seed):
         """By a model whose outputs are drawn at random. With seed 0 it gives its first tag to all."""
-        encoded, random = (
-            task.features(given, word_piece_tokenizer(["Oslo", "is"])),
-            np.random.default_rng(seed),
-        )
+        random = np.random.default_rng(seed)
         outputs = [
             {"tag": random.integers(task.head.outputs if seed else 1, size=n), "probability": np.ones(n)}
             for n in (feature.length for feature in encoded.features)
@@ -122,7 +122,7 @@ def test_every_file_that_predict_writes_scores_as_the_model_does(name, keeps_cel
     scores = []
     for seed in range(8):
         out = tmp_path / f"{seed}{suffix}"
-        write_predictions(out, [(unlabelled, predicted(unlabelled, seed))], task.benchmark, task)
+        write_predictions(out, [(unlabelled, predicted(to_predict, seed))], task.benchmark, task)
         scores.append(scored(gold, out))
-        assert scores[-1] == task.score(examples.rows, predicted(examples, seed))
+        assert scores[-1] == task.score(examples.rows, predicted(to_score, seed))
     assert len({score["accuracy"] for score in scores}) > 1

@@ -20,7 +20,8 @@ THRESHOLDS = np.arange(1, 100) / 100
 LABELS = [["a"]] * 8 + [["b"]] * 7 + [["c"]] * 2 + [[]] * 3
 ROWS = [{"text": "w7", "label": labels} for labels in LABELS * 3]
 SAYS_SO = "which picked the model's checkpoint and threshold"
-KEYS = QUICK | {"train.steps": 2, "task.target": "labels", "optimizer.learning_rate": 0}
+UNTRAINED = QUICK | {"train.steps": 0, "train.epochs": 0}
+KEYS = UNTRAINED | {"task.target": "labels"}
 
 
 @pytest.fixture(scope="module")
@@ -92,8 +93,7 @@ def test_a_threshold_moves_only_as_far_as_the_dev_set_bears_out():
 def test_squad_2_declines_by_the_threshold_that_is_best_on_its_dev_set(model, tmp_path, capsys):
     random = np.random.default_rng(0)
     rows = [{"context": words(random, 12), "question": words(random, 3), "answers": []} for _ in range(24)]
-    keys = QUICK | {"train.steps": 1, "optimizer.learning_rate": 0}
-    scores = structxl_jax.finetune("squad:v2.0", rows, model, tmp_path / "run", dev=rows, overrides=keys)
+    scores = structxl_jax.finetune("squad:v2.0", rows, model, tmp_path / "run", dev=rows, overrides=UNTRAINED)
     structxl_jax.export(tmp_path / "run", tmp_path / "export")
     said = structxl_jax.load(tmp_path / "export").predict(rows)
     assert sum(record["no_answer_score"] > 0 for record in said) < 12  # a threshold of 0 would answer most

@@ -1,4 +1,4 @@
-"""Small models and small labelled sets, one of each task of task."""
+"""Small models and small labelled sets, one for each task."""
 
 import functools
 import json
@@ -51,8 +51,8 @@ def _params(config):
 
 
 def write_pretrained(folder, backbone):
-    config = ModelConfig(backbone, layers=2, width=32, heads=2, inner_width=48, max_positions=64)
-    config = config if backbone == "absolute" else ModelConfig(backbone, 2, 32, 2, 48)
+    config = ModelConfig(backbone, layers=1, width=32, heads=2, inner_width=48, max_positions=64)
+    config = config if backbone == "absolute" else ModelConfig(backbone, 1, 32, 2, 48)
     export(LoadedModel("random", config, numbered_tokenizer(PIECES), _params(config)), folder)
     return folder
 

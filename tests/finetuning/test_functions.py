@@ -44,6 +44,7 @@ def test_a_data_frame_gives_plain_records():
     ]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("task", ["tags", "labels"])
 def test_a_sweep_under_pmap_trains_as_a_run_on_one_device_does(task, pretrained, tmp_path, capsys):
     data = write_lines(tmp_path / "data.jsonl", records(task))

@@ -53,8 +53,8 @@ def test_two_flags_are_told_from_two_label_numbers_by_their_column(tmp_path):
 @pytest.mark.parametrize(("weights", "odds"), [("", [5 / 1, 2 / 4]), ("balanced", [2 / 1, 4 / 4])])
 def test_a_fresh_head_starts_at_each_labels_odds(pretrained, tmp_path, weights, odds):
     rows = {"text": list("wxyz"), "label": ["a", "a|b", "a", "a"]}
-    keys = {"task.target": "labels", "task.class_weights": weights, "optimizer.learning_rate": 0}
-    keys = QUICK | keys | {"train.steps": 1}
+    keys = {"task.target": "labels", "task.class_weights": weights}
+    keys = QUICK | keys | {"train.steps": 0, "train.epochs": 0}
     structxl_jax.finetune("classify", rows, pretrained("absolute"), tmp_path, dev=rows, overrides=keys)
     np.testing.assert_allclose(np.exp(Run(tmp_path).params()[1]["classifier"]["bias"]), odds, rtol=1e-5)
 
@@ -69,7 +69,8 @@ def test_one_number_is_one_class(tmp_path):
 def test_empty_labels_are_counted_and_can_be_skipped(pretrained, tmp_path, capsys):
     (tmp_path / "a.csv").write_text(table("a", "", "b", "", "a", "b"))
     data = ["--data", tmp_path / "a.csv", "--dev", tmp_path / "a.csv", "--init", pretrained("absolute")]
-    words = ["finetune", "--config", "classify", *data, "--workdir", tmp_path / "run", *flags(train__steps=1)]
+    words = ["finetune", "--config", "classify", *data, "--workdir", tmp_path / "run"]
+    words += flags(train__steps=0, train__epochs=0)
     assert "line 3: the label is empty" in (message := refusal(capsys, *words))
     assert "(2 in all), pass --skip-bad-records" in message
     assert command(capsys, *words, "--skip-bad-records")[1]["train_examples"] == 4

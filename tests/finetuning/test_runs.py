@@ -72,7 +72,7 @@ def test_an_accuracy_near_the_commonest_classs_share_brings_a_warning(
     monkeypatch.setattr(Predictor, "evaluate", lambda *_: ({"accuracy": accuracy}, []))
     monkeypatch.setattr(finetuning._DevScorer, "keep_predictions", lambda _: None)
     code, _, printed = command(
-        capsys, "finetune", *start, *flags(train__steps=1), "--workdir", tmp_path / "run"
+        capsys, "finetune", *start, *flags(train__steps=0, train__epochs=0), "--workdir", tmp_path / "run"
     )
     assert code == 0
     assert ("may only be guessing" in printed and "38.5%" in printed) == warned

@@ -78,8 +78,13 @@ def test_equal_texts_are_not_each_others_negatives(pretrained):
     assert mean_loss(*loss_arguments(pretrained("absolute"), [one_passage[1], one_query[0]])) > 0.05
 
 
-@pytest.mark.parametrize("rows", [triplets(15), records("scored")], ids=["triplets", "scored"])
-def test_devices_and_accumulation_do_not_change_the_gradient(rows, pretrained, tmp_path):
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("rows", "execution"),
+    [(triplets(15), {"fsdp": 2, "accumulation": 2}), (records("scored"), {"strategy": "pmap"})],
+    ids=["triplets on a mesh", "scored under pmap"],
+)
+def test_devices_and_accumulation_do_not_change_the_gradient(rows, execution, pretrained, tmp_path):
     def trained(name, **execution):
         keys = (
             QUICK
@@ -94,9 +99,7 @@ def test_devices_and_accumulation_do_not_change_the_gradient(rows, pretrained, t
             for line in read_lines(tmp_path / name / "metrics.jsonl")[1:]
         ]
 
-    alone = trained("alone")
-    np.testing.assert_allclose(trained("mesh", devices=4, fsdp=2, accumulation=2), alone, rtol=2e-4)
-    np.testing.assert_allclose(trained("pmap", devices=4, strategy="pmap"), alone, rtol=2e-4)
+    np.testing.assert_allclose(trained("divided", devices=4, **execution), trained("alone"), rtol=2e-4)
 
 
 def random_search(seed):

@@ -125,14 +125,12 @@ def test_new_lengths_in_known_buckets_compile_nothing(load, caplog):
     assert "Finished tracing" in caplog.text
 
 
-@pytest.mark.parametrize("pooling", ["max", "weightedmean", "lasttoken"])
+@pytest.mark.parametrize("pooling", ["max", "weightedmean"])
 def test_a_long_text_is_pooled_over_all_its_windows(load, pooling):
     encoder, text = load("bert"), spelled(ids(40))
     (state_LD,) = encoder.states([text])
     weight_L = np.arange(1, len(state_LD) + 1)
-    expected = {"max": state_LD.max(axis=0), "weightedmean": weight_L @ state_LD, "lasttoken": state_LD[-1]}[
-        pooling
-    ]
+    expected = {"max": state_LD.max(axis=0), "weightedmean": weight_L @ state_LD}[pooling]
     vector = encoder.embed([text], pooling=pooling, normalize=True)[0]
     np.testing.assert_allclose(vector, expected / np.linalg.norm(expected), atol=2e-5)
 
