@@ -1,6 +1,8 @@
 """transformers as the oracle for fine-tuned models."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,45 +111,54 @@ def best_span(start_logits, end_logits, inputs, row, passage):
 
 
 DISTILBERT = "distilbert/distilbert-base-cased-distilled-squad"
+# What `transformers_spans` gave for each question, since computing them all takes 100 s. To write it again:
+# python -m tests.finetuning.test_transformers
+STORED_SPANS = Path(__file__).with_name("squad_spans.json")
+
+
+def squad_questions(public_data):
+    articles = json.loads((public_data / "squad/dev-v1.1.json").read_text())["data"]
+    every = [q | {"context": p["context"]} for a in articles for p in a["paragraphs"] for q in p["qas"]]
+    asked = every[5::37] + [record for record in every if len(record["context"]) > 2200][::4]
+    return list({record["id"]: record for record in asked}.values())
+
+
+def transformers_spans(asked):
+    """For each question: its count of windows, and where its answer first occurs in the passage."""
+    torch, transformers = import_peers()
+    model = transformers.AutoModelForQuestionAnswering.from_pretrained(DISTILBERT).requires_grad_(False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILBERT)
+    cut = {"truncation": "only_second", "max_length": 384, "return_overflowing_tokens": True}
+    for record in asked:
+        question, passage = record["question"], record["context"]
+        overlap = 384 - 3 - len(tokenizer.tokenize(question)) - 128  # what transformers calls the stride
+        inputs, spans = tokenizer(question, passage, stride=overlap, **cut), []
+        for row, ids in enumerate(inputs["input_ids"]):  # one at a time, so that none is padded
+            outputs = model(torch.tensor([ids]))
+            spans.append(best_span(outputs.start_logits[0], outputs.end_logits[0], inputs, row, passage))
+        _, answer = max(spans)
+        yield [len(spans), passage.index(answer), passage.index(answer) + len(answer)]
 
 
 @pytest.mark.optimized
 def test_real_weights_score_as_in_transformers(public_data, tmp_path, capsys):
-    torch, transformers = import_peers()
-    model = transformers.AutoModelForQuestionAnswering.from_pretrained(DISTILBERT).requires_grad_(False)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILBERT)
-    articles = json.loads((public_data / "squad/dev-v1.1.json").read_text())["data"]
-    every = [q | {"context": p["context"]} for a in articles for p in a["paragraphs"] for q in p["qas"]]
-    asked = every[5::38] + [record for record in every if len(record["context"]) > 2200][::4]
-    asked = list({record["id"]: record for record in asked}.values())
-
-    theirs, long_ones = {}, 0
-    for record in asked:
-        question, passage = record["question"], record["context"]
-        overlap = 384 - 3 - len(tokenizer.tokenize(question)) - 128  # what transformers calls the stride
-        cut = {
-            "truncation": "only_second",
-            "max_length": 384,
-            "stride": overlap,
-            "return_overflowing_tokens": True,
-        }
-        inputs, spans = tokenizer(question, passage, **cut), []
-        for row, ids in enumerate(inputs["input_ids"]):  # one at a time, so that none is padded
-            outputs = model(torch.tensor([ids]))
-            spans.append(best_span(outputs.start_logits[0], outputs.end_logits[0], inputs, row, passage))
-        theirs[record["id"]] = max(spans)[1]
-        long_ones += len(spans) > 1
+    asked, spans = squad_questions(public_data), json.loads(STORED_SPANS.read_text())
+    assert list(transformers_spans(asked[::-30])) == spans[::-30]
+    theirs = {
+        record["id"]: record["context"][start:end]
+        for record, (_, start, end) in zip(asked, spans, strict=True)
+    }
     (tmp_path / "theirs.json").write_text(json.dumps(theirs))
 
     data, out = write_lines(tmp_path / "dev.jsonl", asked), tmp_path / "ours.json"
-    # With few rows a batch, the set is long enough to get the lengths between powers of two.
+    # With few rows a batch, the set is long enough to get the lengths between powers of two, and pads less.
     on_one = ["--config.execution.devices=1", "--config.train.batch_size=4"]
     assert command(capsys, "predict", "--model", DISTILBERT, "--data", data, "--out", out, *on_one)[0] == 0
     evaluate = ["evaluate", "--config", "squad:v1.1", "--data", data, "--predictions"]
     ours_f1, their_f1 = (
         command(capsys, *evaluate, file)[1]["f1"] for file in (out, tmp_path / "theirs.json")
     )
-    ours = json.loads(out.read_text())
+    ours, long_ones = json.loads(out.read_text()), sum(windows > 1 for windows, *_ in spans)
     same = sum(ours[key] == answer for key, answer in theirs.items())
     print(
         f"{len(asked)} questions, {long_ones} long, {same} answers equal: F1 {ours_f1:.2f} and {their_f1:.2f}"
@@ -155,4 +166,8 @@ def test_real_weights_score_as_in_transformers(public_data, tmp_path, capsys):
     assert len(asked) >= 300 and long_ones >= 10 and their_f1 > 80
     assert ours == theirs
     assert ours_f1 == pytest.approx(their_f1, abs=0.5)
-    assert all(ours[record["id"]] in record["context"] for record in asked)
+
+
+if __name__ == "__main__":
+    every_span = list(transformers_spans(squad_questions(Path(os.environ["STRUCTXL_DATA"]))))
+    STORED_SPANS.write_text(json.dumps(every_span, separators=(",", ":")) + "\n")
