@@ -141,7 +141,7 @@ def test_hypotheses_that_chain_all_premises_together_leave_each_premise_on_one_s
     sets = read(records)
     assert len(sets.dev[""].rows) == 30
     assert not numbers_in(sets.dev[""].rows, 0) & numbers_in(sets.train.rows, 0)
-    assert "of those held out have one of theirs in training" in caplog.text
+    assert "held-out examples share a text with training" in caplog.text
 
 
 def test_a_category_beside_the_text_is_on_both_sides():
