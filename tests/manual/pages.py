@@ -29,7 +29,12 @@ set -r
 
 def blocks(page, language):
     found = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"))
-    return [text for own, text in found if own == language]
+    return [text for fence, text in found if fence == language]
+
+
+def steps(page):
+    """Each `sh` block, with the output that the page shows straight after it."""
+    return re.findall(r"(?ms)^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", page.read_text(encoding="utf-8"))
 
 
 def commands_in(script):

@@ -1,0 +1,86 @@
+"""The files that the manual's commands read: made of the public data, or small and made up."""
+
+import csv
+import gzip
+import json
+import keyword
+import shutil
+from pathlib import Path
+
+from structxl_jax.data.demo_corpus import demo_documents
+
+INTENTS = ["cancel_transfer", "declined_transfer", "failed_transfer", "pending_transfer", "transfer_timing"]
+ENTITY_TYPES = ["corporation", "creative-work", "group", "location", "person", "product"]
+WORDS = keyword.kwlist
+
+
+def write_table(name, rows):
+    with Path(name).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+
+
+def write_lines(name, records):
+    Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def write_corpus():
+    Path("corpus").mkdir()
+    documents = list(demo_documents())
+    for number, text in enumerate(documents):
+        Path(f"corpus/{number}.txt").write_text(text, encoding="utf-8")
+    with gzip.open("crawl.jsonl.gz", "wt") as file:
+        file.writelines(json.dumps({"text": text.lower()}) + "\n" for text in documents[:100])
+
+
+def write_from_public_data(data):
+    write_corpus()
+    for name, source in [("tickets.csv", "train"), ("test-tickets.csv", "test")]:
+        with gzip.open(data / f"banking77/{source}.csv.gz", "rt") as file:
+            write_table(name, [("text", "label"), *(row for row in csv.reader(file) if row[1] in INTENTS)])
+    tickets = [("I sent the rent to the wrong account, please stop it", "Ana"), ("How long to Spain?", "Ben")]
+    write_table("new-tickets.csv", [("text", "sender"), *tickets])
+    shutil.copy(data / "wnut17/wnut17train.conll", "train.conll")
+    shutil.copy(data / "wnut17/emerging.test.annotated", "test.conll")
+    Path("notes.txt").write_text("Just met Maria Lopez in Chicago\n")
+    write_table("pairs.csv", [("query", "passage"), *_answering_sentences(data / "squad/train-v1.1.head.json")])
+    pairs = list(_answering_sentences(data / "squad/dev-v1.1.json"))[:1000]
+    write_table("test-pairs.csv", [("query", "passage"), *pairs])
+    write_table("documents.csv", [("text",), *dict.fromkeys((passage,) for _, passage in pairs)])
+
+
+def _answering_sentences(file):
+    """Each question of a SQuAD file, with the sentence in which its answer starts."""
+    for article in json.loads(file.read_text())["data"]:
+        for paragraph in article["paragraphs"]:
+            for question in paragraph["qas"]:
+                text, start = paragraph["context"], question["answers"][0]["answer_start"]
+                yield question["question"], text[:start].rpartition(". ")[2] + text[start:].partition(". ")[0]
+
+
+def write_made_up():
+    """With the same columns and labels, and so easy that a tiny model learns them."""
+    write_corpus()
+    cues = dict(zip(INTENTS, ["It works", "An error", "No file", "The list", "A module"], strict=True))
+    for name, words in [("tickets.csv", WORDS[:30]), ("test-tickets.csv", WORDS[30:])]:
+        write_table(name, [("text", "label"), *((f"{cues[i]} {word}", i) for word in words for i in INTENTS)])
+    write_table("new-tickets.csv", [("text", "sender"), *((f"{cue} here", "Ana") for cue in cues.values())])
+    names = dict(zip(ENTITY_TYPES, ["Python", "string", "class", "file", "object", "module"], strict=True))
+    for name, words in [("train.conll", WORDS[:30]), ("test.conll", WORDS[30:])]:
+        sentences = (
+            f"The\tO\n{word}\tO\nin\tO\n{names[label]}\tB-{label}\nworks\tO\n\n"
+            for word in words
+            for label in names
+            if word != "class"
+        )
+        Path(name).write_text("".join(sentences))
+    Path("notes.txt").write_text("The value in Python works\n")
+    for name, question in [("pairs.csv", "what is"), ("test-pairs.csv", "what was")]:
+        pairs = [(f"{question} {word}", f"The {word} is described here.") for word in WORDS]
+        write_table(name, [("query", "passage"), *pairs])
+    write_table("documents.csv", [("text",), *((text,) for pair in pairs for text in pair)])
+    Path("blimp").mkdir()
+    write_lines("blimp/order.jsonl", [{"sentence_good": "It is a list.", "sentence_bad": "Is list it a."}])
+    question = {"id": "q", "question": "What is it?", "answers": [{"text": "list", "answer_start": 8}]}
+    squad = {"data": [{"paragraphs": [{"context": "It is a list.", "qas": [question]}]}]}
+    Path("dev-v2.0.json").write_text(json.dumps(squad))
+    Path("answers.json").write_text(json.dumps({"q": "list"}))
