@@ -6,8 +6,7 @@ import sys
 from typing import Any
 
 from structxl_jax.cli import flags
-from structxl_jax.data.prepare import DEFAULT_HELDOUT_SHARE, DEFAULT_VOCAB_SIZE
-from structxl_jax.jobs.prepare import prepare
+from structxl_jax.jobs.prepare import DEFAULT_HELDOUT_SHARE, DEFAULT_VOCAB_SIZE, prepare
 from structxl_jax.text.corpus.reader import FORMATS
 
 

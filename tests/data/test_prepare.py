@@ -8,12 +8,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from structxl_jax.data.prepare import prepare
 from structxl_jax.data.preparing import job, reading
 from structxl_jax.data.preparing.job import SeenDocuments
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
-from structxl_jax.text.corpus.reader import ReadOptions
+from tests.data.preparing import prepare
 from tests.text.corpora import TOKENIZER, json_lines, make_documents, sentences_of, write
 from tests.text.vocabularies import decode
 
@@ -79,7 +78,7 @@ def corpus(tmp_path):
 
 def test_the_store_holds_the_corpus_and_the_report_counts_it(corpus, tmp_path):
     write(corpus / "empty.jsonl", '{"text": " "}\n{"text": null}\n{"broken"\n')
-    report = run(corpus, tmp_path / "store", options=ReadOptions(skip_bad_records=True))
+    report = run(corpus, tmp_path / "store", skip_bad_records=True)
     (train, heldout), expected = sides(tmp_path / "store"), ids_of(DOCUMENTS)
     assert train == [document for document in expected if document not in heldout]
     assert heldout == [document for document in expected if document in heldout]
@@ -200,7 +199,7 @@ def test_seen_documents_agree_with_a_set(tmp_path):
 @pytest.mark.usefixtures("saving_each_batch")
 def test_an_interrupted_job_is_no_store_and_continues_where_it_stopped(corpus, tmp_path, batches):
     write(corpus / "1b.jsonl", '{"broken"\n' + json_lines(DOCUMENTS[:20]))
-    arguments = {"deduplicate": True, "options": ReadOptions(skip_bad_records=True)}
+    arguments = {"deduplicate": True, "skip_bad_records": True}
     all_steps, steps, out = [], [], tmp_path / "store"
     expected = run(corpus, tmp_path / "whole", progress=all_steps.append, **arguments)
     with pytest.raises(Interrupted):

@@ -13,8 +13,8 @@ from structxl_jax.data.objectives import layout as layouts
 from structxl_jax.data.objectives import sentence_order
 from structxl_jax.data.objectives.layout import NOT_TEXT, UNLABELLED
 from structxl_jax.data.objectives.sentence_order import Relation
-from structxl_jax.data.prepare import prepare
 from structxl_jax.data.store import TokenStore
+from structxl_jax.jobs.prepare import prepare
 from tests.objectives.corpora import batches_of, config_of, layout_of, random_documents, store_of
 from tests.text.vocabularies import numbered_tokenizer
 

@@ -1,1 +1,1 @@
-"""The steps of `data.prepare`."""
+"""The steps of `structxl prepare`, which `jobs/prepare.py` puts in order."""

@@ -7,13 +7,12 @@ up a split that is nearly empty, with whole documents or else with their last se
 import hashlib
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from structxl_jax.data.preparing.moving import move_documents
 from structxl_jax.data.preparing.sketches import MOST_COPIES, Sketches, find_groups
 from structxl_jax.data.store import SPLITS, Split
 from structxl_jax.data.store_writer import ShardWriter, TokenizedDocuments, token_dtype
@@ -25,6 +24,7 @@ logger = logging.getLogger(__name__)
 # Sentence order draws a pair from a document that is in neither the window nor the memory.
 MIN_DOCUMENTS = 3
 _MAX_SHARE_IN_WHOLE_DOCUMENTS = 0.15
+_BLOCK_TOKENS = 1 << 20
 _MERGED_SHARD = "shard-merged"
 _TOO_OPTIMISTIC = "The held-out loss will flatter the model, since it trains on similar text."
 
@@ -75,7 +75,7 @@ def settle_splits(
             "Moving %s documents between the training and held-out splits, to keep near copies together.",
             f"{len(moved):,}",
         )
-    return move_documents(path, tokenizer, shards, moved)
+    return _move_documents(path, tokenizer, shards, moved)
 
 
 def _with_near_copies(sketches: Sketches, hashed: np.ndarray) -> np.ndarray:
@@ -172,3 +172,48 @@ def _part(document: _Document, low: int, high: int, tokenizer: Tokenizer) -> Tok
     return TokenizedDocuments.join(
         document.split.tokens(start, stop), lengths_S, [len(lengths_S)], tokenizer.special.eod
     )
+
+
+def _move_documents(
+    path: Path, tokenizer: Tokenizer, shards: Sequence[dict[str, Any]], moved: np.ndarray
+) -> list[dict[str, Any]]:
+    """Moves documents to the other split. `moved` is sorted, and numbered as in `settle_splits`.
+
+    A shard that changes gets a new folder, so that the old one outlasts an interruption.
+    """
+    counts = [shard[name]["documents"] for name in SPLITS for shard in shards]
+    bounds = np.cumsum([0, *counts])
+    parts = np.split(moved, moved.searchsorted(bounds[1:-1]))
+    parts = [part - first for part, first in zip(parts, bounds, strict=False)]
+    moved_by_shard = [parts[index :: len(shards)] for index in range(len(shards))]
+    return [
+        _rewritten(path, tokenizer, shard, moved_by_split) if any(map(len, moved_by_split)) else shard
+        for shard, moved_by_split in zip(shards, moved_by_shard, strict=True)
+    ]
+
+
+def _rewritten(
+    path: Path, tokenizer: Tokenizer, shard: dict[str, Any], moved_by_split: Sequence[np.ndarray]
+) -> dict[str, Any]:
+    with ShardWriter(path / f"{shard['folder']}-settled", tokenizer) as writer:
+        for name, moved in zip(SPLITS, moved_by_split, strict=True):
+            for numbers_D, documents in _blocks(Split(path, name, [shard], token_dtype(tokenizer))):
+                is_held_D = np.isin(numbers_D, moved) != (name == "heldout")
+                writer.train.append(documents.select(~is_held_D))
+                writer.heldout.append(documents.select(is_held_D))
+        return writer.finish()
+
+
+def _blocks(split: Split) -> Iterator[tuple[np.ndarray, TokenizedDocuments]]:
+    """Whole documents, with their numbers."""
+    first = 0
+    while first < split.num_documents:
+        starts = split.document_starts(np.arange(first, min(first + 4096, split.num_documents) + 1))
+        starts = starts[: max(2, starts.searchsorted(starts[0] + _BLOCK_TOKENS))]
+        starts_sentence_T = np.zeros(starts[-1] - starts[0], bool)
+        starts_sentence_T[split.sentence_starts(starts[0], starts[-1]) - starts[0]] = True
+        documents = TokenizedDocuments(
+            split.tokens(starts[0], starts[-1]), starts_sentence_T, np.diff(starts)
+        )
+        yield first + np.arange(len(starts) - 1), documents
+        first += len(starts) - 1

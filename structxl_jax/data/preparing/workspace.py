@@ -8,9 +8,10 @@ import dataclasses
 import fcntl
 import hashlib
 import json
+import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from structxl_jax.data.preparing.reading import Cursor
 from structxl_jax.data.preparing.sketches import Sketches
 from structxl_jax.data.store_writer import shard_folder, write_manifest
 from structxl_jax.errors import InputError
-from structxl_jax.files.paths import flush_tree, scratch_name, write_json
+from structxl_jax.files.paths import flush_tree, raise_if_outage, scratch_name, write_json
+from structxl_jax.files.sources import TextSource
 from structxl_jax.text.find_tokenizer import load_tokenizer
 from structxl_jax.text.tokenizer import Tokenizer
 
@@ -77,6 +79,18 @@ class Workspace:
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Locks this job's shard. If the input is refused before any progress, nothing is left behind."""
+        try:
+            with self._locked():
+                yield
+        except OSError as error:
+            raise_if_outage(error, error.filename or self.path)
+            raise InputError(
+                f"{error.filename or self.path}: cannot write the store ({error.strerror or error}). "
+                "Fix that and run the command again, or choose another --out."
+            ) from error
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
         existed = self.path.exists()
         self._refuse_other_content()
         self._unfinished.mkdir(parents=True, exist_ok=True)
@@ -85,7 +99,7 @@ class Workspace:
                 raise InputError(
                     f"{self.path}: another job is writing {self.shard.name}. Wait for it, or end it."
                 )
-            self._states()
+            self._states()  # refuses jobs that were begun with another plan
             try:
                 yield
             except InputError:
@@ -200,3 +214,12 @@ def _lock(descriptor: int, wait: bool) -> bool:
     except OSError as error:
         return not isinstance(error, BlockingIOError)
     return True
+
+
+def names_digest(sources: Sequence[TextSource]) -> str:
+    """The same for jobs that see the corpus at other mount points, or a pipe under another number."""
+    names = [
+        "-" if source.is_pipe else source.path if source.is_dataset else Path(source.path).name
+        for source in sources
+    ]
+    return hashlib.sha256(os.fsencode("/".join(names))).hexdigest()[:16]

@@ -22,11 +22,11 @@ FILES = {
 
 def scenario(emulator):
     from structxl_jax.data.labelled.records import Reading, read_records
-    from structxl_jax.data.prepare import prepare
     from structxl_jax.errors import InputError, StructXLError
     from structxl_jax.files.faults import Faults
     from structxl_jax.files.paths import open_path
     from structxl_jax.files.sources import find_sources, open_bytes
+    from tests.data.preparing import prepare
     from tests.text.corpora import TOKENIZER, read
 
     def labelled(name):

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from structxl_jax.data.prepare import prepare
 from structxl_jax.errors import InputError
-from structxl_jax.text.corpus.reader import ReadOptions
+from tests.data.preparing import prepare
 from tests.text.corpora import TOKENIZER, make_documents, read, sentences_of, texts_of, write
 
 DOCUMENTS = make_documents(100)
@@ -58,8 +57,8 @@ def test_a_real_tfds_builder_goes_through_prepare(offline_tfds, tmp_path, monkey
     manager = offline_tfds.download.DownloadManager
     monkeypatch.setattr(manager, "download_and_extract", lambda *_: {"ag_news_csv": raw.parent})
 
-    options = ReadOptions(text_fields=("title", "description"))
-    report = prepare(["tfds:ag_news_subset"], tmp_path / "store", tokenizer=TOKENIZER, options=options)
+    fields = ["title", "description"]
+    report = prepare(["tfds:ag_news_subset"], tmp_path / "store", tokenizer=TOKENIZER, text_field=fields)
     assert report["documents"] == 80
     assert report["sentences"] == 80 + sum(map(len, sentences_of(DOCUMENTS[:80])))
     assert report["unknown_rate"] == 0
