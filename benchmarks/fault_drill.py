@@ -28,10 +28,10 @@ from typing import Any
 
 import jax
 
-from structxl_jax.data.staging import staged
 from structxl_jax.data.store import MANIFEST
 from structxl_jax.errors import StructXLError
 from structxl_jax.files.paths import open_path, upload
+from structxl_jax.files.staging import staged
 from structxl_jax.training.devices.hosts import start_jax
 from structxl_jax.training.runs.run import Run
 from tests.training.bucket_emulator import Emulator, emulated_bucket

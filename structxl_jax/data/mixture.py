@@ -1,12 +1,19 @@
-"""Opens the token stores of `--data STORE[:WEIGHT]...`."""
+"""The token stores of `--data STORE[:WEIGHT]...`, with their weights."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from structxl_jax.data.lanes import WeightedStore
-from structxl_jax.data.staging import staged
+import numpy as np
+
 from structxl_jax.data.store import MANIFEST, TokenStore
 from structxl_jax.errors import InputError
+from structxl_jax.files.staging import staged
+
+
+class WeightedStore(NamedTuple):
+    store: TokenStore
+    weight: float
 
 
 def open_sources(names: Sequence[str]) -> list[WeightedStore]:
@@ -21,6 +28,20 @@ def open_sources(names: Sequence[str]) -> list[WeightedStore]:
             )
     sizes = [weight or 1.0 for weight in weights] if any(weights) else [s.train.num_tokens for s in stores]
     return [WeightedStore(store, size / sum(sizes)) for store, size in zip(stores, sizes, strict=True)]
+
+
+def shares(sources: Sequence[WeightedStore]) -> list[float]:
+    total = sum(source.weight for source in sources)
+    return [source.weight / total for source in sources]
+
+
+def log_frequencies(sources: Sequence[WeightedStore]) -> np.ndarray:
+    """The unigram model of the training text, with add-one smoothing. Special tokens are not counted."""
+    mixed = np.zeros(sources[0].store.tokenizer.size)
+    for source, share in zip(sources, shares(sources), strict=True):
+        counts = np.where(source.store.tokenizer.is_special, 0, source.store.token_counts) + 1
+        mixed += share * counts / counts.sum()
+    return np.log(mixed).astype(np.float32)
 
 
 def _split_weight(name: str) -> tuple[str, float | None]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from structxl_jax.data.lanes import HeldoutLanes, WeightedStore, log_frequencies
+from structxl_jax.data.mixture import WeightedStore, log_frequencies
 from structxl_jax.data.objectives.batches import PretrainingBatch, PretrainingBatches
+from structxl_jax.data.sampling import HeldoutSampler
 from structxl_jax.tasks.pretraining import PretrainingTask
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.evaluation import Evaluator, Group, Total
@@ -42,16 +43,18 @@ class HeldoutScorer:
             logger.warning("%s has no held-out text, so it is not scored.", store.path)
         sources = [sources[number - 1] for number in self._numbers]
         self._task, self._sources, self._evaluator = task, sources, Evaluator(task, placement)
-        lanes = [HeldoutLanes(source.store, config) for source in sources]
+        lanes = [HeldoutSampler(source.store, config) for source in sources]
         wanted = config.heldout.batch_size or placement.scoring_rows(config.train.batch_size)
         self._rows = placement.whole_rows(
-            max(1, min(wanted, max((lane.run_count for lane in lanes), default=1)))
+            max(1, min(wanted, max((lane.sequence_count for lane in lanes), default=1)))
         )
         self._groups = []
         for source, lane in zip(sources, lanes, strict=True):
             batches = PretrainingBatches(lane, config, source.store.tokenizer, log_frequencies([source]))
-            firsts = range(0, lane.run_count, self._rows)
-            self._groups.append([Group(lane.run_windows, _FromSequence(batches, first)) for first in firsts])
+            firsts = range(0, lane.sequence_count, self._rows)
+            self._groups.append(
+                [Group(lane.sequence_windows, _FromSequence(batches, first)) for first in firsts]
+            )
 
     def __call__(self, params: Params) -> dict[str, Any]:
         if not self._sources:

@@ -13,8 +13,7 @@ from structxl_jax.config.keys import Values, build, dotted, flatten, number_list
 from structxl_jax.config.resolve import ConfigSource, StoredConfig, kept_values, resolve
 from structxl_jax.config.schema import ComparisonConfig, PretrainConfig, may_change_on_resume
 from structxl_jax.config_files import read_config
-from structxl_jax.data.lanes import WeightedStore
-from structxl_jax.data.mixture import open_sources
+from structxl_jax.data.mixture import WeightedStore, open_sources
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.data.objectives.batches import training_batches
 from structxl_jax.errors import InputError

@@ -17,7 +17,7 @@ from etils import epath
 from structxl_jax.config.keys import flatten
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.data.labelled.features import Feature
-from structxl_jax.data.lanes import WeightedStore
+from structxl_jax.data.mixture import WeightedStore
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import is_remote, names_in
 from structxl_jax.interop.families.family import TASK_HEADS

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.mixture import open_sources
-from structxl_jax.data.objectives.batches import training_batches
-from structxl_jax.data.objectives.description import describe_row
+from structxl_jax.data.objectives.batches import describe_row, training_batches
 from structxl_jax.errors import InputError
 from structxl_jax.jobs.arguments import (
     Name,

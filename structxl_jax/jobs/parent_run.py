@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from structxl_jax.config.schema import PretrainConfig
-from structxl_jax.data.lanes import WeightedStore
+from structxl_jax.data.mixture import WeightedStore
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import is_remote
 from structxl_jax.interop.load import run_and_step

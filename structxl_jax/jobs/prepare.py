@@ -16,11 +16,11 @@ from structxl_jax.data.preparing.encoding import Encoder, available_cores
 from structxl_jax.data.preparing.job import Job
 from structxl_jax.data.preparing.reading import Progress, copy_pipe, train_vocabulary
 from structxl_jax.data.preparing.workspace import JobState, Plan, Workspace, is_store_folder, names_digest
-from structxl_jax.data.staging import built_locally
 from structxl_jax.data.store import MANIFEST, SPLITS
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import is_remote
 from structxl_jax.files.sources import TextSource, find_sources
+from structxl_jax.files.staging import built_locally
 from structxl_jax.interop.load import tokenizer_of
 from structxl_jax.jobs.arguments import Name, Result, as_name, as_names
 from structxl_jax.jobs.messages import messages

@@ -13,15 +13,14 @@ from structxl_jax.config.resolve import resolve
 from structxl_jax.config.schema import ExecutionConfig, PretrainConfig
 from structxl_jax.config.unused_keys import refuse_unused_in_pretraining
 from structxl_jax.config_files import read_config
-from structxl_jax.data.lanes import WeightedStore, log_frequencies
-from structxl_jax.data.mixture import open_sources
+from structxl_jax.data.mixture import WeightedStore, log_frequencies, open_sources
 from structxl_jax.data.objectives.batches import (
     PretrainingBatch,
     PretrainingBatches,
     blank_batch,
+    describe_row,
     training_batches,
 )
-from structxl_jax.data.objectives.description import describe_row
 from structxl_jax.errors import InputError
 from structxl_jax.inference.heldout import HeldoutScorer
 from structxl_jax.interop.runs import INIT_FACT

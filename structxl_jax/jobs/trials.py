@@ -10,9 +10,9 @@ from etils import epath
 
 from structxl_jax.config.keys import Values, flatten
 from structxl_jax.config.resolve import ConfigSource, StoredConfig
-from structxl_jax.data.spreadsheets import spreadsheet_text
 from structxl_jax.errors import Diverged, InputError, first_line
 from structxl_jax.files.paths import open_path, raise_if_outage, write_json, write_whole, writing
+from structxl_jax.files.spreadsheets import spreadsheet_text
 from structxl_jax.training import upgrade
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.runs import lock

@@ -6,9 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from structxl_jax.data.prepare import prepare
-from structxl_jax.data.preparing import job, moving, reading, sketches
+from structxl_jax.data.preparing import heldout as heldout_module
+from structxl_jax.data.preparing import job, reading, sketches
 from structxl_jax.data.store import TokenStore
+from tests.data.preparing import prepare
 from tests.data.test_prepare import Interrupted, interrupt_after, sides
 from tests.text.corpora import WORDS, make_documents, texts_of, write
 from tests.text.vocabularies import word_piece_tokenizer
@@ -52,7 +53,7 @@ COPIES = {
 def small_blocks(monkeypatch):
     monkeypatch.setattr(reading, "BATCH_CHARACTERS", 20_000)
     monkeypatch.setattr(sketches, "_READ_AT_ONCE", 70)
-    monkeypatch.setattr(moving, "_BLOCK_TOKENS", 5000)
+    monkeypatch.setattr(heldout_module, "_BLOCK_TOKENS", 5000)
     monkeypatch.setattr("os.fsync", lambda _: None)
 
 

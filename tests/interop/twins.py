@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import structxl_jax
-from structxl_jax.data.lanes import HeldoutLanes, log_frequencies
+from structxl_jax.data.mixture import log_frequencies
 from structxl_jax.data.objectives.batches import PretrainingBatches
+from structxl_jax.data.sampling import HeldoutSampler
 
 
 def import_peers():
@@ -57,11 +58,11 @@ def masked_loss(name, config, source):
     """transformers' loss over the held-out batches of a run with this config."""
     torch, transformers = import_peers()
     reference = transformers.AutoModelForMaskedLM.from_pretrained(name)
-    lanes = HeldoutLanes(source.store, config)
+    lanes = HeldoutSampler(source.store, config)
     batches = PretrainingBatches(lanes, config, source.store.tokenizer, log_frequencies([source]))
     total = count = 0
-    for step in range(lanes.run_windows):
-        batch = batches(step, np.arange(lanes.run_count))
+    for step in range(lanes.sequence_windows):
+        batch = batches(step, np.arange(lanes.sequence_count))
         rows, slots = np.nonzero(batch.targets.weight_BP)
         labels = np.full(batch.token_BL.shape, -100)
         labels[rows, batch.targets.position_BP[rows, slots]] = batch.targets.label_BP[rows, slots]

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from structxl_jax.config_files import load_pretrain_config
-from structxl_jax.data.lanes import WeightedStore
+from structxl_jax.data.mixture import WeightedStore
 from structxl_jax.data.objectives.batches import training_batches
 from structxl_jax.data.objectives.layout import lay_out
 from structxl_jax.data.store_writer import write_store

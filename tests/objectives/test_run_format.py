@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from structxl_jax.data import order
-from structxl_jax.data.lanes import HeldoutLanes, WeightedStore
+from structxl_jax.data.mixture import WeightedStore
 from structxl_jax.data.objectives.batches import PretrainingBatches, training_batches
+from structxl_jax.data.sampling import HeldoutSampler
 from tests.objectives.corpora import config_of, digest, store_of
 from tests.text.vocabularies import word_piece_tokenizer
 
@@ -49,7 +50,7 @@ def test_training_and_heldout_batches_stay_as_format_1_has_them(
     config = config_of(recipe, data__length=64, seed=5, data__packed=False, **overrides)
     training = training_batches(config, mixture)
     heldout = PretrainingBatches(
-        HeldoutLanes(mixture[0].store, config), config, training.tokenizer, training.log_frequency_V
+        HeldoutSampler(mixture[0].store, config), config, training.tokenizer, training.log_frequency_V
     )
     batches = [training(0, np.arange(8)), training(1001, np.arange(8)), heldout(0, np.arange(8))]
     assert " ".join(map(digest, batches)) == recorded

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from structxl_jax.data.lanes import WeightedStore
+from structxl_jax.data.mixture import WeightedStore
 from structxl_jax.jobs.pretrain import train
 from tests.objectives.corpora import FIRST_WORD, config_of, random_documents, store_of
 from tests.text.vocabularies import numbered_tokenizer

@@ -6,7 +6,7 @@ import pytest
 import scipy.special
 
 from structxl_jax.config_files import load_pretrain_config
-from structxl_jax.data.lanes import WeightedStore, log_frequencies
+from structxl_jax.data.mixture import WeightedStore, log_frequencies
 from structxl_jax.data.objectives.batches import blank_batch
 from structxl_jax.data.store_writer import write_store
 from structxl_jax.inference.heldout import HeldoutScorer

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from structxl_jax.data.staging import staged
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError, StructXLError
 from structxl_jax.files.paths import names_in, open_path, write_whole
+from structxl_jax.files.staging import staged
 from structxl_jax.interop.load import load_model
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.runs import lock

@@ -42,7 +42,7 @@ class ColumnFinder:
     def takes_numbers(self) -> bool:
         return any(names[0].isdecimal() for names in self._text_choices())
 
-    def known_cells(self, cells: Sequence[str]) -> int:
+    def header_score(self, cells: Sequence[str]) -> int:
         names = [cell.strip() for cell in cells if not cell.strip().isdecimal()]
         label = bool(find_name(self._label_choices(), names))
         if self._texts(names):

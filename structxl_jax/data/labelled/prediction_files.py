@@ -15,12 +15,12 @@ from structxl_jax.data.labelled.numbers import numbers
 from structxl_jax.data.labelled.records import Reading, Record, read_records
 from structxl_jax.data.labelled.schema import as_label, as_text, field
 from structxl_jax.data.labelled.seen import text_hash
-from structxl_jax.data.spreadsheets import unguarded
 from structxl_jax.errors import InputError
 from structxl_jax.files.faults import Faults
 from structxl_jax.files.lines import Line
 from structxl_jax.files.names import find_name
 from structxl_jax.files.sources import locate
+from structxl_jax.files.spreadsheets import unguarded
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ def _prediction_records(name: str, texts: Sequence[str]) -> list[Record]:
     if not (path := locate(name)).exists() or path.is_dir():
         raise InputError(f"--predictions {name}: no such file. Give one that `structxl predict` wrote.")
     if name.lower().endswith(TREC):
-        hits = read_records(name, Reading(lambda _: 0, own_format=_trec_lines))
+        hits = read_records(name, Reading(lambda _: 0, custom_format=_trec_lines))
         return [Record(place, {**fields, "prediction": fields["score"]}) for place, fields in hits]
     records = list(read_records(name, Reading(lambda cells: 2 * bool(find_name(["prediction"], cells)))))
     if len(records) == 1 and "prediction" not in records[0].fields:
@@ -153,7 +153,8 @@ def hit_records(name: str, ids: Sequence[str] = ("id", *PASSAGE_IDS)) -> Iterato
     if not (path := locate(name)).exists() or path.is_dir():
         raise InputError(f"--predictions {name}: no such file. Give a TREC run, or one that `predict` wrote.")
     reading = Reading(
-        lambda cells: 2 * bool(find_name(["rank", *_HIT_FIELDS["score"]], cells)), own_format=_lines_if_trec
+        lambda cells: 2 * bool(find_name(["rank", *_HIT_FIELDS["score"]], cells)),
+        custom_format=_lines_if_trec,
     )
     names = {**_HIT_FIELDS, "id": ids}
     for record in read_records(name, reading):

@@ -11,7 +11,7 @@ from structxl_jax.data.labelled.columns import ColumnFinder, Columns
 from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.field_names import surveyed
 from structxl_jax.data.labelled.in_memory import InMemory, plain_fields
-from structxl_jax.data.labelled.records import Reading, Record, Several
+from structxl_jax.data.labelled.records import Reading, Record, ShardedFiles
 from structxl_jax.data.labelled.schema import SINGLE_TEXTS, TITLED, Schema, as_text, field, leave_out
 from structxl_jax.errors import InputError
 from structxl_jax.files.faults import command_flag
@@ -33,7 +33,7 @@ def read_blocks(name: str, finder: ColumnFinder, labelled: bool, size: int | Non
     """At most so many examples at a time, and fewer of long ones; or all at once."""
     benchmark = finder.benchmark
     reading = Reading(
-        finder.known_cells,
+        finder.header_score,
         finder.data.encoding,
         benchmark.unquoted,
         finder.takes_numbers,
@@ -77,7 +77,7 @@ def _blocks(
         plain_name(column.strip()) for column in finder.data.ignore_columns.split(",") if column.strip()
     }
     flat = _flattened(records, finder, ignored)
-    with surveyed(flat, isinstance(name, Several), held) as survey:
+    with surveyed(flat, isinstance(name, ShardedFiles), held) as survey:
         if not survey.sample:
             return
         columns = finder([column for column in survey.names if column != _IGNORED], survey.sample, labelled)

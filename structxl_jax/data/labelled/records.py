@@ -46,7 +46,7 @@ class Record(NamedTuple):
     fields: Mapping[str, Any]
 
 
-class Several(str):
+class ShardedFiles(str):
     """Files that are read as one, such as the shards of a split. The string is their name in messages."""
 
     parts: Sequence[str]
@@ -61,7 +61,7 @@ class Several(str):
 class Reading:
     """How a task wants its files read."""
 
-    known_cells: Callable[[Sequence[str]], int]  # scores a header: 2 with texts and label, 1 with texts
+    header_score: Callable[[Sequence[str]], int]  # scores a header: 2 with texts and label, 1 with texts
     encoding: str = ""
     unquoted: bool = False
     numbered: bool = False  # whether the task can use a table with no header, whose columns are 1, 2, ...
@@ -69,7 +69,9 @@ class Reading:
     texts_in_files: bool = True  # whether a folder's files are texts, and not files of records
     skip: bool | None = None  # --skip-bad-records; None where the command has no such flag
     # A task's extra format, such as CoNLL. Takes the first lines and all lines; returns None for other files.
-    own_format: Callable[[list[Line], Iterable[Line], Faults], Iterator[tuple[int, Any]] | None] | None = None
+    custom_format: Callable[[list[Line], Iterable[Line], Faults], Iterator[tuple[int, Any]] | None] | None = (
+        None
+    )
     labelled: bool = True  # whether the file must hold labels
     format: str = "auto"
     keeps_blanks: bool = False  # whether empty rows and lines are records, unless they end the file
@@ -108,7 +110,7 @@ def _text_lengths(value: Any) -> Iterator[int]:
 
 
 def _read(name: str, reading: Reading) -> Iterator[Record]:
-    if isinstance(name, Several):
+    if isinstance(name, ShardedFiles):
         return itertools.chain.from_iterable(_read(part, reading) for part in name.parts)
     if isinstance(name, InMemory):
         return _with_places(enumerate(name.rows(reading.class_names)), reading.faults(name, "row"))
@@ -164,7 +166,7 @@ def _read_folder(folder: AnyPath, reading: Reading) -> Iterator[Record]:
 def _open(name: str, reading: Reading, format: str, max_size: int) -> Iterator[tuple[OpenFile, Faults]]:
     faults = reading.faults(name)
     request = Request(
-        lambda cells, _: reading.known_cells(cells),
+        lambda cells, _: reading.header_score(cells),
         None if format == "auto" else format,
         reading.encoding,
         expects_table=True,
@@ -203,9 +205,9 @@ def _read_file(name: str, reading: Reading) -> Iterator[Record]:
         if file.is_empty:
             return
         records = None
-        if reading.own_format and reading.format == "auto" and file.format in (*TABLES, "text"):
+        if reading.custom_format and reading.format == "auto" and file.format in (*TABLES, "text"):
             head = [line for line in file.head if line[1]][:_CUSTOM_FORMAT_LINES]
-            records = reading.own_format(head, file.lines, faults)
+            records = reading.custom_format(head, file.lines, faults)
         yield from _with_places(file.records() if records is None else records, faults)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.in_memory import InMemory
-from structxl_jax.data.labelled.records import Several, visible_entries
+from structxl_jax.data.labelled.records import ShardedFiles, visible_entries
 from structxl_jax.errors import InputError
 from structxl_jax.files.faults import Faults
 from structxl_jax.files.names import words_in
@@ -60,7 +60,7 @@ def require_split(data: str, split: str, benchmark: Benchmark) -> dict[str, str]
 
 
 def files_of(name: str) -> list[str]:
-    return list(name.parts) if isinstance(name, Several) else [name]
+    return list(name.parts) if isinstance(name, ShardedFiles) else [name]
 
 
 def passed_over(data: str, split: str, benchmark: Benchmark) -> list[str]:
@@ -167,7 +167,7 @@ def _choose(parts: dict[str, str], split: str, benchmark: Benchmark) -> str | No
     _require_all_shards(parts[first], shards)
     if len(shards) == 1:
         return parts[first]
-    return Several(f"{parts[shards[0]]} and {len(shards) - 1} more", [parts[name] for name in shards])
+    return ShardedFiles(f"{parts[shards[0]]} and {len(shards) - 1} more", [parts[name] for name in shards])
 
 
 def _is_another_version(name: str, benchmark: Benchmark) -> bool:

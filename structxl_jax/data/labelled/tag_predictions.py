@@ -28,9 +28,9 @@ from structxl_jax.data.labelled.spans import has_spans
 from structxl_jax.data.labelled.tag_schemes import marks_entities
 from structxl_jax.data.labelled.tagged import LABEL_COLUMNS, marked, marks_in, settled
 from structxl_jax.data.labelled.word_rows import in_sentences
-from structxl_jax.data.spreadsheets import unguarded
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name, plain_name
+from structxl_jax.files.spreadsheets import unguarded
 
 _PREDICTED = re.compile(r"y?pred(s|iction.*|icted.*|.*(tag|label|ner|ent).*)?|guess.*")
 _USUAL = (ENTITIES, *LABEL_COLUMNS)
@@ -56,7 +56,7 @@ def read_tagged_predictions(name: str, examples: Examples, data: LabelledDataCon
 
 
 def _records(name: str) -> Iterator[Record]:
-    reading = Reading(lambda cells: 2 * bool(_marks_column(cells)), own_format=conll_records)
+    reading = Reading(lambda cells: 2 * bool(_marks_column(cells)), custom_format=conll_records)
     for record in in_sentences(read_records(name, reading), LabelledDataConfig()):
         each = [record.fields] if _is_ours(record) else annotated_texts(record.fields, is_predicted=True)
         yield from (Record(record.place, fields) for fields in each)

@@ -52,8 +52,8 @@ def tagged_records(
 ) -> Iterable[Record]:
     """A record a sentence. In a file that needs no labels, `model_tags` tell CoNLL columns from raw text."""
     known = None if reading.labelled else {*model_tags, *label_names(data)}
-    own_format = functools.partial(conll_records, known_tags=known)
-    return in_sentences(read_records(name, dataclasses.replace(reading, own_format=own_format)), data)
+    custom_format = functools.partial(conll_records, known_tags=known)
+    return in_sentences(read_records(name, dataclasses.replace(reading, custom_format=custom_format)), data)
 
 
 def holds_unread_spans(name: str, cells: Sequence[Any]) -> bool:

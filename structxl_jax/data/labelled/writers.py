@@ -12,11 +12,11 @@ from structxl_jax.data.labelled.benchmarks import Benchmark
 from structxl_jax.data.labelled.examples import Example, Examples, Prediction
 from structxl_jax.data.labelled.prediction_files import TREC, as_word
 from structxl_jax.data.labelled.schema import Schema
-from structxl_jax.data.spreadsheets import spreadsheet_text
 from structxl_jax.errors import InputError
 from structxl_jax.files.outputs import output_file, require_replaceable
 from structxl_jax.files.paths import is_remote
 from structxl_jax.files.sources import AnyPath, locate
+from structxl_jax.files.spreadsheets import spreadsheet_text
 
 Blocks = Iterable[tuple[Examples, Sequence[Prediction]]]
 

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from structxl_jax.config.schema import PretrainConfig
-from structxl_jax.data.lanes import SampledWindows
 from structxl_jax.data.objectives.sentence_order import DRAWS_PER_PAIR, draw_pair
 from structxl_jax.data.order import Span, Window
+from structxl_jax.data.sampling import SampledWindows
 from structxl_jax.text.templates import Row, SpecialIds, Template
 from structxl_jax.text.tokenizer import Tokenizer
 

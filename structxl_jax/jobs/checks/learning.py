@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structxl_jax.config.schema import PretrainConfig
-from structxl_jax.data.lanes import WeightedStore, log_frequencies
+from structxl_jax.data.mixture import WeightedStore, log_frequencies
 from structxl_jax.data.objectives.batches import training_batches
 from structxl_jax.errors import StoppedBySignal, StructXLError
 from structxl_jax.files.paths import open_path

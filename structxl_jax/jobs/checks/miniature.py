@@ -12,7 +12,7 @@ import numpy as np
 from structxl_jax.config.backbones import BACKBONES
 from structxl_jax.config.schema import ExecutionConfig, PretrainConfig
 from structxl_jax.config_files import load_pretrain_config
-from structxl_jax.data.lanes import WeightedStore
+from structxl_jax.data.mixture import WeightedStore
 from structxl_jax.data.store_writer import write_store
 from structxl_jax.text.word_piece import WordPieceTokenizer
 from structxl_jax.training.devices.placement import Placement

@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 
 from structxl_jax.config.schema import PretrainConfig
-from structxl_jax.data.lanes import log_frequencies
+from structxl_jax.data.mixture import log_frequencies
 from structxl_jax.data.objectives.batches import training_batches
 from structxl_jax.data.prefetch import Prefetcher
 from structxl_jax.jobs.checks.miniature import synthetic_stores

@@ -9,7 +9,7 @@ import numpy as np
 from structxl_jax.config.keys import key_types
 from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.config.unused_keys import refuse_unused_in_pretraining
-from structxl_jax.data.lanes import WeightedStore
+from structxl_jax.data.mixture import WeightedStore
 from structxl_jax.errors import InputError
 from structxl_jax.inference.configs import heldout_config
 from structxl_jax.inference.heldout import HeldoutScorer

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from structxl_jax.config.schema import LAYOUT_TOKENS, ProbesConfig
-from structxl_jax.data.lanes import WeightedStore, log_frequencies
+from structxl_jax.data.mixture import WeightedStore, log_frequencies
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
 from structxl_jax.inference.text_encoder import TextEncoder

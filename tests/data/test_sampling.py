@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from structxl_jax.data import order
 from structxl_jax.data.hashing import derive, shuffled_index
-from structxl_jax.data.lanes import HeldoutLanes, TrainingSampler, WeightedStore
+from structxl_jax.data.mixture import WeightedStore
+from structxl_jax.data.sampling import HeldoutSampler, TrainingSampler
 from structxl_jax.errors import InputError
 from tests.objectives.corpora import config_of, places, random_documents, store_of
 
@@ -126,7 +127,7 @@ def test_a_corpus_too_small_for_the_batch_names_the_largest_that_fits(tmp_path):
 
 
 def test_heldout_sequences_start_without_memory_and_filler_rows_do_not_count(store):
-    sampled = HeldoutLanes(store, recurrent(heldout__windows=15, heldout__run_windows=3)).sample(
+    sampled = HeldoutSampler(store, recurrent(heldout__windows=15, heldout__run_windows=3)).sample(
         0, np.arange(7)
     )
     assert sampled.counted_B.tolist() == [True] * 5 + [False] * 2

@@ -12,6 +12,7 @@ import numpy as np
 
 from structxl_jax.config.schema import LAYOUT_TOKENS, PretrainConfig
 from structxl_jax.data.hashing import Draws, derive
+from structxl_jax.data.mixture import WeightedStore, shares
 from structxl_jax.data.order import PassageOrder, SequenceOrder, Window, WindowTiling
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
@@ -19,11 +20,6 @@ from structxl_jax.errors import InputError
 logger = logging.getLogger(__name__)
 
 _WEIGHT_UNITS = 2**40  # weights are whole numbers, so that the choice of a store is exact at any step
-
-
-class WeightedStore(NamedTuple):
-    store: TokenStore
-    weight: float
 
 
 class SampledWindows(NamedTuple):
@@ -36,20 +32,6 @@ class SampledWindows(NamedTuple):
 
 class WindowSampler(Protocol):
     def sample(self, step: int, rows: np.ndarray) -> SampledWindows: ...
-
-
-def shares(sources: Sequence[WeightedStore]) -> list[float]:
-    total = sum(source.weight for source in sources)
-    return [source.weight / total for source in sources]
-
-
-def log_frequencies(sources: Sequence[WeightedStore]) -> np.ndarray:
-    """The unigram model of the training text, with add-one smoothing. Special tokens are not counted."""
-    mixed = np.zeros(sources[0].store.tokenizer.size)
-    for source, share in zip(sources, shares(sources), strict=True):
-        counts = np.where(source.store.tokenizer.is_special, 0, source.store.token_counts) + 1
-        mixed += share * counts / counts.sum()
-    return np.log(mixed).astype(np.float32)
 
 
 class TrainingSampler:
@@ -104,7 +86,7 @@ class TrainingSampler:
         return len(self._units) - 1, slot
 
 
-class HeldoutLanes:
+class HeldoutSampler:
     """A fixed list of sequences, the same for any seed. Row r reads sequence r, and step s its window s."""
 
     def __init__(self, store: TokenStore, config: PretrainConfig) -> None:
@@ -116,12 +98,12 @@ class HeldoutLanes:
             wanted = min(heldout.run_windows, heldout.windows or heldout.run_windows)
             windows = WindowTiling(config.data).windows_per_sequence(wanted, store.heldout.num_tokens, rows=1)
             self._order = SequenceOrder(store.heldout, config.data, windows, key)
-        self.run_windows, available = self._order.sequence_windows, self._order.per_epoch
-        self.run_count = min(available, heldout.windows // self.run_windows or available)
+        self.sequence_windows, available = self._order.sequence_windows, self._order.per_epoch
+        self.sequence_count = min(available, heldout.windows // self.sequence_windows or available)
 
     def sample(self, step: int, rows: np.ndarray) -> SampledWindows:
-        windows = [self._order.window(row % self.run_count, step) for row in rows.tolist()]
-        return SampledWindows(windows, Draws(derive("heldout row", step, rows)), rows < self.run_count)
+        windows = [self._order.window(row % self.sequence_count, step) for row in rows.tolist()]
+        return SampledWindows(windows, Draws(derive("heldout row", step, rows)), rows < self.sequence_count)
 
 
 def _rows_are_pairs(config: PretrainConfig) -> bool:
