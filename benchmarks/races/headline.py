@@ -91,7 +91,7 @@ def _train_ours(steps: int, store: str) -> Outcome:
 def _train_peer(name: str, store: str, seconds: float) -> Outcome:
     import torch
 
-    from structxl_jax.interop.write_tokenizer import tokenizer_files
+    from structxl_jax.interop.tokenizer import tokenizer_files
 
     torch.set_num_threads(1)
     config = load_pretrain_config("modernbert:tiny", _PEERS[name] | {"data.packed": False})

@@ -11,7 +11,7 @@ from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.interop.families import family_of
-from structxl_jax.interop.folder import ASIDE_FILE
+from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
 from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
 from structxl_jax.interop.task_heads import head_of, read_length
 from structxl_jax.interop.usage import usage_of
@@ -49,7 +49,7 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
     ]
     if aside:
         names = ", ".join(map(_code, aside))
-        sections.append(f"`{ASIDE_FILE}` holds what transformers has no place for: {names}.")
+        sections.append(f"`{EXTRA_WEIGHTS_FILE}` holds what transformers has no place for: {names}.")
     if model.example_hashes:
         sections.append(
             f"`{EXAMPLE_HASHES}` lets `structxl evaluate` leave out the examples that the model was trained "

@@ -12,10 +12,10 @@ from structxl_jax.interop.folder import ModelFolder, read_json
 from structxl_jax.interop.text_settings import (
     ENCODER_FILES,
     SETTINGS_FILE,
-    Known,
+    SupportedValues,
     Unsupported,
     read_text_settings,
-    require_only,
+    require_supported,
     whole_number,
 )
 from structxl_jax.interop.weight_files import read_tensors
@@ -106,7 +106,7 @@ def _embedder(folder: ModelFolder, modules: list[tuple[str, str]], usual_length:
         raise Unsupported(f"the pooling {min(unknown)}")
     if normalize and modules[-1][1]:
         file = f"{modules[-1][1]}/config.json"
-        require_only(folder.optional_json(file), _ON_THE_VECTOR, file)
+        require_supported(folder.optional_json(file), _ON_THE_VECTOR, file)
     text = read_text_settings(folder, "feature-extraction")
     return Embedder(
         tuple(poolings),
@@ -127,12 +127,12 @@ def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     if kept.get("similarity_fn_name") == "dot_product":
         kept["similarity_fn_name"] = "dot"
     prompts = kept.get("prompts") or {}
-    known: Known = {
+    known: SupportedValues = {
         "model_type": ["SentenceTransformer"],
         "similarity_fn_name": [None, *SIMILARITIES],
         "default_prompt_name": [None, "query", "document", *prompts],
     }
-    require_only(
+    require_supported(
         {key: value for key, value in {**saved, **kept}.items() if key in known}, known, SETTINGS_FILE
     )
     if not all(isinstance(prompt, str | None) for prompt in prompts.values()):
@@ -148,7 +148,7 @@ def _config_of(folder: ModelFolder, module: str) -> dict[str, Any]:
 def _dense_layer(folder: ModelFolder, module: str) -> DenseLayer:
     config, file = _config_of(folder, module), f"{module}/config.json"
     shape = dict.fromkeys(("in_features", "out_features", "bias", "activation_function"))
-    require_only(config, shape | _ON_THE_VECTOR | {"use_residual": [False]}, file)
+    require_supported(config, shape | _ON_THE_VECTOR | {"use_residual": [False]}, file)
     named = config.get("activation_function", "torch.nn.Tanh")
     if not named.startswith("torch.") or (activation := named.rpartition(".")[2]) not in _ACTIVATIONS:
         raise Unsupported(f"the activation {named} of {file}")

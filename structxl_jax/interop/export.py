@@ -19,15 +19,15 @@ from structxl_jax.interop.card import model_card
 from structxl_jax.interop.cross_encoder import activation_config
 from structxl_jax.interop.embedder import embedder_files
 from structxl_jax.interop.families import family_of
-from structxl_jax.interop.families.family import ASIDE
-from structxl_jax.interop.folder import ASIDE_FILE
+from structxl_jax.interop.families.family import EXTRA_PREFIX
+from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
 from structxl_jax.interop.load import HISTORY_KEY, HISTORY_VERSION
 from structxl_jax.interop.model import EXAMPLE_HASHES, IDLE_KEYS, LoadedModel, spelled_out
 from structxl_jax.interop.staging import require_empty, staged
 from structxl_jax.interop.task_heads import activation_of, head_config, read_length
 from structxl_jax.interop.tensors import class_for, to_tensors
+from structxl_jax.interop.tokenizer import tokenizer_files, trained_tokenizer
 from structxl_jax.interop.weight_files import Tensors
-from structxl_jax.interop.write_tokenizer import tokenizer_files, trained_tokenizer
 
 _CONFIG_FILE = "config.json"
 # Keys of a source's config that would be wrong in the export, or would call for custom code.
@@ -43,12 +43,12 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
     tensors = (
         to_tensors(model.params, model.config, declared) | model.unused_tensors | model.redundant_tensors
     )
-    aside = {name: tensors.pop(name) for name in list(tensors) if name.startswith(ASIDE)}
+    aside = {name: tensors.pop(name) for name in list(tensors) if name.startswith(EXTRA_PREFIX)}
     if not declared:
         config["architectures"] = [family.class_prefix + family.class_with(tensors, class_for(model.params))]
     if all(name.startswith(family.prefix) for name in tensors):  # a model with no head has no prefix
         tensors = {name.removeprefix(family.prefix): tensor for name, tensor in tensors.items()}
-    weights = {"model.safetensors": tensors} | ({ASIDE_FILE: aside} if aside else {})
+    weights = {"model.safetensors": tensors} | ({EXTRA_WEIGHTS_FILE: aside} if aside else {})
     files = _tokenizer_files(model) | {
         "README.md": model_card(model, config["architectures"][0], folder.name, sorted(aside)).encode(),
         _CONFIG_FILE: (json.dumps(config, indent=2, sort_keys=True) + "\n").encode(),

@@ -11,7 +11,7 @@ from etils import epath
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import is_remote, open_path, raise_if_outage
 
-ASIDE_FILE = "structxl.safetensors"  # of an export: the heads that transformers has no class for
+EXTRA_WEIGHTS_FILE = "structxl.safetensors"  # of an export: the heads that transformers has no class for
 CHOICES = "Give a run directory, a Hugging Face or StructBERT folder, or a hub id."
 
 _INDEX = ".index.json"
@@ -19,7 +19,7 @@ _INDEX = ".index.json"
 _WEIGHT_FILES = [name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)]
 _WEIGHT_SUFFIXES = ("", ".bin", ".pt", ".pth", ".safetensors")
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80")
-_NOT_WEIGHTS = ("training_args.bin", "optimizer.pt", "scheduler.pt", "rng_state.pth", ASIDE_FILE)
+_NOT_WEIGHTS = ("training_args.bin", "optimizer.pt", "scheduler.pt", "rng_state.pth", EXTRA_WEIGHTS_FILE)
 _NOT_MODEL_CONFIGS = ("tokenizer_config.json", "generation_config.json", "adapter_config.json")
 _DEEPEST_JSON = 64  # real files have under ten levels
 
@@ -107,7 +107,11 @@ class ModelFolder:
         files = self._shards(main) if main.name.endswith(_INDEX) else [main]
         # Asking the hub for a file that few models have would fail without a connection.
         may_have_extra = not self.revision or "structxl" in read_json(self.config_file())
-        return files + ([self.path / ASIDE_FILE] if may_have_extra and self._ensure_local(ASIDE_FILE) else [])
+        return files + (
+            [self.path / EXTRA_WEIGHTS_FILE]
+            if may_have_extra and self._ensure_local(EXTRA_WEIGHTS_FILE)
+            else []
+        )
 
     def _usual_weights(self) -> epath.Path | None:
         # Local files need no connection. Not so the last, an index, which is downloaded without its shards.

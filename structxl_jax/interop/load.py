@@ -15,9 +15,9 @@ from structxl_jax.interop.embedder import read_embedder
 from structxl_jax.interop.families import family_named_in, family_of
 from structxl_jax.interop.folder import ModelFolder, holds_weights, named_path, read_json
 from structxl_jax.interop.model import EXAMPLE_HASHES, IDLE_KEYS, History, LoadedModel
-from structxl_jax.interop.read_tokenizer import read_tokenizer
 from structxl_jax.interop.tensors import to_params
 from structxl_jax.interop.text_settings import tokenizer_length, truncation_side
+from structxl_jax.interop.tokenizer import read_tokenizer
 from structxl_jax.interop.weight_files import read_tensors
 from structxl_jax.text.find_tokenizer import find_tokenizer
 from structxl_jax.text.tokenizer import SETTINGS_FILE, Tokenizer

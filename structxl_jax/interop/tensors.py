@@ -13,7 +13,7 @@ from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.families.family import (
-    ASIDE,
+    EXTRA_PREFIX,
     LAYER,
     SEQUENCES,
     TWO_WAY_HEAD,
@@ -135,7 +135,7 @@ def _with_standard_names(stored: Tensors, config: ModelConfig, place: object) ->
         standard = family_of(config).standard_name(name)
         if standard.startswith(TWO_WAY_HEAD) and tensor.shape[:1] == (3,):
             # A three-class sentence head of another trainer, whose order of classes is unknown.
-            standard = ASIDE + standard
+            standard = EXTRA_PREFIX + standard
         if sources.setdefault(standard, name) != name:
             raise InputError(
                 f"{place}: {sources[standard]} and {name} are both {standard}. Keep one of them."

@@ -24,20 +24,20 @@ _RENAMED_KEYS = {
 }
 
 # For each key, the values that StructXL supports. None allows any: the key is read below, or is harmless.
-Known = Mapping[str, Sequence[Any] | None]
-_LOADING: Known = dict.fromkeys(
+SupportedValues = Mapping[str, Sequence[Any] | None]
+_LOADING: SupportedValues = dict.fromkeys(
     ("trust_remote_code", "dtype", "torch_dtype", "attn_implementation", "add_pooling_layer", "use_cache")
 )
-_TOKENIZER: Known = {
+_TOKENIZER: SupportedValues = {
     **dict.fromkeys(("trust_remote_code", "use_fast", "padding_side", "model_max_length")),
     "truncation_side": ("left", "right"),
 }
-_CALL: Known = {
+_CALL: SupportedValues = {
     **dict.fromkeys(("max_length", "padding", "padding_side", "pad_to_multiple_of", "return_tensors")),
     "truncation": (True, "longest_first"),
     "add_special_tokens": (True,),
 }
-_ENCODER: Known = {
+_ENCODER: SupportedValues = {
     **dict.fromkeys(("max_seq_length", "query_length", "document_length", "do_lower_case")),
     **dict.fromkeys(("processing_kwargs", "unpad_inputs", "backend", *_RENAMED_KEYS.values())),
 }
@@ -60,17 +60,17 @@ def read_text_settings(folder: ModelFolder, task: str) -> TextSettings:
     file = next(filter(folder.optional_json, ENCODER_FILES), ENCODER_FILES[0])
     saved = {_RENAMED_KEYS.get(key, key): value for key, value in folder.optional_json(file).items()}
     method_output, module_output = _OUTPUTS[task]
-    task_keys: Known = {
+    task_keys: SupportedValues = {
         "transformer_task": [task],
         "modality_config": [{"text": {"method": "forward", "method_output_name": method_output}}],
         "module_output_name": [module_output],
     }
-    require_only(saved, {**_ENCODER, **task_keys}, file)
+    require_supported(saved, {**_ENCODER, **task_keys}, file)
     tokenizer, calls = saved.get("processor_kwargs") or {}, saved.get("processing_kwargs") or {}
     call = (calls.get("text") or {}) | (calls.get("common") or {})
     loading = (saved.get("model_kwargs") or {}) | (saved.get("config_kwargs") or {})
     for values, supported in ((tokenizer, _TOKENIZER), (call, _CALL), (loading, _LOADING)):
-        require_only(values, supported, file)
+        require_supported(values, supported, file)
     max_length = whole_number(call, "max_length")
     return TextSettings(
         max_length or whole_number(tokenizer, "model_max_length") or whole_number(saved, "max_seq_length"),
@@ -92,7 +92,7 @@ def truncation_side(folder: ModelFolder) -> str:
     return "left" if str(side).lower() == "left" else "right"
 
 
-def require_only(values: Mapping[str, Any], supported: Known, file: str) -> None:
+def require_supported(values: Mapping[str, Any], supported: SupportedValues, file: str) -> None:
     """Raises `Unsupported` for a key or a value that is not listed. A null is always allowed."""
     for key, value in values.items():
         allowed = supported.get(key, ())

@@ -26,8 +26,8 @@ from structxl_jax.jobs.arguments import Name, Result, as_name, as_names
 from structxl_jax.jobs.messages import messages
 from structxl_jax.jobs.progress import live_console
 from structxl_jax.text.corpus.reader import Reader, ReadOptions
+from structxl_jax.text.sentence_piece import MAX_VOCAB_SIZE, MIN_VOCAB_SIZE, SAMPLE_CHARACTERS_PER_PIECE
 from structxl_jax.text.tokenizer import Tokenizer
-from structxl_jax.text.train_tokenizer import MAX_VOCAB_SIZE, MIN_VOCAB_SIZE, SAMPLE_CHARACTERS_PER_PIECE
 
 logger = logging.getLogger(__name__)
 

@@ -54,8 +54,8 @@ from structxl_jax.tasks.base import (
     sample_rows,
 )
 from structxl_jax.tasks.frozen import FrozenEncoder, fit_logistic
+from structxl_jax.text.fast_tokenizer import encode_by_words
 from structxl_jax.text.tokenizer import Tokenizer
-from structxl_jax.text.word_by_word import encode_by_words
 from structxl_jax.training.runs.state import Params
 from structxl_jax.training.task import Noise
 

@@ -1,4 +1,4 @@
-"""A fast tokenizer: any tokenizer.json, run by Hugging Face's `tokenizers`."""
+"""A fast tokenizer: any tokenizer.json, run by Hugging Face's `tokenizers`. Also its variant for taggers."""
 
 import dataclasses
 import functools
@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import tokenizers
 
 from structxl_jax.errors import InputError, first_line
@@ -25,6 +26,9 @@ _BYTES = {chr(byte): bytes([byte]) for byte in _PRINTABLE} | {
     chr(point): bytes([byte]) for point, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}), 256)
 }
 
+SYMBOL = r"[\p{So}\p{Sc}][\p{M}\p{Sk}\x{200D}]*"  # an emoji with its skin tone, or a currency sign
+_CHARACTER_WORDS = r"[\p{Han}\p{Hiragana}\p{Katakana}]"  # scripts that are tagged a character at a time
+
 
 @dataclasses.dataclass(frozen=True)
 class PipelineSummary:
@@ -41,7 +45,7 @@ class FastTokenizer(Tokenizer):
     reads_running_text = True
 
     def __init__(self, file: TokenizerJson, special: SpecialIds, normalizer: Any = None) -> None:
-        """Takes a file with every field written out. `tokenizer_from_file` takes any."""
+        """Takes a file with every field written out. `tokenizer_from_json` takes any."""
         # The bytes take a fraction of the parsed file's memory.
         self._content, self.special = json.dumps(file, ensure_ascii=False).encode(), special
         self.vocabulary = vocabulary_of(file)
@@ -201,3 +205,63 @@ def _piece_describer(file: TokenizerJson, vocabulary: Sequence[str]) -> Callable
         return Piece(piece.lstrip(space), after_space=piece.startswith(space) or not marks_spaces)
 
     return describe
+
+
+@functools.lru_cache(maxsize=1)
+def word_by_word(tokenizer: Tokenizer) -> Tokenizer:
+    """The tokenizer with a pre-tokenizer that splits text into words, as a tagger's data is split.
+
+    Byte-level BPE and SentencePiece mark the space before a word, so they would give `( Rome )` in the data
+    other pieces than `(Rome)` in raw text. The vocabulary stays, and transformers can load the result.
+    """
+    file = tokenizer.to_json()
+    steps = list(pipeline_steps({"pre_tokenizer": file["pre_tokenizer"]}))
+    if _word_splitters()[-1] in steps:
+        return tokenizer
+    file["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": _with_word_splitters(steps, file)}
+    file["post_processor"] = _without_trimming(file["post_processor"])
+    return FastTokenizer(file, tokenizer.special)
+
+
+def encode_by_words(tokenizer: Tokenizer, text: str) -> tuple[list[int], np.ndarray]:
+    """Like `encode_with_offsets`, word by word, and without any token that stands only for spaces."""
+    ids, offset_L2 = word_by_word(tokenizer).encode_with_offsets(text)
+    is_word_L = offset_L2[:, 0] < offset_L2[:, 1]
+    return np.array(ids, np.int32)[is_word_L].tolist(), offset_L2[is_word_L]
+
+
+def _with_word_splitters(steps: list[TokenizerJson], file: TokenizerJson) -> list[TokenizerJson]:
+    """Every word gets the marker of a space before it, except in scripts that are written without spaces."""
+    by_type, words = {step["type"]: step for step in steps}, _word_splitters()
+    if "ByteLevel" in by_type:
+        by_type["ByteLevel"]["add_prefix_space"] = False
+        return [*words, _metaspace(" "), _split(f" (?={_CHARACTER_WORDS})", "Removed"), *steps]
+    space = by_type.get("Metaspace", {}).get("replacement", SPACE)
+    if "Metaspace" in by_type:
+        by_type["Metaspace"]["prepend_scheme"] = "always"
+    elif any(step.get("content") == space for step in pipeline_steps(file)):  # the normalizer marks spaces
+        steps = [_metaspace(space), *steps]
+    else:
+        return [*words, *(step for step in steps if step not in words)]
+    return [_split(space, "Removed"), *words, *steps, _split(f"{space}(?={_CHARACTER_WORDS})", "Removed")]
+
+
+def _word_splitters() -> list[TokenizerJson]:
+    return [{"type": "BertPreTokenizer"}, _split(rf"{SYMBOL}|{_CHARACTER_WORDS}\p{{M}}*", "Isolated")]
+
+
+def _split(pattern: str, behavior: str) -> TokenizerJson:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": False}
+
+
+def _metaspace(space: str) -> TokenizerJson:
+    return {"type": "Metaspace", "replacement": space, "prepend_scheme": "always", "split": False}
+
+
+def _without_trimming(processor: Any) -> Any:
+    """`trim_offsets` would cut off a word's first letter, taking it for the space that was put before it."""
+    if isinstance(processor, list):
+        return list(map(_without_trimming, processor))
+    if isinstance(processor, dict):
+        return {key: key != "trim_offsets" and _without_trimming(value) for key, value in processor.items()}
+    return processor

@@ -1,18 +1,22 @@
-"""Loads a saved tokenizer, or finds the one that a user's path names."""
+"""Loads a tokenizer: from a saved folder, a vocabulary file or the content of a tokenizer.json."""
 
+import dataclasses
 import json
 import logging
 import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import tokenizers
 from etils import epath
 
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import raise_if_outage
-from structxl_jax.text.fast_tokenizer import FastTokenizer
+from structxl_jax.text.fast_tokenizer import FastTokenizer, parse_backend, vocabulary_of
 from structxl_jax.text.sentence_piece import SentencePieceTokenizer
-from structxl_jax.text.tokenizer import FORMAT_VERSION, SETTINGS_FILE, Tokenizer
-from structxl_jax.text.tokenizer_file import Companions, tokenizer_from_file
-from structxl_jax.text.word_piece import WordPieceTokenizer, read_lines
+from structxl_jax.text.templates import SpecialIds, Template, detect_template, to_post_processor
+from structxl_jax.text.tokenizer import FORMAT_VERSION, SETTINGS_FILE, Tokenizer, TokenizerJson
+from structxl_jax.text.word_piece import WordPieceTokenizer, as_word_piece, read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +28,15 @@ _CHOICES = (
 )
 _MAX_FILE_BYTES = 1 << 27
 _JSON_START = re.compile(rb'\{\s*"\w+"\s*:')
+
+_USUAL_NAMES = {
+    "unk": ("[UNK]", "<unk>"),
+    "cls": ("[CLS]", "<cls>", "<s>"),
+    "sep": ("[SEP]", "<sep>", "</s>"),
+    "pad": ("[PAD]", "<pad>"),
+    "mask": ("[MASK]", "<mask>"),
+    "eod": ("[EOD]", "<eod>"),
+}
 
 
 def find_tokenizer(name: epath.PathLike) -> Tokenizer:
@@ -61,7 +74,7 @@ def _read_tokenizer_json(content: bytes) -> Tokenizer:
         raise InputError(f"not a tokenizer.json ({error})") from error
     if not isinstance(file, dict) or not isinstance(file.get("model"), dict):
         raise InputError("not a tokenizer.json, since it has no model")
-    return tokenizer_from_file(file, Companions())
+    return tokenizer_from_json(file, TokenizerExtras())
 
 
 def load_tokenizer(folder: epath.PathLike) -> Tokenizer:
@@ -85,3 +98,80 @@ def load_tokenizer(folder: epath.PathLike) -> Tokenizer:
         f"{folder}: the tokenizer has format version {settings['version']}, and this release reads "
         f"{FORMAT_VERSION}. Upgrade structxl-jax."
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizerExtras:
+    """What a model's tokenizer_config.json and config.json add to its tokenizer.json."""
+
+    special_tokens: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by role, such as "cls"
+    added_tokens: Sequence[tokenizers.AddedToken] = ()  # in the order of their ids
+    template: Template | None = None  # used where the file has no post-processor
+    returns_token_type_ids: bool = True
+    vocab_size: int | None = None  # of the model's embedding
+
+
+def tokenizer_from_json(source: Mapping[str, Any], config: TokenizerExtras) -> FastTokenizer:
+    """Takes the content of any tokenizer.json."""
+    backend = parse_backend({**source, "truncation": None, "padding": None})
+    registered = {token.content for token in backend.get_added_tokens_decoder().values()}
+    backend.add_tokens([token for token in config.added_tokens if token.content not in registered])
+    file = json.loads(backend.to_str())
+    file["model"]["vocab"] = source["model"]["vocab"]  # the library would change the scores' last digits
+    if file["model"].get("dropout"):
+        file["model"]["dropout"] = None
+    _drop_tokens_without_embedding(file, config.vocab_size)
+
+    vocabulary, detected = vocabulary_of(file), detect_template(backend.post_processor)
+    template_ids = {"cls": detected.cls, "sep": detected.sep} if detected else {}
+    special = _special_ids(file["model"], vocabulary, config.special_tokens, template_ids)
+    _require_unknown_token(backend)
+    template = detected.template if detected else config.template
+    if template and not detected:
+        file["post_processor"] = json.loads(to_post_processor(template, special, vocabulary).__getstate__())
+    # BERT's tokenizer must have one fingerprint, whether it comes from a vocab.txt or a tokenizer.json.
+    has_default_template = not template or (
+        template.separators == 1 and (template.numbers_segments or not config.returns_token_type_ids)
+    )
+    if has_default_template and (word_piece := as_word_piece(file, vocabulary, special)):
+        return word_piece
+    return FastTokenizer(file, special)
+
+
+def _drop_tokens_without_embedding(file: TokenizerJson, vocab_size: int | None) -> None:
+    limit = max(vocab_size or 0, len(file["model"]["vocab"]))
+    if vocab_size and (dropped := [token for token in file["added_tokens"] if token["id"] >= limit]):
+        logger.warning(
+            "%d added tokens, such as %r, have no embedding in the model, so they are tokenized as ordinary "
+            "text. To use them, call resize_token_embeddings in transformers.",
+            *(len(dropped), dropped[0]["content"]),
+        )
+        file["added_tokens"] = [token for token in file["added_tokens"] if token["id"] < limit]
+
+
+def _special_ids(
+    model: TokenizerJson, vocabulary: Sequence[str], names: Mapping[str, str], template_ids: Mapping[str, int]
+) -> SpecialIds:
+    ids, special = {piece: index for index, piece in enumerate(vocabulary)}, {}
+    for role, usual in _USUAL_NAMES.items():
+        choices = (model.get(f"{role}_token"), names.get(role), *usual)
+        if present := [ids[name] for name in choices if name in ids]:
+            special[role] = present[0]
+    special |= {**template_ids, **({} if model.get("unk_id") is None else {"unk": model["unk_id"]})}
+    for role in ("cls", "sep", "pad", "mask"):
+        if special.get(role, len(vocabulary)) >= len(vocabulary):
+            raise InputError(
+                f"it has no {role} token: its vocabulary has no {' or '.join(_USUAL_NAMES[role])}, "
+                f"and no tokenizer_config.json names one of its tokens as {role}_token"
+            )
+    # A byte-level vocabulary spells any text, so it may have no unknown token.
+    return SpecialIds(**{"unk": special["pad"], "eod": special["sep"], **special})
+
+
+def _require_unknown_token(backend: tokenizers.Tokenizer) -> None:
+    try:
+        backend.encode("\U00010300")
+    except Exception as error:  # the library raises nothing narrower
+        raise InputError(
+            f"it has no unknown token for characters outside its vocabulary ({error})"
+        ) from error

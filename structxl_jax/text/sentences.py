@@ -1,7 +1,7 @@
 """Splits a paragraph into sentences, in any script and in linear time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import sentencex
 
@@ -22,6 +22,8 @@ _QUOTES = "\"'`‘’‚‛“”„‟«»‹›「」『』"
 _QUOTATION_MARK = re.compile(rf"[{_QUOTES}](?!(?<=\w['’])\w)")  # not an apostrophe
 # What belongs to a sentence after its stop. French sets » apart, and Chinese puts no space at all.
 _CLOSING_MARKS = re.compile(rf"[{_QUOTES}]*+(?: [»›](?= ))*+ |(?<=[。！？])[\"’”」』]*")
+
+_CJK_SENTENCE_END = re.compile(r"[。！？][”’」』）]*$")
 
 
 def split_sentences(paragraph: str, language: str = "en") -> list[str]:
@@ -93,3 +95,19 @@ def _segment_outside_quotes(text: str, language: str) -> list[str]:
             # Inside a word, as in `os.Path`: a cut here would put a space into the tokens.
             sentences[-1] += part
     return sentences
+
+
+def with_gaps(paragraphs: Sequence[str], sentences: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The sentences with the spaces before them, which byte-level BPE encodes. A line break is a space."""
+    for previous, paragraph, its_sentences in zip(["", *paragraphs], paragraphs, sentences, strict=False):
+        text, start = _gap_between(previous, paragraph) + paragraph, 0
+        for sentence in its_sentences:
+            stop = text.index(sentence, start) + len(sentence)
+            yield text[start:stop]
+            start = stop
+
+
+def _gap_between(previous: str, paragraph: str) -> str:
+    if not previous or _CJK_SENTENCE_END.search(previous[-8:]):
+        return ""
+    return "" if is_unspaced(previous[-1]) and is_unspaced(paragraph[0]) else " "

@@ -28,7 +28,7 @@ from structxl_jax.training.runs.run import Run
 from structxl_jax.training.task import Noise
 from tests.experiment.trained import trained
 from tests.finetuning.small import PIECES, QUICK, words, write_pretrained
-from tests.interop.twins import import_peers
+from tests.interop.oracles import import_peers
 from tests.text.vocabularies import numbered_tokenizer
 
 TOKENIZER = numbered_tokenizer(PIECES)

@@ -18,7 +18,7 @@ from structxl_jax.interop.model import History
 from tests.finetuning.conftest import overfitted, pretrained  # noqa: F401
 from tests.finetuning.small import records
 from tests.interop.embedders import write_cross_encoder, write_embedder
-from tests.interop.twins import import_peers
+from tests.interop.oracles import import_peers
 
 pytestmark = pytest.mark.full
 PASSAGE, QUESTION = "The Amazon flows through Peru and Brazil.", "Where does the Amazon flow?"

@@ -18,13 +18,12 @@ from structxl_jax.data.labelled.records import Record
 from structxl_jax.interop.export import export
 from structxl_jax.interop.folder import ModelFolder
 from structxl_jax.interop.model import LoadedModel
-from structxl_jax.interop.read_tokenizer import read_tokenizer
-from structxl_jax.interop.write_tokenizer import tokenizer_files
+from structxl_jax.interop.tokenizer import read_tokenizer, tokenizer_files
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.tasks.kinds import kind_for
-from structxl_jax.text.tokenizer_file import Companions, tokenizer_from_file
-from structxl_jax.text.train_tokenizer import train_tokenizer
-from structxl_jax.text.word_by_word import word_by_word
+from structxl_jax.text.fast_tokenizer import word_by_word
+from structxl_jax.text.find_tokenizer import TokenizerExtras, tokenizer_from_json
+from structxl_jax.text.sentence_piece import train_tokenizer
 from tests.finetuning import small
 from tests.models.oracles import random_params
 from tests.text import tokenizer_files as files
@@ -51,7 +50,7 @@ BACKENDS = files.FILES | {"bert": files.like_bert, "marking": marking_normalizer
 def tokenizer(request):
     if request.param == "ours":
         return train_tokenizer(texts_of(make_documents(40), " "), 310)
-    return tokenizer_from_file(json.loads(BACKENDS[request.param]().to_str()), Companions())
+    return tokenizer_from_json(json.loads(BACKENDS[request.param]().to_str()), TokenizerExtras())
 
 
 def read_by_model(record, tokenizer, split_words=True):
@@ -109,7 +108,7 @@ def test_the_exports_tokenizer_gives_those_pieces_at_their_characters(tokenizer,
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["roberta", "unigram"])
 def test_a_tagger_trained_on_words_finds_its_entities_in_raw_text(name, transformers, tmp_path):
-    tokenizer = tokenizer_from_file(json.loads(BACKENDS[name]().to_str()), Companions())
+    tokenizer = tokenizer_from_json(json.loads(BACKENDS[name]().to_str()), TokenizerExtras())
     config = ModelConfig("rotary", 2, 32, 2, 48)
     params = random_params(PretrainingModel(config, tokenizer.size, 0), deviation=0.1)
     start = LoadedModel(

@@ -10,7 +10,7 @@ import pytest
 import structxl_jax
 from tests.finetuning.small import BACKBONES, records, write_lines
 from tests.interop.folders import command
-from tests.interop.twins import import_peers
+from tests.interop.oracles import import_peers
 
 pytestmark = pytest.mark.full
 

@@ -6,9 +6,8 @@ import pytest
 
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.folder import ModelFolder
-from structxl_jax.interop.read_tokenizer import read_tokenizer
-from structxl_jax.interop.write_tokenizer import tokenizer_files
-from tests.interop import twins
+from structxl_jax.interop.tokenizer import read_tokenizer, tokenizer_files
+from tests.interop import oracles
 from tests.interop.texts import TEXTS, trained_tokenizer
 from tests.text import tokenizer_files as saved
 
@@ -42,8 +41,8 @@ def assert_same_rows(ours, theirs, texts, config):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_released_tokenizer_gives_transformers_ids_before_and_after_export(public_data, tmp_path, name):
-    _, transformers = twins.import_peers()
-    texts = twins.english(public_data, 500) + twins.chinese(public_data, 500) + TEXTS[:-1]
+    _, transformers = oracles.import_peers()
+    texts = oracles.english(public_data, 500) + oracles.chinese(public_data, 500) + TEXTS[:-1]
     texts.append("def f():\n        return |||IP_ADDRESS|||  [unused0]")
     ours = read(name)
     out = export(ours, tmp_path / "out", MODELS[name], NO_SEGMENTS)
@@ -58,7 +57,7 @@ def test_a_released_tokenizer_gives_transformers_ids_before_and_after_export(pub
     "model_type", [*MODELS.values(), "bert", "xlnet", "xlm-roberta", "camembert", "mpnet"]
 )
 def test_no_model_types_tokenizer_class_changes_an_exported_tokenizer(tmp_path, model_type):
-    _, transformers = twins.import_peers()
+    _, transformers = oracles.import_peers()
     config = {"bert": ModelConfig(), "xlnet": ModelConfig("relative")}.get(model_type, NO_SEGMENTS)
     makers = [*saved.FILES.values(), saved.like_bert]
     tokenizers = [trained_tokenizer(), *(read(saved.write_folder(tmp_path, make())) for make in makers)]

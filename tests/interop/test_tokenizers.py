@@ -13,7 +13,7 @@ import tokenizers
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.load import load_model, tokenizer_of
-from structxl_jax.interop.write_tokenizer import tokenizer_files
+from structxl_jax.interop.tokenizer import tokenizer_files
 from structxl_jax.text.sentence_piece import XLNET_NORMALIZER, SentencePieceTokenizer
 from structxl_jax.text.templates import DOUBLE_SEP
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer

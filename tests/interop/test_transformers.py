@@ -12,7 +12,7 @@ from structxl_jax.config.keys import flatten
 from structxl_jax.data.store_writer import write_store
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model
-from tests.interop import folders, twins
+from tests.interop import folders, oracles
 from tests.interop.folders import assert_same_bits, command, refusal, write_model
 from tests.interop.texts import TEXTS, sentences, trained_tokenizer
 
@@ -73,7 +73,7 @@ def test_alicemind_names_load_to_equal_outputs(torch, tmp_path, prefix, heads):
     for name in ("LICENSE", "config/ch_large_bert_config.json", "config/ch_vocab.txt"):
         (folder / name).write_text("not the English model's")
 
-    twins.assert_same_states(folder, reference, ["w7 w30 w9", "w11"])
+    oracles.assert_same_states(folder, reference, ["w7 w30 w9", "w11"])
     expected = {key: tree for key, tree in folders.params("bert").items() if heads or "head" not in key}
     assert_same_bits(flatten(load_model(folder / "en_model").params), flatten(expected))
 
@@ -88,7 +88,7 @@ def test_modelscope_names_load_to_equal_outputs_and_export_as_bert(torch, transf
     named["cls.predictions.decoder.bias"] = named.pop("cls.predictions.bias")
     named["cls.predictions.decoder.weight"] = named[f"{prefix}embeddings.word_embeddings.weight"]
     pickled(torch, named, folder / "pytorch_model.bin")
-    twins.assert_same_states(folder, reference, ["w7 w30 w9", "w11"])
+    oracles.assert_same_states(folder, reference, ["w7 w30 w9", "w11"])
     export(load_model(folder), tmp_path / "out")
     ids = torch.tensor([[2, 7, 4, 9, 3]])
     actual, expected = (
@@ -153,7 +153,7 @@ def test_a_tiny_run_of_ours_gives_the_same_ids_and_outputs_in_transformers(
     assert command(capsys, *words, *(f"--config.{key}" for key in keys))[0] == 0
     assert command(capsys, "export", "--model", run, "--out", out)[0] == 0
 
-    twins.assert_same_states(run, out, TEXTS * 2)  # enough for a full batch, so one shape is compiled
+    oracles.assert_same_states(run, out, TEXTS * 2)  # enough for a full batch, so one shape is compiled
     auto = transformers.AutoModelForCausalLM if recipe == "structxl" else transformers.AutoModelForMaskedLM
     reference, report = auto.from_pretrained(out, output_loading_info=True)
     assert not report["missing_keys"] and not report["mismatched_keys"]

@@ -3,7 +3,7 @@
 import functools
 import random
 
-from structxl_jax.text.train_tokenizer import train_tokenizer
+from structxl_jax.text.sentence_piece import train_tokenizer
 
 TEXTS = [
     "The café's naïve owner paid £3.50 (twice) for ``crème brûlée''.",

@@ -14,9 +14,13 @@ from hypothesis import strategies as st
 
 from structxl_jax.errors import InputError
 from structxl_jax.text.find_tokenizer import find_tokenizer, load_tokenizer
-from structxl_jax.text.sentence_piece import XLNET_NORMALIZER, SentencePieceTokenizer
+from structxl_jax.text.sentence_piece import (
+    XLNET_NORMALIZER,
+    SentencePieceTokenizer,
+    sample_passages,
+    train_tokenizer,
+)
 from structxl_jax.text.templates import SpecialIds
-from structxl_jax.text.train_tokenizer import sample_passages, train_tokenizer
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
 from tests.text import tokenizer_files
 from tests.text.corpora import make_documents, texts_of

@@ -10,7 +10,7 @@ import numpy as np
 from tokenizers import Regex, pre_tokenizers
 
 from structxl_jax.data.labelled.examples import Example
-from structxl_jax.text.word_by_word import SYMBOL
+from structxl_jax.text.fast_tokenizer import SYMBOL
 
 OUTSIDE = "O"
 UNTYPED = "entity"  # the label of a bare B or I

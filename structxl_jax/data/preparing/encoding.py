@@ -22,8 +22,7 @@ from structxl_jax.data.preparing.sketches import sketch
 from structxl_jax.data.store_writer import TokenizedDocuments, token_dtype
 from structxl_jax.errors import StructXLError
 from structxl_jax.text.documents import Document, Lines
-from structxl_jax.text.running_text import with_gaps
-from structxl_jax.text.sentences import MAX_SENTENCE_CHARACTERS, split_sentences
+from structxl_jax.text.sentences import MAX_SENTENCE_CHARACTERS, split_sentences, with_gaps
 from structxl_jax.text.tokenizer import Tokenizer
 
 DIGEST_DTYPE = np.dtype("S16")

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from structxl_jax.files.sources import TextSource, open_stored
 from structxl_jax.text.corpus.reader import Reader
 from structxl_jax.text.documents import Document
+from structxl_jax.text.sentence_piece import sample_passages, train_tokenizer
 from structxl_jax.text.tokenizer import Tokenizer
-from structxl_jax.text.train_tokenizer import sample_passages, train_tokenizer
 
 logger = logging.getLogger(__name__)
 

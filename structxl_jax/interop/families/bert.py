@@ -5,8 +5,8 @@ from typing import Any
 
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.families.family import (
-    ASIDE,
     CLASSIFIER,
+    EXTRA_PREFIX,
     INDEPENDENT_SPAN,
     THREE_WAY_HEAD,
     TWO_WAY_HEAD,
@@ -84,7 +84,7 @@ BERT = Bert(
         THREE_WAY_HEAD,
         CLASSIFIER,
         INDEPENDENT_SPAN,
-        conditional_span(ASIDE),
+        conditional_span(EXTRA_PREFIX),
     ],
     classes=[
         ("classifier.weight", "ForSequenceClassification"),

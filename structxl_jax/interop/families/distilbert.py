@@ -5,9 +5,9 @@ from typing import Any
 
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.families.family import (
-    ASIDE,
     CHOICES,
     CLASSIFIER,
+    EXTRA_PREFIX,
     INDEPENDENT_SPAN,
     SEQUENCES,
     Family,
@@ -67,7 +67,7 @@ DISTILBERT = DistilBert(
             copies=(("vocab_projector.weight", "distilbert.embeddings.word_embeddings.weight"),),
         ),
         Part("pooler", dense("", "pre_classifier"), only_in=(SEQUENCES, CHOICES)),
-        Part("pooler", dense("", f"{ASIDE}pooler")),
+        Part("pooler", dense("", f"{EXTRA_PREFIX}pooler")),
         CLASSIFIER,
         INDEPENDENT_SPAN,
         *extra_heads(),

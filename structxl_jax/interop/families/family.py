@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from structxl_jax.config.schema import ModelConfig
 
 LAYER = "{layer}"
-ASIDE = "structxl."  # of the tensors that transformers has no class for, which go in a second file
+EXTRA_PREFIX = "structxl."  # of the tensors that transformers has no class for, which go in a second file
 SEQUENCES, CHOICES = "ForSequenceClassification", "ForMultipleChoice"
 TWO_WAY_HEAD = "cls.seq_relationship"
 
@@ -134,8 +134,8 @@ def conditional_span(prefix: str) -> Part:
     )
 
 
-NEXT_SENTENCE_HEAD = Part("sentence_head", dense("", f"{ASIDE}next_sentence", outputs="2"))
-THREE_WAY_HEAD = Part("sentence_head", dense("", f"{ASIDE}sentence_order", outputs="3"))
+NEXT_SENTENCE_HEAD = Part("sentence_head", dense("", f"{EXTRA_PREFIX}next_sentence", outputs="2"))
+THREE_WAY_HEAD = Part("sentence_head", dense("", f"{EXTRA_PREFIX}sentence_order", outputs="3"))
 CLASSIFIER = Part("classifier", dense("", "classifier", outputs="C"))
 INDEPENDENT_SPAN = Part("independent_span", dense("", "qa_outputs", outputs="2"))
 TASK_HEADS = ("classifier", "independent_span", "conditional_span")
@@ -143,4 +143,4 @@ TASK_HEADS = ("classifier", "independent_span", "conditional_span")
 
 def extra_heads() -> list[Part]:
     """For a family that has no sentence head, nor XLNet's span head, in transformers."""
-    return [NEXT_SENTENCE_HEAD, THREE_WAY_HEAD, conditional_span(ASIDE)]
+    return [NEXT_SENTENCE_HEAD, THREE_WAY_HEAD, conditional_span(EXTRA_PREFIX)]

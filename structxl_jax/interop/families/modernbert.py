@@ -7,9 +7,9 @@ from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.families.family import (
     ACTIVATIONS,
-    ASIDE,
     CHOICES,
     CLASSIFIER,
+    EXTRA_PREFIX,
     SEQUENCES,
     Family,
     Part,
@@ -139,7 +139,7 @@ MODERNBERT = ModernBert(
             only_in=("ForMaskedLM",),
         ),
         Part("pooler", _head("head"), only_in=(SEQUENCES, CHOICES, _ANSWERS, "ForTokenClassification")),
-        Part("pooler", _head(f"{ASIDE}pooler")),
+        Part("pooler", _head(f"{EXTRA_PREFIX}pooler")),
         Part("independent_span", dense("", "classifier", outputs="2"), only_in=(_ANSWERS,)),
         CLASSIFIER,
         *extra_heads(),

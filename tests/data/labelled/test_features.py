@@ -13,8 +13,8 @@ from structxl_jax.data.labelled.examples import Answer, Example, Examples
 from structxl_jax.data.labelled.features import Feature, FeatureSet
 from structxl_jax.errors import InputError
 from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.text.sentence_piece import train_tokenizer
 from structxl_jax.text.templates import Row
-from structxl_jax.text.train_tokenizer import train_tokenizer
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
 from tests.text.corpora import make_documents, texts_of
 from tests.text.vocabularies import SPECIAL_PIECES, numbered_tokenizer

@@ -1,4 +1,4 @@
-"""A released model's tokenizer, from whichever files it was saved in."""
+"""Reads a released model's tokenizer, and writes ours so that transformers gives the same ids."""
 
 import dataclasses
 import json
@@ -9,13 +9,15 @@ from typing import Any
 import tokenizers
 from google.protobuf.message import DecodeError
 
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.folder import ModelFolder, read_json
-from structxl_jax.text.fast_tokenizer import control_ids, pipeline_steps
+from structxl_jax.interop.model import LoadedModel
+from structxl_jax.text.fast_tokenizer import control_ids, parse_backend, pipeline_steps, word_by_word
+from structxl_jax.text.find_tokenizer import TokenizerExtras, tokenizer_from_json
 from structxl_jax.text.sentence_piece import XLNET_NORMALIZER, ModelProto, SentencePieceTokenizer
-from structxl_jax.text.templates import CLS_FIRST, CLS_LAST, DOUBLE_SEP
+from structxl_jax.text.templates import CLS_FIRST, CLS_LAST, DOUBLE_SEP, Template, to_post_processor
 from structxl_jax.text.tokenizer import Tokenizer, TokenizerJson
-from structxl_jax.text.tokenizer_file import Companions, tokenizer_from_file
 from structxl_jax.text.word_piece import WordPieceTokenizer, read_lines, word_piece_json
 
 logger = logging.getLogger(__name__)
@@ -44,6 +46,8 @@ _ROLES = ("unk", "sep", "pad", "cls", "mask")
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _HOW_TO_CONVERT = "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) in transformers writes one."
 
+_EXPORTED_ROLES = ("unk", "cls", "sep", "pad", "mask")
+
 
 def read_tokenizer(folder: ModelFolder) -> Tokenizer:
     config, settings, special, added, file = (
@@ -63,7 +67,7 @@ def read_tokenizer(folder: ModelFolder) -> Tokenizer:
             "Use a model with a tokenizer.json."
         )
     try:
-        extras = Companions(
+        extras = TokenizerExtras(
             special_tokens={
                 role: _token(name).content for role in _ROLES if (name := settings.get(f"{role}_token"))
             },
@@ -81,7 +85,7 @@ def read_tokenizer(folder: ModelFolder) -> Tokenizer:
         ) from error
 
 
-def _read(folder: ModelFolder, file: TokenizerJson, settings: Settings, extras: Companions) -> Tokenizer:
+def _read(folder: ModelFolder, file: TokenizerJson, settings: Settings, extras: TokenizerExtras) -> Tokenizer:
     model_file = folder.path / "spiece.model"
     if model_file.exists() and (not file or NORMALIZER_KEY in settings or _normalizes_as_xlnet(file)):
         tokenizer = _sentence_piece(model_file.read_bytes(), settings)
@@ -97,7 +101,7 @@ def _read(folder: ModelFolder, file: TokenizerJson, settings: Settings, extras: 
     for step in pipeline_steps(file) if follows_settings else ():
         names = _STEP_SETTINGS.get(step["type"], {})
         step |= {field: settings[key] for key, field in names.items() if settings.get(key) is not None}
-    fast_tokenizer = tokenizer_from_file(file, extras)
+    fast_tokenizer = tokenizer_from_json(file, extras)
     if not (extras.template or file.get("post_processor")):
         logger.warning(
             "%s: its tokenizer.json adds no CLS and SEP to a text, but StructXL will.", folder.name
@@ -111,7 +115,9 @@ def _read(folder: ModelFolder, file: TokenizerJson, settings: Settings, extras: 
     return fast_tokenizer
 
 
-def _from_slow_tokenizer_files(folder: ModelFolder, pieces: list[str], extras: Companions) -> TokenizerJson:
+def _from_slow_tokenizer_files(
+    folder: ModelFolder, pieces: list[str], extras: TokenizerExtras
+) -> TokenizerJson:
     """The tokenizer.json of a folder that has only a vocab.txt, or a vocab.json and a merges.txt."""
     if pieces:
         file = word_piece_json(pieces)
@@ -169,3 +175,60 @@ def _added_tokens(
 def _token(saved: str | Settings) -> tokenizers.AddedToken:
     fields: dict[str, Any] = {"special": True, **({"content": saved} if isinstance(saved, str) else saved)}
     return tokenizers.AddedToken(**{key: fields[key] for key in _TOKEN_FIELDS if key in fields})
+
+
+def trained_tokenizer(model: LoadedModel) -> Tokenizer:
+    """The tokenizer that splits raw text as the model's training data was split."""
+    splits_words = model.history and model.history.config["data"].get("split_words")
+    return word_by_word(model.tokenizer) if splits_words else model.tokenizer
+
+
+def tokenizer_files(tokenizer: Tokenizer, config: ModelConfig, length: int | None = None) -> dict[str, bytes]:
+    """The files by name. `length` becomes model_max_length, which defaults to the model's positions."""
+    template, traits = tokenizer.template_for(config), config.traits
+    names = {role: tokenizer.vocabulary[getattr(tokenizer.special, role)] for role in _EXPORTED_ROLES}
+    if names["cls"] == "<s>":
+        names |= {"bos": names["cls"], "eos": names["sep"]}
+    file = _tokenizer_json(tokenizer, template, list(names.values()))
+    settings = _class_settings(tokenizer, template) | {f"{role}_token": name for role, name in names.items()}
+    special = [token["content"] for token in file["added_tokens"] if token["special"]]
+    if additional := [name for name in special if name not in names.values()]:
+        settings["additional_special_tokens"] = additional
+    has_segments = traits.pools_last or (traits.embeds_segments and config.segment_types >= 2)
+    settings["model_input_names"] = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
+    if template.cls_last:  # the heads read the last position
+        settings["padding_side"] = "left"
+    if length or not traits.any_length:
+        settings["model_max_length"] = length or config.max_positions
+    return {
+        tokenizer.vocabulary_file: tokenizer.vocabulary_bytes(),
+        "tokenizer.json": json.dumps(file, ensure_ascii=False).encode(),
+        "tokenizer_config.json": (json.dumps(settings, indent=2) + "\n").encode(),
+    }
+
+
+def _tokenizer_json(tokenizer: Tokenizer, template: Template, special: list[str]) -> TokenizerJson:
+    source = tokenizer.to_json()
+    backend = parse_backend(source)
+    if template != tokenizer.template:
+        backend.post_processor = to_post_processor(template, tokenizer.special, tokenizer.vocabulary)
+    registered = {token.content for token in backend.get_added_tokens_decoder().values()}
+    backend.add_special_tokens([name for name in special if name not in registered])
+    # The library would change the last digits of a unigram model's scores.
+    return {**json.loads(backend.to_str()), "model": source["model"]}
+
+
+def _class_settings(tokenizer: Tokenizer, template: Template) -> dict[str, Any]:
+    # A model type's tokenizer class would replace the file's normalizer and post-processor.
+    settings: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        settings[NORMALIZER_KEY] = tokenizer.options
+    elif isinstance(tokenizer, WordPieceTokenizer):
+        settings |= {
+            "do_lower_case": tokenizer.normalizer.lowercase,
+            "strip_accents": tokenizer.normalizer.strip_accents,
+            "tokenize_chinese_chars": tokenizer.normalizer.split_chinese_characters,
+        }
+        if template == CLS_FIRST:
+            settings["tokenizer_class"] = "BertTokenizer"
+    return settings
