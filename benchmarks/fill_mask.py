@@ -12,8 +12,7 @@ import structxl_jax
 from structxl_jax.config.schema import ProbesConfig
 from structxl_jax.data.store import TokenStore
 from structxl_jax.interop.load import load_model
-from structxl_jax.jobs.evaluations.probe_texts import cloze_position
-from structxl_jax.jobs.evaluations.probes import ProbeSet, probe
+from structxl_jax.jobs.evaluations.probes import ProbeSet, cloze_position, probe
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from races.headline import headline
 from races.turns import Inputs, Side, serve, take_turns
 
 from structxl_jax.cli.main import split_overrides
-from structxl_jax.training.devices.processor import multiplies_bfloat16
+from structxl_jax.training.devices.utilization import multiplies_bfloat16
 
 RACES: dict[str, dict[str, Side]] = {
     "xlnet": steps.race("xlnet", {}),
@@ -45,9 +45,9 @@ RACES: dict[str, dict[str, Side]] = {
 def run(race: str, on_cpu: bool) -> str:
     # An accelerator serves one process at a time.
     groups = [list(RACES[race])] if on_cpu else [[name] for name in RACES[race]]
-    seconds = {name: own for group in groups for name, own in take_turns(race, group).items()}
+    seconds = {name: times for group in groups for name, times in take_turns(race, group).items()}
     ours = seconds.pop("ours")
-    ratios = (f"{name} {np.median(np.divide(own, ours)):.2f}" for name, own in seconds.items())
+    ratios = (f"{name} {np.median(np.divide(times, ours)):.2f}" for name, times in seconds.items())
     return f"{race:16}{np.median(ours):6.2f} s   {', '.join(ratios)}"
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 from importlib.metadata import version
@@ -24,9 +25,13 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE / "jax"))
 # It keeps quick compilations too, since many tests need the same ones.
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
 # These flags make compiling seven times as quick. `make test-all` empties
-# XLA_FLAGS for those that are marked `optimized`. Later XLAs may not know the second flag.
-_OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if version("jaxlib").startswith("0.10.") else ""
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS)
+# XLA_FLAGS for those that are marked `optimized`. Later XLAs spell the second flag otherwise.
+_OLD_EMITTERS = (
+    "--xla_cpu_use_fusion_emitters=false"
+    if version("jaxlib").startswith("0.10.")
+    else "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+)
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {_OLD_EMITTERS}")
 # Tracing takes longer still. It makes millions of objects, and notes a traceback for each operation.
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(200_000, 50, 100)
@@ -45,6 +50,15 @@ def public_data():
     if not folder:
         pytest.skip("STRUCTXL_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def patch_model():
+    """As `monkeypatch.setattr`, for code of the model, whose traces JAX keeps."""
+    from tests.models.patching import patched_model
+
+    with contextlib.ExitStack() as stack:
+        yield lambda *patch: stack.enter_context(patched_model(*patch))
 
 
 @pytest.fixture

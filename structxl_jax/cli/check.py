@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from structxl_jax.cli import flags
-from structxl_jax.cli.tables import print_table
+from structxl_jax.cli.printing import print_table
 from structxl_jax.jobs.check import run_checks
 from structxl_jax.jobs.checks.request import ACCELERATOR_CONFIG, CPU_CONFIG
 from structxl_jax.jobs.checks.results import Report

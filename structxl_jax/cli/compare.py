@@ -7,8 +7,8 @@ from typing import Any
 import structxl_jax
 from structxl_jax.cli import flags
 from structxl_jax.cli.hosts import is_first_host
-from structxl_jax.cli.tables import print_table
-from structxl_jax.jobs.reports.variants import variant_tables
+from structxl_jax.cli.printing import print_table
+from structxl_jax.jobs.reports.tables import variant_tables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 
 from structxl_jax.cli import flags
 from structxl_jax.cli.hosts import is_first_host
-from structxl_jax.cli.scores import print_probes, print_scores, print_task_scores
-from structxl_jax.cli.tables import print_table
+from structxl_jax.cli.printing import print_probes, print_scores, print_table, print_task_scores
 from structxl_jax.config.schema import PretrainConfig, ProbingConfig
 from structxl_jax.jobs.evaluate import evaluate, evaluation_of
 
@@ -39,8 +38,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if not is_first_host():
         return scores
     if arguments.every_checkpoint:
-        rows = scores["checkpoints"]
-        print_table([{k: v for k, v in own.items() if not isinstance(v, list | dict)} for own in rows])
+        checkpoints = scores["checkpoints"]
+        print_table(
+            [{k: v for k, v in scored.items() if not isinstance(v, list | dict)} for scored in checkpoints]
+        )
     elif printer := _PRINTERS.get(evaluation_of(arguments.config).config):
         printer(scores)
     else:

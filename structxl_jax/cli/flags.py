@@ -56,7 +56,9 @@ def add_skipping(parser: argparse.ArgumentParser) -> None:
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace --out even if it is no unchanged output of ours"
+        "--overwrite",
+        action="store_true",
+        help="replace --out even if this command did not write it, or you have edited it",
     )
 
 

@@ -5,6 +5,7 @@ imported, so that `--help` does not wait for JAX.
 """
 
 import argparse
+import contextlib
 import importlib
 import json
 import sys
@@ -80,6 +81,11 @@ def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return others, overrides
 
 
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError):  # a log on a full disk must not change the exit code
+        print(message, file=sys.stderr)
+
+
 @messages(always=True)
 def main(words: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit code."""
@@ -88,21 +94,21 @@ def main(words: Sequence[str] | None = None) -> int:
         result = arguments.run(arguments)
     except StoppedBySignal as stop:
         if is_first_host():
-            print(f"stopped: {stop}", file=sys.stderr)
+            _say(f"stopped: {stop}")
         return stop.exit_code
     except StructXLError as error:
-        print(f"error: {error}", file=sys.stderr)  # on every host: it may be this one's alone
+        _say(f"error: {error}")  # on every host: it may be this one's alone
         leave_soon(error.exit_code)
         return error.exit_code
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        _say("interrupted")
         leave_soon(INTERRUPTED)
         return INTERRUPTED
     except Exception as error:
         leave_soon(1)
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED: " not in str(error):
             raise
-        print(f"error: out of memory ({first_line(error)}). {_LESS_MEMORY}", file=sys.stderr)
+        _say(f"error: out of memory ({first_line(error)}). {_LESS_MEMORY}")
         return 1
     if arguments.json and is_first_host():
         print(json.dumps(result))

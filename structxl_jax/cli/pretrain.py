@@ -6,7 +6,7 @@ from typing import Any
 import structxl_jax
 from structxl_jax.cli import flags
 from structxl_jax.cli.hosts import is_first_host
-from structxl_jax.cli.scores import print_scores
+from structxl_jax.cli.printing import print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

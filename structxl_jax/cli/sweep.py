@@ -7,9 +7,8 @@ from typing import Any
 import structxl_jax
 from structxl_jax.cli import flags
 from structxl_jax.cli.hosts import is_first_host
-from structxl_jax.cli.scores import print_test_scores
-from structxl_jax.cli.tables import print_table
-from structxl_jax.jobs.reports.numbers import shown
+from structxl_jax.cli.printing import print_table, print_test_scores
+from structxl_jax.jobs.reports.tables import shown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -377,12 +377,6 @@ class FinetuneConfig(TaskSetup):
             "Lower it.",
         )
 
-    @property
-    def conditional_end(self) -> bool:
-        """Whether spans are found by XLNet's head, and not by BERT's."""
-        head = self.task.span_head
-        return head == "conditional" or (head == "auto" and self.model.traits.pools_last)
-
 
 @dataclass(frozen=True)
 class GridConfig:

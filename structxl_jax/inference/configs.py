@@ -8,7 +8,7 @@ from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
-from structxl_jax.tasks.kinds import TASKS, kind_for
+from structxl_jax.tasks.registry import TASKS, task_for
 from structxl_jax.tasks.sets import with_lengths
 from structxl_jax.tasks.used_keys import refuse_unused_in_applying
 from structxl_jax.training import upgrade
@@ -63,7 +63,7 @@ def tuned_config(model: LoadedModel, given: Values, scoring: bool = False) -> Fi
     span_head = "conditional" if "conditional_span" in model.params else "independent"
     source = source.with_overrides({**given, "task.span_head": span_head})
     config = with_lengths(resolve(source, stored, model), model.trained_length)
-    task, asked = kind_for(config.task, head), kind_for(config.task)
+    task, asked = task_for(config.task, head), task_for(config.task)
     is_exchangeable = task.predicts_one_number and asked.predicts_one_number
     refuse_unused_in_applying(given, asked if is_exchangeable else task, scoring)
     warn_of_untrained_length(model, config.data.length)

@@ -20,8 +20,8 @@ from structxl_jax.interop.families.family import TASK_HEADS
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
 from structxl_jax.tasks.base import FinetuningTask, Outputs
-from structxl_jax.tasks.kinds import TASKS, kind_for
 from structxl_jax.tasks.metrics import fitted_threshold
+from structxl_jax.tasks.registry import TASKS, task_for
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.runs.state import Params
@@ -52,7 +52,7 @@ class Predictor:
             _head_for_benchmark(head_of(model), config.task.name, model.name),
             Placement(config.execution),
         )
-        task = kind_for(config.task, head).for_model(
+        task = task_for(config.task, head).for_model(
             config, model.vocab_size, model.embedder, placement.platform
         )
         params = {

@@ -31,9 +31,9 @@ from structxl_jax.inference.windows import MARKERS, Window
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.functional import take_positions
-from structxl_jax.models.memory import Memory
 from structxl_jax.models.pooling import DENSE, MODES, EmbeddingModel, Pooling, TextBatch, embed, pool, project
 from structxl_jax.models.pretraining import PretrainingModel
+from structxl_jax.models.streams import Memory
 from structxl_jax.tasks.compute import dtype_for
 from structxl_jax.tasks.embedder import Embedder, Role
 from structxl_jax.tasks.embedding import pooling_of

@@ -11,7 +11,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.inference.configs import fitted_thresholds
 from structxl_jax.interop.model import History, LoadedModel
 from structxl_jax.tasks.base import FinetuningTask
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.training import upgrade
 from structxl_jax.training.upgrade import splits_by_exact_text
 
@@ -26,7 +26,7 @@ def seen_examples(model: LoadedModel, examples: Examples) -> SeenExamples | None
     if model.example_hashes is not None or not (history and history.head):
         return SeenExamples.from_bytes(model.example_hashes or b"")
     trained = upgrade.config(FinetuneConfig, history.config)
-    task, fingerprint = kind_for(trained.task, Head.from_json(history.head)), examples.fingerprint
+    task, fingerprint = task_for(trained.task, Head.from_json(history.head)), examples.fingerprint
     training, *dev = (source["fingerprint"] for source in history.data)
     if fingerprint != training:
         return SeenExamples.of(task, (), examples.rows) if fingerprint in dev else None

@@ -15,7 +15,7 @@ from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
 from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
 from structxl_jax.interop.task_heads import head_of, read_length
 from structxl_jax.interop.usage import usage_of
-from structxl_jax.tasks.kinds import TASKS
+from structxl_jax.tasks.registry import TASKS
 from structxl_jax.training import upgrade
 
 _SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-way sentence order"]}

@@ -14,7 +14,7 @@ from structxl_jax.interop.folder import ModelFolder
 from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
 from structxl_jax.models.pooling import DENSE
 from structxl_jax.tasks.embedder import Embedder
-from structxl_jax.tasks.kinds import TASKS
+from structxl_jax.tasks.registry import TASKS
 from structxl_jax.tasks.sets import StoredSets
 from structxl_jax.training import upgrade
 from structxl_jax.training.runs.health import divergence

@@ -7,7 +7,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.interop.cross_encoder import IDENTITY
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.model import LoadedModel
-from structxl_jax.tasks.kinds import TASKS
+from structxl_jax.tasks.registry import TASKS
 
 
 def head_config(model: LoadedModel) -> dict[str, Any]:

@@ -16,10 +16,10 @@ from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.choice import Choice
 from structxl_jax.tasks.classes import Classes
 from structxl_jax.tasks.embedder import Embedder
-from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.labels import Labels
 from structxl_jax.tasks.number import Number
 from structxl_jax.tasks.rank import Rank
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.span import Span
 from structxl_jax.tasks.tags import Tags
 
@@ -39,7 +39,7 @@ def usage_of(model: LoadedModel, folder: str) -> Usage:
     if model.embedder:
         return _embedding(model.embedder, name)
     if head := trained_head(model):
-        return _of_task(kind_for(TaskConfig(), head), model, name)
+        return _of_task(task_for(TaskConfig(), head), model, name)
     return _filling(model, name) if _fills_masks(model) else _encoding(name)
 
 

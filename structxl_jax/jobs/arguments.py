@@ -28,7 +28,7 @@ def as_names(argument: str, value: Any) -> list[str]:
     """One or several."""
     if isinstance(value, str | os.PathLike) or not isinstance(value, Iterable):
         return [as_name(argument, value)]
-    if not (names := [as_name(f"{argument}[{index}]", own) for index, own in enumerate(value)]):
+    if not (names := [as_name(f"{argument}[{index}]", name) for index, name in enumerate(value)]):
         raise InputError(f"{argument} is empty. Give at least one path.")
     return names
 

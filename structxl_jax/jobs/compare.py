@@ -21,7 +21,7 @@ from structxl_jax.interop.load import load_model
 from structxl_jax.jobs.arguments import Name, Overrides, Result, as_keys, as_name, as_names
 from structxl_jax.jobs.evaluations.labelled import LabelledSet, open_labelled
 from structxl_jax.jobs.evaluations.probes import ProbeSet, probe, require_trained_positions
-from structxl_jax.jobs.evaluations.verdicts import verdicts
+from structxl_jax.jobs.evaluations.statistics import verdicts
 from structxl_jax.jobs.messages import messages
 from structxl_jax.jobs.pretrain import train
 from structxl_jax.jobs.progress import training_progress

@@ -115,12 +115,12 @@ class InitialModel:
             else embedder_of_run(workdir, run.Run(workdir).path, self.config)
         )
 
-    def take_params(self, task: Any, seed: int | None = None) -> Params:
+    def take_params(self, task: Any, seed: int) -> Params:
         """For any hashable task: the model's modules that fit it, and fresh ones for the rest.
 
-        A fine-tuned head is not taken. The seed is by default that of the task's config.
+        A fine-tuned head is not taken.
         """
-        model, key = self._take(), jax.random.key(task.config.seed if seed is None else seed)
+        model, key = self._take(), jax.random.key(seed)
         kept, fresh = self._kept_and_fresh(model, {}, task, key)
         return kept | fresh
 
@@ -158,9 +158,8 @@ class InitialModel:
             kept.pop("sentence_head", None)  # it would read a pooler that it was not trained with
         absent = frozenset(wanted.keys() - kept.keys())
         fresh = jax.device_get(_fresh_modules(task, absent, key)) if absent else {}
-        random = {
-            module: tree for module, tree in fresh.items() if module != DENSE
-        }  # those are the embedder's
+        # Dense layers start as the embedder's.
+        random = {module: tree for module, tree in fresh.items() if module != DENSE}
         self.is_whole = not random
         _report(model, kept, random)
         return kept, fresh

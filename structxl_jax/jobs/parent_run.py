@@ -83,7 +83,7 @@ class Parent:
 
     def restore(self, spec: run.RunSpec, like: TrainState) -> Restored:
         source = run.Run(self.path)
-        same_data = [own[:2] for own in source.sources] == [own[:2] for own in spec.sources]
+        same_data = [data[:2] for data in source.sources] == [data[:2] for data in spec.sources]
         same_rows = same_data and not any(
             key.startswith(_ROW_KEYS) for key in run.changed_keys(source, spec.config)
         )

@@ -124,7 +124,7 @@ def train(
         evaluate=HeldoutScorer(task, sources, placement),
         tokens_per_step=config.train.batch_size * config.data.length,
         flops_per_step=flops_per_step(config, vocab_size),
-        initial_params=functools.partial(initial.take_params, task) if initial else None,
+        initial_params=functools.partial(initial.take_params, task, config.seed) if initial else None,
         diagnose=diagnose,
     )
     facts = {

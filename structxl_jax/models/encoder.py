@@ -21,9 +21,8 @@ from structxl_jax.models.backbones.network import (
 )
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import take_positions
-from structxl_jax.models.memory import Memory
 from structxl_jax.models.shards import is_shard
-from structxl_jax.models.streams import Rows, Visibility
+from structxl_jax.models.streams import Memory, Rows, Visibility
 
 
 class Encoded(NamedTuple):

@@ -13,8 +13,7 @@ from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder, Weighted
 from structxl_jax.models.functional import MASKED, dense, layer_norm, take_positions
 from structxl_jax.models.heads import Linear, Pooler
-from structxl_jax.models.memory import Memory
-from structxl_jax.models.streams import Rows
+from structxl_jax.models.streams import Memory, Rows
 
 # Places for dropout, beyond the encoder's own.
 _HEAD_SITE, _FIRST_WINDOW_SITE = 2**16, 2**17

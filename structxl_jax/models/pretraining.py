@@ -10,8 +10,7 @@ from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder, Tap
 from structxl_jax.models.heads import Linear, Pooler, TokenHead
-from structxl_jax.models.memory import Memory
-from structxl_jax.models.streams import Rows
+from structxl_jax.models.streams import Memory, Rows
 
 
 class Predictions(NamedTuple):

@@ -1,19 +1,38 @@
-"""The encoder's input, and the attention masks that follow from it.
+"""Who attends to whom: the memory of earlier windows, and the factorization order as comparisons of ranks."""
 
-A token's rank is its place in the factorization order, and every mask is a comparison of ranks. XLNet's two
-streams travel through the layers as one array, which attention cuts into blocks of queries.
-"""
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
+from jax.typing import DTypeLike
 
+from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.functional import take_positions
-from structxl_jax.models.memory import Memory
 
 _MEMORY_RANK = -1  # below every token's, even after a query's rank is lowered by one
 UNSEEN_RANK = 2**30  # of padding and of empty memory: above every query's
+
+
+class Memory(NamedTuple):
+    state_BNMD: Array  # the newest position is last
+    filled_B: Array  # how many of the last positions hold text; the others are masked
+
+    @classmethod
+    def empty(cls, config: ModelConfig, rows: int, length: int, dtype: DTypeLike) -> "Memory":
+        return cls(jnp.zeros((rows, config.layers, length, config.width), dtype), jnp.zeros(rows, jnp.int32))
+
+    @property
+    def length(self) -> int:
+        return self.state_BNMD.shape[2]
+
+    def extended(self, reused_BNLD: Array) -> "Memory":
+        """The memory for the next window. No gradient flows through it."""
+        parts = [self.state_BNMD, jax.lax.stop_gradient(reused_BNLD)]
+        joined = jnp.concatenate(parts, axis=2, dtype=self.state_BNMD.dtype)
+        added = reused_BNLD.shape[2]
+        return Memory(joined[:, :, added:], jnp.minimum(self.filled_B + added, self.length))
 
 
 class Rows(struct.PyTreeNode):

@@ -9,7 +9,7 @@ from structxl_jax.config.backbones import backbones_with
 from structxl_jax.config.keys import require
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.models.encoder import Compute
-from structxl_jax.training.devices.processor import multiplies_bfloat16
+from structxl_jax.training.devices.utilization import multiplies_bfloat16
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,8 @@ from structxl_jax.data.objectives.batches import PretrainingBatch, blank_batch
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Tap
 from structxl_jax.models.functional import take_positions
-from structxl_jax.models.memory import Memory
 from structxl_jax.models.pretraining import Predictions, PretrainingModel
-from structxl_jax.models.streams import Rows
+from structxl_jax.models.streams import Memory, Rows
 from structxl_jax.training.runs.state import Params
 from structxl_jax.training.task import Noise, Term
 

@@ -19,7 +19,7 @@ from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.seen import KEEP_SEEN, SeenExamples, example_hashes, without_seen
 from structxl_jax.errors import InputError
 from structxl_jax.tasks.base import FinetuningTask
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -128,12 +128,12 @@ def read_training_sets(
     stored: StoredSets | None = None,
 ) -> TrainingSets:
     """An existing run keeps its files, columns, head and split."""
-    task = kind_for(config, None, data)
+    task = task_for(config, None, data)
     (name,) = _find(path, "train", task.column_finder(data)).values()
     stored = stored if stored and stored.task_name == config.name else None
     train = _read_as_stored(name, config, data, stored) or _read(name, task.column_finder(data))
     if stored and train.fingerprint == stored.fingerprint:
-        task = kind_for(config, stored.head, data)
+        task = task_for(config, stored.head, data)
     else:
         _refuse_more_training_data(path, train, task, data)
         task = fitted_task(task, train)
@@ -166,7 +166,7 @@ def _read_as_stored(
     """None if the data is not the run's. The run then refuses it, which is clearer than a missing column."""
     if stored:
         with contextlib.suppress(InputError):
-            train = _read(_stored_shard(name, stored), kind_for(config, stored.head).column_finder(data))
+            train = _read(_stored_shard(name, stored), task_for(config, stored.head).column_finder(data))
             return train if train.fingerprint == stored.fingerprint else None
     return None
 
@@ -181,7 +181,7 @@ def _stored_shard(name: str, stored: StoredSets | None) -> str:
 
 def fitted_task(task: FinetuningTask, examples: Examples, training: bool = True) -> FinetuningTask:
     """With the head that these examples call for."""
-    task = kind_for(task.config, task.head_for(examples, training), task.data)
+    task = task_for(task.config, task.head_for(examples, training), task.data)
     if not (training and task.config.class_weights):
         return task
     head = dataclasses.replace(task.head, weights=tuple(task.class_weights(examples)))

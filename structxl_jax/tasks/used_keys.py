@@ -11,7 +11,7 @@ from structxl_jax.config.resolve import ConfigSource
 from structxl_jax.config.schema import TaskSetup
 from structxl_jax.config.unused_keys import TRAINING_KEYS, optimizer_uses, refuse_unused
 from structxl_jax.tasks.base import FinetuningTask
-from structxl_jax.tasks.kinds import TASKS
+from structxl_jax.tasks.registry import TASKS
 
 _AXES = {
     "sweep.batch_sizes": "train.batch_size",

@@ -6,7 +6,7 @@ from scipy.stats import spearmanr
 
 import structxl_jax
 from structxl_jax.jobs.evaluations.labelled import open_labelled
-from structxl_jax.jobs.evaluations.verdicts import verdicts
+from structxl_jax.jobs.evaluations.statistics import verdicts
 from structxl_jax.tasks.frozen import fit_logistic
 from tests.finetuning.small import records, words, write_lines, write_pretrained
 

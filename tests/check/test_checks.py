@@ -30,7 +30,9 @@ def results_of(checks, seconds=math.inf):
     }
 
 
-def test_slopes_expose_a_wrong_handwritten_gradient_and_the_reference_a_missing_sum(tmp_path, monkeypatch):
+def test_slopes_expose_a_wrong_handwritten_gradient_and_the_reference_a_missing_sum(
+    tmp_path, monkeypatch, patch_model
+):
     def too_small(saved, gradient):
         for_scores, *others = attention._mix_backward(saved, gradient)
         return 0.95 * for_scores, *others
@@ -40,7 +42,7 @@ def test_slopes_expose_a_wrong_handwritten_gradient_and_the_reference_a_missing_
 
     keys = {"model.layers": 1, "data.length": 16, "model.dropout": 0, "objective.sentence": "none"}
     check = GradientCheck("absolute", ExecutionConfig(devices=2), tmp_path, keys)
-    monkeypatch.setattr(attention._softmax_mix, "bwd", too_small)
+    patch_model(attention._softmax_mix, "bwd", too_small)
     assert holding(check.compare("float32", "plain")) == [True, True], "the reference shares the fault"
     assert 0.04 < check.compare_slopes().figures[0].value < 0.1
     monkeypatch.setattr(step, "_summed", not_summed)

@@ -9,7 +9,7 @@ import pyarrow.parquet
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.reader import read_examples
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
 
@@ -47,8 +47,8 @@ def read(data, benchmark="embed", target="auto", **keys):
     """The examples, and the task that is trained or scored with them."""
     config = TaskConfig(benchmark, target)
     name = InMemory("rows", data) if isinstance(data, list) else str(data)
-    examples = read_examples(name, kind_for(config).column_finder(LabelledDataConfig(**keys)), labelled=True)
-    task = kind_for(config, kind_for(config).head_for(examples))
+    examples = read_examples(name, task_for(config).column_finder(LabelledDataConfig(**keys)), labelled=True)
+    task = task_for(config, task_for(config).head_for(examples))
     task.targets(examples.rows)
     return examples, task
 

@@ -4,7 +4,7 @@ import csv
 import json
 
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.sets import read_split
 
 
@@ -32,7 +32,7 @@ def labelled(labels, column="label"):
 def read(data, target="auto", head=None, **keys):
     """The task that the data turns out to be for, and its examples."""
     config = TaskConfig("classify", target)
-    task = kind_for(config, head)
+    task = task_for(config, head)
     name = data if isinstance(data, str) else str(data)
     (examples,) = read_split(name, "train", task.column_finder(LabelledDataConfig(**keys)), True).values()
-    return kind_for(config, head or task.head_for(examples)), examples
+    return task_for(config, head or task.head_for(examples)), examples

@@ -11,7 +11,7 @@ import pyarrow.parquet
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.jobs.evaluations.task import score_file
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 
 TYPES = ("LOC", "PER", "work-of-art")
 NAMES = ["O", *(f"{place}-{name}" for name in TYPES for place in "BI")]
@@ -26,15 +26,15 @@ def saved(folder, name, content):
 
 
 def read(file, labelled=True, **keys):
-    finder = kind_for(TaskConfig("tag")).column_finder(LabelledDataConfig(**keys))
+    finder = task_for(TaskConfig("tag")).column_finder(LabelledDataConfig(**keys))
     return read_examples(file if isinstance(file, str) else str(file), finder, labelled)
 
 
 def found(file, **keys):
     """Each text, and its entities' texts and types."""
     rows = read(file, **keys).rows
-    task = kind_for(TaskConfig("tag"))
-    task = kind_for(TaskConfig("tag"), task.head_for(read(file, **keys), training=False))
+    task = task_for(TaskConfig("tag"))
+    task = task_for(TaskConfig("tag"), task.head_for(read(file, **keys), training=False))
     return [
         (example.texts[0], [(example.texts[0][start:end], label) for start, end, label in entities])
         for example, entities in zip(rows, task.targets(rows), strict=True)

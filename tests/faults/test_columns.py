@@ -11,7 +11,7 @@ from structxl_jax.data.labelled.cells import list_in
 from structxl_jax.data.labelled.reader import read_blocks, read_documents
 from structxl_jax.errors import InputError
 from structxl_jax.files import names, outputs
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from tests.faults.reading import labelled, read, saved
 from tests.finetuning.conftest import overfitted, pretrained  # noqa: F401
 from tests.interop.folders import command, refusal
@@ -143,7 +143,7 @@ def test_long_cells_are_never_tried_as_names(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
 def test_a_block_of_long_texts_has_fewer_of_them(tmp_path, name):
     file = saved(tmp_path / name, [{"text": "word " * 20_000}] * 300)
-    finder = kind_for(TaskConfig()).column_finder(LabelledDataConfig())
+    finder = task_for(TaskConfig()).column_finder(LabelledDataConfig())
     tracemalloc.start()
     try:
         assert sum(len(block.rows) for block in read_blocks(str(file), finder, False, 4096)) == 300

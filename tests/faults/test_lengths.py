@@ -21,14 +21,14 @@ from structxl_jax.data.labelled.examples import Answer, Example, Examples, Head
 from structxl_jax.data.labelled.features import overlapping_windows
 from structxl_jax.inference import batching
 from structxl_jax.inference.predictor import Predictor
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.sets import with_fitted_lengths
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.runs.run import Run
 from structxl_jax.training.task import Noise
-from tests.experiment.trained import trained
 from tests.finetuning.small import PIECES, QUICK, words, write_pretrained
 from tests.interop.oracles import import_peers
+from tests.jobs.trained import trained
 from tests.text.vocabularies import numbered_tokenizer
 
 TOKENIZER = numbered_tokenizer(PIECES)
@@ -48,7 +48,7 @@ def predictor_for(name, backbone="absolute", length=16):
     data = {"length": length, "long_text": "windows"}
     values = {"task.name": task, "model": model, "data": data, "execution.devices": 1, "train.batch_size": 4}
     config = build(FinetuneConfig, values)
-    task = kind_for(config.task, head).for_model(config, PIECES, None, "cpu")
+    task = task_for(config.task, head).for_model(config, PIECES, None, "cpu")
     shapes, random = jax.eval_shape(task.init_params, jax.random.key(0)), np.random.default_rng(0)
     params = jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
     return Predictor(task, TOKENIZER, Placement(config.execution), 4, params)
@@ -62,7 +62,7 @@ def examples(*texts, label=None):
 def fitted(name, model_length, rows, **overrides):
     model = trained(ModelConfig("rotary", 1, 16, 2, max_positions=8192), model_length)
     config = resolve(read_config(FinetuneConfig, "finetune", name, overrides), model=model)
-    return with_fitted_lengths(config, model_length, kind_for(config.task), TOKENIZER, rows)
+    return with_fitted_lengths(config, model_length, task_for(config.task), TOKENIZER, rows)
 
 
 @settings(derandomize=True, deadline=None)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.writers import write_predictions
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from tests.faults.tagged_files import FORMS, TYPES, found, read, saved, scored
 from tests.text.vocabularies import word_piece_tokenizer
 
@@ -103,7 +103,7 @@ def test_every_file_that_predict_writes_scores_as_the_model_does(name, keeps_cel
     records = [record | extra | example_id for record, example_id in zip(SETS[name], ids, strict=False)]
     gold = saved(tmp_path, "gold.jsonl", "".join(json.dumps(record) + "\n" for record in records))
     config, examples = TaskConfig("tag"), read(gold)
-    task = kind_for(config, kind_for(config).head_for(examples), LabelledDataConfig(split_words=True))
+    task = task_for(config, task_for(config).head_for(examples), LabelledDataConfig(split_words=True))
     finder = dataclasses.replace(task.column_finder(task.data), keeps_cells=keeps_cells)
     unlabelled = read_examples(str(gold), finder, labelled=False)
 

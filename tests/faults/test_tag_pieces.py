@@ -20,7 +20,7 @@ from structxl_jax.interop.folder import ModelFolder
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.tokenizer import read_tokenizer, tokenizer_files
 from structxl_jax.models.pretraining import PretrainingModel
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.text.fast_tokenizer import word_by_word
 from structxl_jax.text.find_tokenizer import TokenizerExtras, tokenizer_from_json
 from structxl_jax.text.sentence_piece import train_tokenizer
@@ -33,7 +33,7 @@ WORDS = ["They", "saw", "(", "The", "cat", ")", "in", "U.S.", "中", "国", "カ
 TAGS = ["O"] * 3 + ["B-X", "I-X"] + ["O"] * 3 + ["B-X", "I-X"] + ["O"] * 6
 RAW = "They saw (The cat) in\nU.S. 中国カタ, today🚀."
 SPANS = [[10, 17, "X"], [27, 29, "X"]]
-TASK = kind_for(TaskConfig("tag"), Head("tags", ("O", "B-X", "I-X")))
+TASK = task_for(TaskConfig("tag"), Head("tags", ("O", "B-X", "I-X")))
 
 
 def marking_normalizer():

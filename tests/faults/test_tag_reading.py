@@ -11,7 +11,7 @@ from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.reader import read_examples, to_examples
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.errors import InputError
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from tests.faults.tagged_files import found, read, saved, scored, slashed
 
 MILL = "Red/{} Oak/{} Works/{} shut/{} in/{} Bergen/{}"
@@ -55,7 +55,7 @@ def test_other_spellings_give_the_scheme_that_is_meant(tags, mill):
 def test_a_type_is_the_same_in_any_case(mill):
     gold, said = mill("B-ORG I-ORG I-ORG O O B-LOC"), mill("b-org i-org i-org o o b-loc", "b.conll")
     assert scored(gold, said)["f1"] == 100
-    task = kind_for(TaskConfig("tag"), Head("tags", ("O", "org-B", "org-I")))
+    task = task_for(TaskConfig("tag"), Head("tags", ("O", "org-B", "org-I")))
     assert [entity.label for entity in task.targets(read(gold).rows)[0]] == ["org", "LOC"]
 
 
@@ -319,7 +319,7 @@ def test_predictions_for_other_sentences_are_refused(tmp_path):
 
 
 def texts_to_predict(file, labels=("O", "B-LOC", "I-LOC")):
-    finder = kind_for(TaskConfig("tag"), Head("tags", labels)).column_finder(LabelledDataConfig())
+    finder = task_for(TaskConfig("tag"), Head("tags", labels)).column_finder(LabelledDataConfig())
     return [example.texts[0] for example in read_examples(str(file), finder, labelled=False).rows]
 
 
@@ -359,7 +359,7 @@ def test_a_sentence_of_a_million_words_is_refused_at_the_limit(name, top, line, 
 
 
 def given_words(tokens):
-    finder = kind_for(TaskConfig("tag")).column_finder(LabelledDataConfig())
+    finder = task_for(TaskConfig("tag")).column_finder(LabelledDataConfig())
     return (
         to_examples("examples", [Record("examples[0]", {"tokens": tokens})], finder, False).rows[0].word_texts
     )

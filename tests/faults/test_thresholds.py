@@ -8,12 +8,12 @@ from structxl_jax.config.resolve import StoredConfig, resolve
 from structxl_jax.config.schema import FinetuneConfig, ModelConfig, TaskConfig
 from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.examples import Answer, Example
-from structxl_jax.tasks.kinds import kind_for
 from structxl_jax.tasks.metrics import fitted_threshold
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.training import upgrade
-from tests.experiment.trained import trained
 from tests.finetuning.small import QUICK, read_lines, words, write_lines, write_pretrained
 from tests.interop.folders import command
+from tests.jobs.trained import trained
 
 THRESHOLDS = np.arange(1, 100) / 100
 # The text tells nothing, so a label's probability is its share: a has 40%, b 35% and c 10%.
@@ -115,5 +115,5 @@ def test_squad_2_declines_by_the_threshold_that_is_best_on_its_dev_set(model, tm
 )
 def test_an_answer_to_a_chinese_question_is_scored_by_its_characters(question, f1):
     row = Example("", 0, ("", question), (Answer("北京大学", 0),))
-    scores = kind_for(TaskConfig("squad:v1.1")).score([row], [{"prediction": "在北京大学里。"}])
+    scores = task_for(TaskConfig("squad:v1.1")).score([row], [{"prediction": "在北京大学里。"}])
     assert scores["f1"] == pytest.approx(f1)

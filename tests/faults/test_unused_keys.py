@@ -9,7 +9,7 @@ from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.config.unused_keys import refuse_unused_in_pretraining
 from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
 from tests.finetuning.small import CONFIGS, TASK_FLAGS, records, write_lines
 from tests.interop.folders import refusal
@@ -120,7 +120,7 @@ def test_a_copy_of_a_shipped_config_asks_for_nothing_in_vain(tmp_path):
         name = f"{shutil.copy(file, tmp_path)}{ {'glue': ':cola', 'squad': ':v1.1'}.get(file.stem, '') }"
         settings = read_config(FinetuneConfig, "finetune", name, {})
         refuse_unused_in_training(
-            settings, resolve(settings), kind_for(resolve(settings).task), makes_dev_set=False
+            settings, resolve(settings), task_for(resolve(settings).task), makes_dev_set=False
         )
 
 
@@ -131,7 +131,7 @@ def test_a_file_is_held_to_what_it_changes(tmp_path):
     settings = read_config(FinetuneConfig, "finetune", str(tmp_path / "mine.py"), {})
     with pytest.raises(InputError, match=r"data\.stride would have no effect"):
         refuse_unused_in_training(
-            settings, resolve(settings), kind_for(resolve(settings).task), makes_dev_set=True
+            settings, resolve(settings), task_for(resolve(settings).task), makes_dev_set=True
         )
 
 

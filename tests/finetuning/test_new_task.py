@@ -20,7 +20,7 @@ from structxl_jax.jobs.finetune import train
 from structxl_jax.models.pooling import EmbeddingModel, embed
 from structxl_jax.tasks.embedder import Embedder, Role
 from structxl_jax.tasks.embedding import collate_texts, text_features
-from structxl_jax.tasks.kinds import TASKS
+from structxl_jax.tasks.registry import TASKS
 from structxl_jax.tasks.sequence import SequenceTask
 from structxl_jax.tasks.sets import read_training_sets
 from tests.finetuning.small import QUICK, flags, read_lines, records, write_lines

@@ -9,7 +9,7 @@ from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.errors import InputError
 from structxl_jax.tasks import tags
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.sets import read_training_sets
 from tests.finetuning.small import BACKBONES, records
 
@@ -163,7 +163,7 @@ def test_a_wnut_submission_gets_its_published_score(public_data):
 )
 def test_lines_of_raw_text_are_not_taken_for_columns(text, tmp_path):
     (tmp_path / "notes.txt").write_text(text)
-    finder = kind_for(TaskConfig("tag")).column_finder(LabelledDataConfig())
+    finder = task_for(TaskConfig("tag")).column_finder(LabelledDataConfig())
     rows = read_examples(str(tmp_path / "notes.txt"), finder, labelled=False).rows
     assert [example.texts[0] for example in rows] == list(filter(None, text.splitlines()))
 

@@ -70,10 +70,10 @@ def assert_close(ours, theirs, where=...):
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_states_logits_and_gradients_are_transformers(torch, saved, inputs, name, monkeypatch):
+def test_states_logits_and_gradients_are_transformers(torch, saved, inputs, name, patch_model):
     is_scanned = "order" in name
     if is_scanned:
-        monkeypatch.setattr(tiled_attention, "_MOST_SCORES", 150 * 40)
+        patch_model(tiled_attention, "_MOST_SCORES", 150 * 40)
     (folder, reference), (rows, theirs) = saved(name, "ForMaskedLM"), inputs
     loaded, compute = (
         load_model(folder),

@@ -42,7 +42,9 @@ def write_from_public_data(data):
     shutil.copy(data / "wnut17/wnut17train.conll", "train.conll")
     shutil.copy(data / "wnut17/emerging.test.annotated", "test.conll")
     Path("notes.txt").write_text("Just met Maria Lopez in Chicago\n")
-    write_table("pairs.csv", [("query", "passage"), *_answering_sentences(data / "squad/train-v1.1.head.json")])
+    write_table(
+        "pairs.csv", [("query", "passage"), *_answering_sentences(data / "squad/train-v1.1.head.json")]
+    )
     pairs = list(_answering_sentences(data / "squad/dev-v1.1.json"))[:1000]
     write_table("test-pairs.csv", [("query", "passage"), *pairs])
     write_table("documents.csv", [("text",), *dict.fromkeys((passage,) for _, passage in pairs)])

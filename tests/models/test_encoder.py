@@ -7,9 +7,8 @@ from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models import positions
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder
-from structxl_jax.models.memory import Memory
 from structxl_jax.models.positions import distance_sinusoids, shift_consecutive, shift_scattered
-from structxl_jax.models.streams import Rows
+from structxl_jax.models.streams import Memory, Rows
 from tests.models.oracles import random_params
 
 RELATIVE = ModelConfig(backbone="relative", layers=2, width=16, heads=2)

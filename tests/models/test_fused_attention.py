@@ -12,9 +12,8 @@ from structxl_jax.errors import InputError
 from structxl_jax.models import attention_kernels
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder
-from structxl_jax.models.memory import Memory
 from structxl_jax.models.pretraining import PretrainingModel
-from structxl_jax.models.streams import Rows
+from structxl_jax.models.streams import Memory, Rows
 from structxl_jax.training.devices.placement import Placement
 from tests.models.oracles import random_params
 from tests.models.patching import patched_model

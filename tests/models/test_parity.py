@@ -7,9 +7,8 @@ import pytest
 
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.encoder import Compute
-from structxl_jax.models.memory import Memory
 from structxl_jax.models.pretraining import PretrainingModel
-from structxl_jax.models.streams import Rows
+from structxl_jax.models.streams import Memory, Rows
 from tests.models.oracles import bert_names, random_params, xlnet_names
 
 pytestmark = pytest.mark.full

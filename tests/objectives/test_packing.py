@@ -45,8 +45,8 @@ def test_one_sentence_documents_leave_little_padding_and_stay_apart(sentences, r
         pytest.param("rotary", {}, "interpreted", marks=pytest.mark.full),
     ],
 )
-def test_a_packed_document_has_the_states_that_it_has_alone(monkeypatch, backbone, shape, kernel):
-    monkeypatch.setattr(tiled_attention, "_MOST_SCORES", 2**12)
+def test_a_packed_document_has_the_states_that_it_has_alone(patch_model, backbone, shape, kernel):
+    patch_model(tiled_attention, "_MOST_SCORES", 2**12)
     config = ModelConfig(backbone, layers=2, width=32, heads=2, inner_width=8, **shape)
     encoder = Encoder(config, PIECES, Compute(kernel=kernel))
     token_L, document_L = (

@@ -4,7 +4,7 @@ import pytest
 
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.tasks.compute import suggest_bfloat16
-from structxl_jax.training.devices import processor
+from structxl_jax.training.devices import utilization as processor
 
 
 @pytest.mark.parametrize(

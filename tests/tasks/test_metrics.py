@@ -10,7 +10,7 @@ import sklearn.metrics
 from structxl_jax.config.schema import TaskConfig
 from structxl_jax.data.labelled.benchmarks import BENCHMARKS
 from structxl_jax.data.labelled.examples import Answer, Example, Head
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 
 
 def scored(task, head, gold, said, **columns):
@@ -18,7 +18,7 @@ def scored(task, head, gold, said, **columns):
         Example("", n, (), str(label))._replace(**{k: v[n] for k, v in columns.items()})
         for n, label in enumerate(gold)
     ]
-    return kind_for(TaskConfig(task), head).score(rows, [{"prediction": value} for value in said])
+    return task_for(TaskConfig(task), head).score(rows, [{"prediction": value} for value in said])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_the_best_threshold_gives_the_best_f1():
         {"prediction": "", "span": span, "no_answer_score": at}
         for span, at in zip(spans, [1, 4, 2, 5, 3], strict=True)
     ]
-    ours = kind_for(TaskConfig("squad:v2.0")).score(rows, said)
+    ours = task_for(TaskConfig("squad:v2.0")).score(rows, said)
     assert (ours["f1"], ours["best_f1"], ours["best_threshold"]) == pytest.approx(
         (60, 100 * (4 + 2 / 3) / 5, 2.5)
     )

@@ -72,7 +72,7 @@ def settle_splits(
     moved = np.setxor1d(held, hashed)
     if len(moved):
         logger.info(
-            "Moving %s documents between the training and held-out splits, to keep near copies together.",
+            "Documents moved between the training and held-out splits, to keep near copies together: %s.",
             f"{len(moved):,}",
         )
     return _move_documents(path, tokenizer, shards, moved)

@@ -21,7 +21,7 @@ from structxl_jax.interop.model import LoadedModel
 from structxl_jax.tasks import search
 from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.embedder import Embedder
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.sets import fitted_task, read_split
 from structxl_jax.tasks.used_keys import refuse_unused_in_scoring
 from structxl_jax.training.devices.placement import Placement
@@ -29,7 +29,7 @@ from structxl_jax.training.devices.placement import Placement
 
 def score_file(predictions_file: str, data: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     setup = assemble(TaskSetup, checked_values(FinetuneConfig, settings))
-    task = kind_for(setup.task, None, setup.data)
+    task = task_for(setup.task, None, setup.data)
     scored: Examples | Collection
     if task.has_head:
         scored, *_ = read_split(
@@ -47,7 +47,7 @@ def score_file(predictions_file: str, data: str, settings: Mapping[str, Any]) ->
 def task_scorer(data: str, settings: Mapping[str, Any]) -> Callable[[str], dict[str, Any]]:
     """From a model's name to its scores. What can be refused without a model is refused at once."""
     setup = assemble(TaskSetup, checked_values(FinetuneConfig, settings))
-    if not (task := kind_for(setup.task, None, setup.data)).has_head:
+    if not (task := task_for(setup.task, None, setup.data)).has_head:
         return _vector_scorer(task, data, setup, settings)
     return lambda name: _head_scores(load_model(name), data, settings)
 

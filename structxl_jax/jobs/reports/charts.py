@@ -73,9 +73,9 @@ def draw_charts(runs: Sequence[RunRecord], colours: Sequence[str]) -> Iterator[C
             for run, colour in zip(runs, colours, strict=True)
             if any(line.get(key) is not None for line in run.lines for key in keys)
         ]
-        by_axis = {axis: [own for own in shown if _per_step(own[0], axis) is not None] for axis in AXES}
+        by_axis = {axis: [line for line in shown if _per_step(line[0], axis) is not None] for axis in AXES}
         if shown:
-            images = {axis: _draw(curve, axis, own) for axis, own in by_axis.items() if own}
+            images = {axis: _draw(curve, axis, lines) for axis, lines in by_axis.items() if lines}
             yield Chart(curve.title, curve.baseline, images)
 
 

@@ -9,10 +9,8 @@ import jinja2
 
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.jobs.reports.charts import AXES, draw_charts, palette
-from structxl_jax.jobs.reports.labels import label_tables
-from structxl_jax.jobs.reports.numbers import shown
 from structxl_jax.jobs.reports.records import TELLING_PROBES, RunRecord
-from structxl_jax.jobs.reports.variants import variant_tables
+from structxl_jax.jobs.reports.tables import label_tables, shown, variant_tables
 from structxl_jax.training.runs.health import diagnose
 
 

@@ -1,7 +1,7 @@
-"""Model FLOPs utilization: the FLOPs that a step needs, over what the chips could do in its time.
+"""What the hardware can do: the peak FLOPs of chips, for utilization, and whether a CPU has bfloat16."""
 
-Recomputation is not counted as needed, so rematerialization lowers the figure.
-"""
+import re
+from pathlib import Path
 
 # Dense bfloat16 TFLOP/s of one JAX device, by the start of its `device_kind`. The first match counts.
 PEAK_TERAFLOPS = {
@@ -17,9 +17,15 @@ PEAK_TERAFLOPS = {
     "NVIDIA H200 NVL": None,
     "NVIDIA H200": 989,
 }
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def peak_flops(device_kind: str) -> float | None:
     """FLOPs a second, or None for a chip whose peak we do not know."""
     teraflops = next((peak for kind, peak in PEAK_TERAFLOPS.items() if device_kind.startswith(kind)), None)
     return teraflops * 1e12 if teraflops else None
+
+
+def multiplies_bfloat16() -> bool:
+    """Without these instructions, bfloat16 is widened for every product, and saves no time."""
+    return _CPU_INFO.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", _CPU_INFO.read_text()))

@@ -12,7 +12,7 @@ from structxl_jax.data.labelled.batches import TrainingBatches, fitted_lengths
 from structxl_jax.data.labelled.examples import Answer, Example, Examples
 from structxl_jax.data.labelled.features import Feature, FeatureSet
 from structxl_jax.errors import InputError
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.text.sentence_piece import train_tokenizer
 from structxl_jax.text.templates import Row
 from structxl_jax.text.word_piece import BertNormalizer, WordPieceTokenizer
@@ -35,14 +35,14 @@ def test_cls_is_first_for_bert_and_last_in_a_segment_of_its_own_for_xlnet():
 
 def test_an_option_fills_the_gap_or_follows_and_holds_no_other():
     examples = [Example("", 0, ("w6", question, "w10", "w11")) for question in ("w7  __ w8", "w7")]
-    task = kind_for(TaskConfig("race"))
+    task = task_for(TaskConfig("race"))
     features = task.features(Examples("", examples, (), ""), NUMBERED).features
     rows = [row.token_L[3:-1].tolist() for feature in features for row in feature.rows]
     assert rows == [[7, 10, 8], [7, 11, 8], [7, 10], [7, 11]]
 
 
 def batches_of(features, *arguments, seed):
-    return TrainingBatches(features, kind_for(TaskConfig()).collator(features), *arguments, seed)
+    return TrainingBatches(features, task_for(TaskConfig()).collator(features), *arguments, seed)
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=40), st.integers(1, 9), st.integers(1, 4))
@@ -97,7 +97,7 @@ UNCASED = WordPieceTokenizer(
 @pytest.mark.parametrize(("tokenizer", "backbone"), [(UNCASED, "absolute"), (BYTES, "relative")])
 def test_the_gold_tokens_give_back_the_answers_own_characters(answer, tokenizer, backbone):
     length = 14 if backbone == "absolute" else 48
-    task = kind_for(TaskConfig("squad:v1.1"), None, LabelledDataConfig(length=length))
+    task = task_for(TaskConfig("squad:v1.1"), None, LabelledDataConfig(length=length))
     task = dataclasses.replace(task, model=ModelConfig(backbone))
     example = Example("", 0, (PASSAGE, "?"), (Answer(answer, PASSAGE.index(answer)),))
     _, features, cuts = task.features(Examples("", [example], (), "answers"), tokenizer)
@@ -122,4 +122,4 @@ def test_the_gold_tokens_give_back_the_answers_own_characters(answer, tokenizer,
 def test_an_answer_that_cannot_be_learned_is_refused(answers, message):
     example = Example("a.json, question 7", 7, ("w7 w8", "w6"), answers)
     with pytest.raises(InputError, match=f"question 7: .*{message}"):
-        kind_for(TaskConfig("squad:v1.1")).features(Examples("", [example], (), "answers"), NUMBERED)
+        task_for(TaskConfig("squad:v1.1")).features(Examples("", [example], (), "answers"), NUMBERED)

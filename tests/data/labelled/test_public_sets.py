@@ -5,7 +5,7 @@ import pytest
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.benchmarks import BENCHMARKS
 from structxl_jax.data.labelled.writers import write_predictions
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.sets import read_split, read_training_sets
 from tests.interop.folders import command
 from tests.text.corpus.test_datasets import offline_tfds  # noqa: F401
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.full
 
 
 def read(path, task, split, labelled=True):
-    finder = kind_for(TaskConfig(task)).column_finder(LabelledDataConfig())
+    finder = task_for(TaskConfig(task)).column_finder(LabelledDataConfig())
     return read_split(str(path), split, finder, labelled)
 
 
@@ -46,9 +46,9 @@ def test_each_set_has_its_published_count(task, folder, counts, classes, public_
     for split, count in counts.items():
         examples, *others = read(public_data / folder, task, split).values()
         assert (len(examples.rows), len(others)) == (count, (task, split) == ("glue:mnli", "dev"))
-        head = kind_for(TaskConfig(task)).head_for(examples)
+        head = task_for(TaskConfig(task)).head_for(examples)
         assert len(head.labels) == classes
-        assert len(kind_for(TaskConfig(task), head).targets(examples.rows)) == count
+        assert len(task_for(TaskConfig(task), head).targets(examples.rows)) == count
 
 
 def test_unlabelled_rows_are_all_predicted_and_make_a_glue_submission(public_data, tmp_path):
@@ -57,7 +57,7 @@ def test_unlabelled_rows_are_all_predicted_and_make_a_glue_submission(public_dat
     examples = read(public_data / "glue", "glue:stsb", "test", labelled=False)[""]
     said = [{"id": example.id, "prediction": 5.2 - number} for number, example in enumerate(examples.rows)]
     write_predictions(
-        tmp_path / "STS-B.tsv", [(examples, said)], BENCHMARKS["glue:stsb"], kind_for(TaskConfig("glue:stsb"))
+        tmp_path / "STS-B.tsv", [(examples, said)], BENCHMARKS["glue:stsb"], task_for(TaskConfig("glue:stsb"))
     )
     lines = (tmp_path / "STS-B.tsv").read_text().splitlines()
     assert (len(lines), lines[:3], lines[-1]) == (

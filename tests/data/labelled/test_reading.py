@@ -13,7 +13,7 @@ from structxl_jax.data.labelled.columns import ColumnFinder
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.errors import InputError
 from structxl_jax.jobs.evaluations.task import score_file
-from structxl_jax.tasks.kinds import kind_for
+from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.sets import read_training_sets
 
 ROWS = [('She said "no", twice', 1.5), ("Two\nlines; and\u0085more", 0.25), ("text", 1250.0), ("Ça va", -3.0)]
@@ -191,7 +191,7 @@ def test_texts_to_predict_arrive_whole(name, content, texts, tmp_path):
 def test_a_model_finds_the_ids_that_it_was_trained_with(tmp_path):
     file = saved(tmp_path, "topic,doc,query,text,label\nq1,d1,a,b,1\nq2,d2,a,c,0\n")
     head = read(file, "rank", dev=file, id_column="doc", query_id_column="topic").head
-    finder = kind_for(TaskConfig("rank"), head).column_finder(LabelledDataConfig())
+    finder = task_for(TaskConfig("rank"), head).column_finder(LabelledDataConfig())
     rows = read_examples(str(file), finder, labelled=False).rows
     assert [(example.group, example.id) for example in rows] == [("q1", "d1"), ("q2", "d2")]
 

@@ -20,7 +20,7 @@ TASKS: dict[str, type[FinetuningTask]] = {
 }
 
 
-def kind_for(
+def task_for(
     config: TaskConfig, head: Head | None = None, data: LabelledDataConfig | None = None
 ) -> FinetuningTask:
     """The task of this head or, without one, the task that task.name and task.target ask for."""

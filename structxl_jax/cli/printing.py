@@ -1,14 +1,12 @@
-"""Prints one model's scores: on held-out text, on the probes or on a task."""
+"""Prints scores and tables on standard error."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from structxl_jax.cli.tables import print_rows, print_table
 from structxl_jax.data.labelled.splits import TEST_PREFIX
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
-from structxl_jax.jobs.reports.labels import label_tables
-from structxl_jax.jobs.reports.numbers import shown
+from structxl_jax.jobs.reports.tables import label_tables, shown
 
 
 def print_probes(scores: Mapping[str, Any]) -> None:
@@ -51,7 +49,7 @@ def print_scores(scores: Mapping[str, Any]) -> None:
 def print_test_scores(scores: Mapping[str, Any]) -> None:
     test = {name.removeprefix(TEST_PREFIX): scores[name] for name in scores if name.startswith(TEST_PREFIX)}
     if test:
-        print_task_scores("\nOn the test set, which picked nothing:", test)
+        print_task_scores("\nOn the test set, which had no part in training or in choosing the step:", test)
 
 
 def print_task_scores(title: str, scores: Mapping[str, Any]) -> None:
@@ -66,3 +64,13 @@ def print_task_scores(title: str, scores: Mapping[str, Any]) -> None:
     for heading, rows in label_tables(scores).items():
         print(f"\n{heading}:", file=sys.stderr)
         print_rows(rows)
+
+
+def print_table(records: Sequence[Mapping[str, Any]]) -> None:
+    print_rows([list(records[0]), *([shown(record.get(name)) for name in records[0]] for record in records)])
+
+
+def print_rows(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip(), file=sys.stderr)

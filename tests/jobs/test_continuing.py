@@ -8,7 +8,7 @@ from structxl_jax.config.resolve import resolve
 from structxl_jax.config.schema import ModelConfig, PretrainConfig
 from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
-from tests.experiment.trained import trained
+from tests.jobs.trained import trained
 
 SMALL_BERT = ModelConfig("absolute", 3, 384, 12, 1000, "gelu_tanh", dropout=0.2, max_positions=128)
 CHINESE_XLNET = ModelConfig("relative", activation="relu")

@@ -13,7 +13,7 @@ from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
 from structxl_jax.jobs.trials import claim_trials
 from structxl_jax.training import upgrade
-from tests.experiment.trained import trained
+from tests.jobs.trained import trained
 
 SMALL_BERT = ModelConfig("absolute", 3, 384, 12, max_positions=128)
 NOTHING = StoredConfig("", {})
