@@ -55,11 +55,13 @@ def counted(blocks: Iterable[Block], size: Callable[[Block], int], unit: str) ->
 class _Lines(Observer):
     def started(self, step: int, steps: int, tokens_per_step: int) -> None:
         self._step, self._steps, self._tokens_per_step = step, steps, tokens_per_step
-        self._losses, self._pace = "", ""
+        self._losses, self._pace, self._has_compiled = "", "", False
         self._printed_at = time.monotonic()
 
     def compiling(self) -> None:
-        self._print(self._step, "compiling the training step")
+        again = " for another batch length" * self._has_compiled
+        self._print(self._step, f"compiling the training step{again}")
+        self._has_compiled = True
 
     def stepped(self, step: int, losses: Mapping[str, float | None], tokens_per_second: float) -> None:
         seconds_left = (self._steps - step) * self._tokens_per_step / tokens_per_second

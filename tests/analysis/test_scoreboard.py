@@ -90,6 +90,7 @@ def test_the_classifier_learns_a_rule_whatever_the_features_units():
         ("f1", (80, 70), 60, []),
         ("f1", (80, 79), 60, ["T cannot tell a from b."]),
         ("f1", (80, 61), 60, ["T does not show that b learned anything."]),
+        ("f1", (80, 79, 61), 60, ["T does not show that c learned anything.", "T cannot tell a from b."]),
         ("loss", (20, 19), 60, ["T cannot tell b from a."]),
         ("loss", (70, 20), 60, ["T does not show that a learned anything."]),
     ],
@@ -97,6 +98,6 @@ def test_the_classifier_learns_a_rule_whatever_the_features_units():
 def test_a_score_that_cannot_tell_says_so(key, means, untrained, expected):
     rows = [
         {"variant": name, "seeds": 3, key: mean, f"{key}_spread": 1}
-        for name, mean in zip("ab", means, strict=True)
+        for name, mean in zip("abc", means, strict=False)
     ]
     assert list(verdicts(rows, {key: untrained}, {key: "T"})) == expected

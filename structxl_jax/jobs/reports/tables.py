@@ -61,26 +61,29 @@ def label_tables(scores: Mapping[str, Any]) -> dict[str, list[list[str]]]:
 
 def variant_tables(comparison: Mapping[str, Any]) -> dict[str, Table]:
     """By their captions."""
-    own = "Each variant's own objectives (and baselines). Token losses of unlike ones cannot be compared"
+    caption = "Each variant's objectives (and baselines). Token losses of different ones cannot be compared"
     return {
-        own: list(map(_objectives, comparison["variants"])),
+        caption: list(map(_objectives, comparison["variants"])),
         "The scores to compare by": _compared(comparison),
     }
 
 
 def _objectives(variant: Mapping[str, Any]) -> dict[str, str]:
     cells = {title: shown(variant[key]) for key, title in _BUDGET.items()}
-    for own in HELDOUT_SCORES:
-        beside = "" if variant[own.key] is None else f" ({shown(variant[own.baseline_key])})"
-        cells[f"{own.title}, {own.unit}"] = with_spread(variant, own.key) + beside
+    for score in HELDOUT_SCORES:
+        beside = "" if variant[score.key] is None else f" ({shown(variant[score.baseline_key])})"
+        cells[f"{score.title}, {score.unit}"] = with_spread(variant, score.key) + beside
     return cells
 
 
 def _compared(comparison: Mapping[str, Any]) -> Table:
-    titles, untrained = TELLING_PROBES | {own: own for own in comparison["labelled"]}, comparison["untrained"]
+    titles, untrained = (
+        TELLING_PROBES | {title: title for title in comparison["labelled"]},
+        comparison["untrained"],
+    )
     table = [
-        {"Variant": own["variant"]} | {title: with_spread(own, key) for key, title in titles.items()}
-        for own in comparison["variants"]
+        {"Variant": variant["variant"]} | {title: with_spread(variant, key) for key, title in titles.items()}
+        for variant in comparison["variants"]
     ]
     for name, suffix in [("(untrained)", ""), ("(baseline)", "_baseline")]:
         table.append(
