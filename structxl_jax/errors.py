@@ -44,6 +44,10 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to stand inside a message of ours."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

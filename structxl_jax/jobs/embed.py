@@ -13,7 +13,7 @@ from structxl_jax.config.keys import build
 from structxl_jax.config.schema import ExecutionConfig, LabelledDataConfig
 from structxl_jax.data.labelled.reader import read_documents
 from structxl_jax.data.labelled.writers import json_line, require_writable
-from structxl_jax.errors import InputError
+from structxl_jax.errors import InputError, plural
 from structxl_jax.files.outputs import output_file
 from structxl_jax.files.sources import locate
 from structxl_jax.inference.text_encoder import TextEncoder
@@ -84,7 +84,7 @@ def embed(
     if hosts.is_first_host():
         with output_file(file) as stream:
             _WRITERS[file.suffix.lower()](stream, blocks())
-        logger.info("Wrote %s vectors of %d numbers to %s.", f"{result['texts']:,}", result["width"], file)
+        logger.info("Wrote %s of %d numbers to %s.", plural(result["texts"], "vector"), result["width"], file)
     else:
         collections.deque(blocks(), 0)  # its devices do their share
     return result

@@ -10,6 +10,7 @@ from structxl_jax.config_files import read_inference_keys
 from structxl_jax.data.labelled.features import Cuts
 from structxl_jax.data.labelled.splits import require_split
 from structxl_jax.data.labelled.writers import require_writable, suffixes_of, write_predictions
+from structxl_jax.errors import plural
 from structxl_jax.files.sources import locate
 from structxl_jax.inference.configs import tuned_config
 from structxl_jax.inference.predictor import Predictor
@@ -70,7 +71,7 @@ def predict(
 
     if hosts.is_first_host():
         write_predictions(file, blocks(), task.benchmark, task)
-        logger.info("Wrote %s predictions for %s to %s.", f"{sum(sizes):,}", name, file)
+        logger.info("Wrote %s for %s to %s.", plural(sum(sizes), "prediction"), name, file)
     else:
         collections.deque(blocks(), 0)  # its devices do their share
     return {"examples": sum(sizes), "out": str(file), **cuts.shares}

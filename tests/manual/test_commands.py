@@ -27,11 +27,11 @@ BENCHMARKS = [words[1:] for words in commands("python") if not words[1].startswi
 
 
 def test_no_command_is_out_of_the_tests_sight():
-    assert {words[0] for words in commands()} == {*OUR_PROGRAMS, *OTHERS_PROGRAMS, "source", "zcat"}
+    assert {words[0] for words in commands()} == {*OUR_PROGRAMS, *OTHERS_PROGRAMS, "source", "zcat", "cat"}
     assert {words[1] for words in commands("structxl")} >= COMMANDS.keys()
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
-        assert set(re.findall(r"(?m)^.*```.*", text)) <= {"```", "```sh", "```python"}, page
+        assert set(re.findall(r"(?m)^.*```.*", text)) <= {"```", "```sh", "```python", "```text"}, page
         for block in blocks(page, "sh"):
             text = text.replace(block, "")
         assert not re.search(rf"(?m)^[ $]*({PROGRAMS}) ", text), page

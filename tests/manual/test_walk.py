@@ -1,34 +1,62 @@
+"""Runs the manual's commands and Python examples in one folder, on made-up data and with a tiny model."""
+
 import contextlib
 import csv
 import json
-import keyword
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from structxl_jax.cli.main import main
-from structxl_jax.data.demo_corpus import demo_documents
-from tests.manual.pages import README, blocks, commands_in
+from tests.manual.example_files import INTENTS, WORDS, write_made_up
+from tests.manual.pages import PAGES, README, blocks, commands_in, steps
+from tests.manual.walk import output_of
 
-pytestmark = pytest.mark.full
-DOCS, DISTILBERT = README.with_name("docs"), "distilbert/distilbert-base-uncased"
-MOODS, WORDS = {"good": "It works", "bad": "An error is raised"}, keyword.kwlist
+DOCS = README.with_name("docs")
+# In this order, since a page may use what earlier ones have made.
+WALKED = [
+    *(DOCS / f"{name}.md" for name in ["pretraining", "classifying", "tagging", "search", "continuing"]),
+    *(
+        DOCS / f"{name}.md"
+        for name in ["models", "finetuning", "corpora", "configs", "training", "comparing"]
+    ),
+    README,
+]
+# tests/check, tests/training/test_plan.py and tests/launch run the first three. The last has the benchmarks.
+NOT_WALKED = [DOCS / f"{name}.md" for name in ["check", "plan", "pods", "results"]]
+
+STAND_INS = {
+    "sentence-transformers/all-MiniLM-L6-v2": "runs/first",
+    "distilbert/distilbert-base-uncased": "models/first",
+    "runs/first/checkpoints/500": "runs/first/checkpoints/10",
+    "recipes:tiny": "two_variants.py",
+}
+TINY = "model.layers=1 model.width=32 model.inner_width=32 heldout.windows=16 execution.devices=1"
+PROBES = "probes.sentences=16 probes.fit_pairs=16"
+# More keys for the commands that have all these words.
+SHORTER = {
+    "pretrain structxl2:tiny": f"{TINY} train.steps=20 train.log_every=10 train.checkpoint_every=10",
+    "pretrain --init": "train.steps=2 execution.devices=1",
+    "finetune": "train.epochs=20 optimizer.learning_rate=5e-3 data.buckets=1 execution.devices=1",
+    "sweep": "train.steps=1 model.dropout=0.1 sweep.seeds=1 data.buckets=1 execution.devices=1",
+    "evaluate probes": PROBES,
+    "compare": f"{TINY} {PROBES} train.steps=0 compare.seeds=1",
+}
 
 
-def write_table(name, rows):
-    with Path(name).open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
+def shortened(words):
+    words = [STAND_INS.get(word, word) for word in words]
+    more = (keys.split() for needed, keys in SHORTER.items() if {*needed.split()} <= {*words})
+    return words + [f"--config.{key}" for keys in more for key in keys]
 
 
-def run_walk(page, *replacements, **added):
-    """The page's first walk that predicts or embeds. `added` has more flags for some commands."""
-    walk = next(block for block in blocks(page, "sh") if re.search("structxl (predict|embed)", block))
-    for program, *words in commands_in(walk):
-        if program == "structxl":
-            words = [dict(replacements).get(word, word) for word in words]
-            assert main([*words, *added.get(words[0], [])]) == 0
+def wording(line):
+    """A line's first words, without its figures and the names that depend on the model."""
+    for name, stand_in in STAND_INS.items():
+        line = line.replace(name, stand_in)
+    line = re.sub(r"\w+For[A-Z]\w+|(loaded|fresh|unused|model:|<cls>|▁|\"label\").*", r"\1", line)
+    return re.findall(r"[^\W\d]+", line)[:8]
 
 
 def read_table(name):
@@ -36,64 +64,46 @@ def read_table(name):
         return list(csv.DictReader(file))
 
 
-@pytest.fixture(scope="module")
-def walked(tmp_path_factory):
-    """The folder in which the README's walk has run, with hardly any pretraining."""
-    with contextlib.chdir(folder := tmp_path_factory.mktemp("walk")):
-        Path("corpus").mkdir()
-        for number, text in enumerate(demo_documents()):
-            Path(f"corpus/{number}.txt").write_text(text)
-        reviews = [(f"{text} in line {n}.", label) for n in range(160) for label, text in MOODS.items()]
-        write_table("reviews.csv", [("text", "label"), *reviews])
-        write_table("new.csv", [("text",), *((f"{text} in line 999.",) for text in MOODS.values())])
-        run_walk(README, pretrain=["--config.train.steps=20"])
-    return folder
+def test_every_page_with_commands_is_run_by_some_test():
+    assert {page for page in PAGES if steps(page)} == {*WALKED, *NOT_WALKED}
 
 
-@pytest.fixture(autouse=True)
-def in_that_folder(walked, monkeypatch):
-    monkeypatch.chdir(walked)
+def walk_through(page):
+    for script, shown in steps(page):
+        printed = "".join(output_of(shortened(words)) for words in commands_in(script))
+        lines = map(wording, printed.splitlines())
+        for line in shown.splitlines():  # in their order
+            assert not wording(line) or wording(line) in lines, (
+                f"{page.name} shows\n{line}\nbut got\n{printed}"
+            )
 
 
-def test_the_readmes_walk_leads_from_text_to_an_exported_classifier():
-    assert [row["prediction"] for row in read_table("predictions.csv")] == list(MOODS)
-    assert json.loads(Path("models/reviews/config.json").read_text())["label2id"] == {"bad": 0, "good": 1}
+@pytest.mark.full
+def test_the_commands_run_print_what_the_pages_show_and_do_their_jobs(tmp_path):
+    with contextlib.chdir(tmp_path):
+        write_made_up()
+        Path("two_variants.py").write_text(*blocks(DOCS / "comparing.md", "python"))
+        for page in WALKED:
+            walk_through(page)
 
-    names, (example,) = {}, blocks(DOCS / "python.md", "python")
-    exec(example.replace("google-bert/bert-base-uncased", "runs/first"), names)
-    assert names["vectors"].shape == (2, 96) and names["scores"].shape == (2,)
-    assert names["moods"][0]["prediction"] in MOODS
+        routed = read_table("routed.csv")
+        assert [(row["prediction"], row["sender"]) for row in routed] == [(label, "Ana") for label in INTENTS]
+        assert list(json.loads(Path("models/tickets/config.json").read_text())["label2id"]) == INTENTS
+        (entity,) = json.loads(Path("entities.jsonl").read_text())["entities"]
+        assert (entity["start"], entity["end"], entity["label"]) == (13, 19, "corporation")
+        vectors = np.load("vectors.npy")
+        assert ((vectors[::2] @ vectors[1::2].T).argmax(axis=1) == np.arange(len(WORDS))).mean() > 0.5
+        assert Path("models/search/modules.json").exists()
 
+        names, (example,) = {}, blocks(DOCS / "python.md", "python")
+        exec(example.replace("google-bert/bert-base-uncased", "runs/first"), names)
+        assert names["vectors"].shape == (2, 32) and names["scores"].shape == (2,)
+        assert names["moods"][0]["prediction"] in ("good", "bad")
 
-def test_search_in_my_documents():
-    pairs = [(f"what is {word}", f"The {word} is described here.") for word in WORDS]
-    for name in ("pairs.csv", "test-pairs.csv"):
-        write_table(name, [("query", "passage"), *pairs])
-    write_table("documents.csv", [("text",), *((text,) for pair in pairs for text in pair)])
-    run_walk(DOCS / "search.md", ("sentence-transformers/all-MiniLM-L6-v2", "runs/first"))
-    vectors = np.load("vectors.npy")
-    assert ((vectors[::2] @ vectors[1::2].T).argmax(axis=1) == np.arange(len(pairs))).mean() > 0.5
-    assert Path("models/search/modules.json").exists()
+        (example,) = blocks(DOCS / "search.md", "python")
+        exec(example, names)
+        assert len(names["best"]) == 3
 
-
-def test_tag_my_entities():
-    sentences = (f"The\tO\n{word}\tO\nin\tO\nPython\tB-LANGUAGE\nworks\tO\n\n" for word in WORDS * 4)
-    for name, text in dict.fromkeys(["train.conll", "test.conll"], "".join(sentences)).items():
-        Path(name).write_text(text)
-    Path("notes.txt").write_text("The value in Python works\n")
-    run_walk(DOCS / "tagging.md", (DISTILBERT, "runs/first"))
-    (entity,) = json.loads(Path("entities.jsonl").read_text())["entities"]
-    assert (entity["start"], entity["end"], entity["label"]) == (13, 19, "LANGUAGE")
-
-
-def test_route_my_tickets():
-    teams = {"A wrong number": "billing", "A broken license": "legal", "All is lost": "billing|legal"}
-    tickets = [(subject, f"See the {word}.", own) for word in WORDS * 3 for subject, own in teams.items()]
-    write_table("tickets.csv", [("subject", "body", "teams"), *tickets])
-    write_table(
-        "new-tickets.csv", [("subject", "body", "sender"), *((own, "See it.", "me") for own in teams)]
-    )
-    run_walk(DOCS / "classifying.md", (DISTILBERT, "runs/first"))
-    routed = read_table("routed.csv")
-    assert [(row["prediction"], row["sender"]) for row in routed] == [(own, "me") for own in teams.values()]
-    assert Path("runs/tickets/dev_predictions.jsonl").exists()
+        Path("mine.py").write_text(*blocks(DOCS / "configs.md", "python"))
+        inspect = "structxl inspect --config mine.py --data stores/mine --config.train.batch_size=2"
+        assert "Targets" in output_of(inspect.split())

@@ -13,7 +13,7 @@ from structxl_jax.data.labelled.field_names import surveyed
 from structxl_jax.data.labelled.in_memory import InMemory, plain_fields
 from structxl_jax.data.labelled.records import Reading, Record, ShardedFiles
 from structxl_jax.data.labelled.schema import SINGLE_TEXTS, TITLED, Schema, as_text, field, leave_out
-from structxl_jax.errors import InputError
+from structxl_jax.errors import InputError, plural
 from structxl_jax.files.faults import command_flag
 from structxl_jax.files.names import plain_name
 
@@ -60,7 +60,7 @@ def read_blocks(name: str, finder: ColumnFinder, labelled: bool, size: int | Non
         )
     labels = ", ".join(f'"{column}"' for column in block.label_column.split("\t"))
     labels = f", labels from {labels}" * bool(block.label_column)
-    logger.info("Read %s examples from %s: texts from %s%s.", f"{count:,}", name, texts, labels)
+    logger.info("Read %s from %s: texts from %s%s.", plural(count, "example"), name, texts, labels)
     if empty:
         logger.warning("%s lacks a text, and is an example all the same (%d in all).", first_empty, empty)
 
