@@ -75,7 +75,7 @@ def write_made_up():
             if word != "class"
         )
         Path(name).write_text("".join(sentences))
-    Path("notes.txt").write_text("The value in Python works\n")
+    Path("notes.txt").write_text("The break in Python works\n")
     for name, question in [("pairs.csv", "what is"), ("test-pairs.csv", "what was")]:
         pairs = [(f"{question} {word}", f"The {word} is described here.") for word in WORDS]
         write_table(name, [("query", "passage"), *pairs])
