@@ -6,7 +6,7 @@ WARN_NO_LIBTPU = echo "WARNING: libtpu could not be installed, so the tests that
 unexport PYTHONDONTWRITEBYTECODE
 UV_INSTALL = .venv/bin/uv pip install --quiet --python
 
-.PHONY: demo test test-all test-jax lint
+.PHONY: demo test test-all test-full test-optimized test-jax lint
 
 demo: .venv/installed
 	.venv/bin/structxl demo
@@ -14,9 +14,13 @@ demo: .venv/installed
 test: .venv/installed
 	.venv/bin/pytest $(PYTEST_FLAGS) -m "not full" --ignore tests/versions/test_two_devices.py
 
-# The second line has XLA's own optimization level, which tests/conftest.py lowers for all other tests.
-test-all: test .venv-full/installed
+test-all: test test-full test-optimized
+
+test-full: .venv-full/installed
 	.venv-full/bin/python -m pytest $(PYTEST_FLAGS) -m "full and not optimized" -rsfE
+
+# With XLA's own optimization level, which tests/conftest.py lowers for all other tests.
+test-optimized: .venv-full/installed
 	XLA_FLAGS= .venv-full/bin/python -m pytest $(PYTEST_FLAGS) -m optimized -rsfE
 
 lint: .venv/installed

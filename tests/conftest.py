@@ -15,6 +15,7 @@ os.environ.update(
     NO_GCE_CHECK="true",
     CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
 )
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle threads would spin on the other workers' cores
 # Only downloaded models go to the user's own cache. The commands that tests start share these folders.
 _CACHE = Path(__file__).parents[1] / ".pytest_cache"
 os.environ.setdefault(

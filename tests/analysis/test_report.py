@@ -38,6 +38,7 @@ def test_the_page_warns_and_users_text_stays_text(runs, tmp_path, capsys):
     assert "model.backbone" in page and "model.width" not in page
 
 
+@pytest.mark.full
 def test_a_folder_of_runs_shows_probes_and_a_tuned_run_its_scores(comparison, tmp_path, capsys):
     data = write_lines(tmp_path / "data.jsonl", records("classes"))
     words = ["finetune", "--config=classify", "--data", data, "--init", next(comparison[1].glob("masked_*"))]

@@ -30,6 +30,7 @@ def results_of(checks, seconds=math.inf):
     }
 
 
+@pytest.mark.full
 def test_slopes_expose_a_wrong_handwritten_gradient_and_the_reference_a_missing_sum(
     tmp_path, monkeypatch, patch_model
 ):

@@ -178,6 +178,7 @@ def test_training_cuts_each_text_where_the_model_does(plain):
     assert pieces == [["w7", "w8"], ["w11", "w12", "w13"]]
 
 
+@pytest.mark.full
 def test_a_step_that_reads_its_texts_in_parts_has_the_same_gradient(plain, monkeypatch):
     task, features = encoded(plain, records("pairs"), **{"model.dropout": 0.1})
     batch, noise = task.collator(features)(features[:8], 16), Noise(jnp.uint32(5), jnp.arange(8))

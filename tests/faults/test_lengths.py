@@ -142,6 +142,7 @@ def test_training_in_parts_has_the_loss_that_scoring_gives(name, label):
     assert scored["cut_tokens"] == 0
 
 
+@pytest.mark.full
 def test_a_steps_memory_does_not_grow_with_its_windows():
     predictor = predictor_for("classes", length=256)
 

@@ -131,6 +131,7 @@ def test_a_footer_that_all_share_makes_no_copies(tmp_path, caplog, repeats):
     assert ("will flatter" in caplog.text) == (repeats > 1)
 
 
+@pytest.mark.full
 def test_workers_jobs_and_interruptions_do_not_change_the_sides(tmp_path, monkeypatch):
     monkeypatch.setattr(job, "SAVE_SECONDS", 0)
     monkeypatch.setattr(job, "_WORK_FOR_EACH_SAVE", 0)

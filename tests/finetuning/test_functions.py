@@ -18,6 +18,7 @@ def settings_of_the_process():
     return handlers, [(logger.level, logger.propagate, list(logger.handlers)) for logger in loggers]
 
 
+@pytest.mark.full
 def test_all_five_run_in_one_process_and_leave_it_as_it_was(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(logging.root, "handlers", [])

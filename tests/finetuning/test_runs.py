@@ -78,6 +78,7 @@ def test_an_accuracy_near_the_commonest_classs_share_brings_a_warning(
     assert ("may only be guessing" in printed and "38.5%" in printed) == warned
 
 
+@pytest.mark.full
 def test_devices_and_accumulation_do_not_change_a_run(start, tmp_path, capsys):
     losses = []
     for name, execution in [("one", {}), ("many", {"execution__devices": 2, "execution__accumulation": 2})]:

@@ -143,6 +143,7 @@ def test_a_three_way_model_starts_a_regression_with_a_fresh_head(overfitted, tmp
     )
 
 
+@pytest.mark.full
 def test_a_long_document_is_read_whole_through_memory_or_its_cut_share_is_reported(
     pretrained, tmp_path, capsys
 ):

@@ -44,6 +44,7 @@ def test_with_no_change_it_repeats_the_parents_losses(parent, tmp_path, capsys):
     assert command(capsys, "report", tmp_path, "--out", tmp_path / "page.html")[0] == 0
 
 
+@pytest.mark.full
 def test_it_trains_for_longer_on_longer_rows_and_then_needs_no_parent(parent, tmp_path, capsys):
     start, run, result = parent
     copy = shutil.copytree(run, tmp_path / "parent")

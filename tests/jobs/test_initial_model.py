@@ -77,6 +77,7 @@ def test_a_store_of_another_tokenizer_is_refused_before_anything_is_written(tmp_
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.full
 def test_the_initial_model_is_part_of_the_run_and_a_resume_does_not_read_it(tmp_path, capsys, store):
     source, moved, run = write_model(tmp_path / "source", "bert"), tmp_path / "moved", tmp_path / "run"
     words = [*pretrain("structbert", store, run, source, steps=2), "--config.train.checkpoint_every=1"]

@@ -88,6 +88,7 @@ def test_a_model_is_used_at_its_trained_length_and_more_gets_a_warning(tiny, tmp
     assert "window is 25, but" in caplog.text and "at most 24 tokens" in caplog.text
 
 
+@pytest.mark.full
 def test_modernbert_fine_tunes_and_exports_and_the_trained_head_is_kept(tiny, tmp_path, capsys):
     rows, tuned, out = small.records("classes"), tmp_path / "tuned", tmp_path / "out"
     assert finetune(capsys, tiny, tuned, rows)[1]["accuracy"] == 100
@@ -117,9 +118,8 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize(
-    "family", [pytest.param(name, marks=[pytest.mark.full] * (name != "Roberta")) for name in FAMILIES]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_continues_as_structbert_fine_tunes_and_stays_its_own_type(tmp_path, capsys, family):
     config, source, run, tuned = FAMILIES[family], *(tmp_path / name for name in ("source", "run", "tuned"))
     pieces = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *(f"w{n}" for n in range(5, small.PIECES))]

@@ -12,6 +12,8 @@ import shutil
 import zlib
 from pathlib import Path
 
+import pytest
+
 import structxl_jax
 from structxl_jax.cli.main import main
 
@@ -79,6 +81,11 @@ STARTING = {
 }
 
 _TIMINGS = {"tokens_per_second", "batch_wait_share"}
+
+
+def cases(names, quick):
+    """The quick tests resume one folder of each format, and the full ones the others."""
+    return [pytest.param(name, marks=[pytest.mark.full] * (name not in quick)) for name in names]
 
 
 def expected(fixtures=FIXTURES):

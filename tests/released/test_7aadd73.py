@@ -30,7 +30,7 @@ def test_the_checkout_has_every_file_as_it_was_written():
     assert not differences(EXPECTED_TRIALS["files"], commands.checksums(TRIAL_FIXTURES))
 
 
-@pytest.mark.parametrize("name", TRAINING)
+@pytest.mark.parametrize("name", commands.cases(TRAINING, quick=["structxl2", "classes"]))
 def test_an_unfinished_run_resumes_with_the_settings_that_it_began_with(name, other_defaults):
     saved = commands.saved_step(name)
     resumed = commands.resume(name, commands.keys("execution.devices=1"), TRAINING)

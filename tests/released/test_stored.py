@@ -33,7 +33,7 @@ def test_a_new_start_gets_the_new_defaults(other_defaults):
     assert Comparison.load("recipes:tiny", {}).variants["new"].optimizer.warmup_share == 0.5
 
 
-@pytest.mark.parametrize("name", EXPECTED["resumed"])
+@pytest.mark.parametrize("name", commands.cases(EXPECTED["resumed"], quick=["structbert", "tuning"]))
 def test_an_unfinished_folder_resumes_to_the_same_losses_scores_and_weights(name, other_defaults):
     # They were written on one device. The first resumes on all eight, which takes longer.
     devices = "" if name == "structxl" else commands.keys("execution.devices=1")
@@ -94,6 +94,7 @@ def test_a_command_says_the_same_of_what_was_stored(name):
     assert not differences(EXPECTED["results"][name], run(commands.READING[name]))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", EXPECTED["keys"])
 def test_a_command_keeps_its_json_keys(name):
     # The demo prints the scores of its recipe, which then had these objectives too.

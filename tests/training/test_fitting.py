@@ -43,6 +43,7 @@ def test_the_compiled_step_needs_less_than_the_limit_and_over_a_quarter_of_it():
     assert limit / 4 < needs.temp_size_in_bytes + needs.argument_size_in_bytes < limit
 
 
+@pytest.mark.full
 def test_layers_are_recomputed_only_where_one_row_is_too_much():
     execution, _ = fit("modernbert:base", 6 * 10**9, {"data.length": 8192, "train.batch_size": 4})
     assert execution.remat == "layer"
