@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     scores = structxl_jax.finetune(**flags.keywords(arguments))
     if is_first_host():
         dev = {name: value for name, value in scores.items() if not name.startswith(TEST_PREFIX)}
-        title = f"The run's model is step {scores['step']:,}, which scored best on the dev set."
+        title = f"The run's model is step {scores['step']:,}, the checkpoint that scored best on the dev set."
         print_task_scores(f"{title} That choice makes these scores optimistic:", dev)
         print_test_scores(scores)
     return scores

@@ -55,7 +55,12 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             command.add_argument("--json", action="store_true", help="print the result as one JSON object")
             command.set_defaults(run=module.run)
     words, overrides = split_overrides(words)
-    arguments = parser.parse_args(words)
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown:
+        hint = "Set a config key as in --config.train.batch_size=16. " * ("overrides" in arguments)
+        raise InputError(
+            f"unrecognized arguments: {' '.join(unknown)}. {hint}See `structxl {arguments.command} --help`."
+        )
     if overrides and "overrides" not in arguments:
         raise InputError(f"`structxl {arguments.command}` takes no config. Drop --config.{min(overrides)}.")
     if "overrides" in arguments and vars(arguments).pop("skip_bad_records", False):  # there it is a key

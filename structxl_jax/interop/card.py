@@ -30,6 +30,7 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
     else:
         base, is_on_hub = model.name if model.revision else PurePath(model.name).name, model.revision
         origin = f"converted from {_code(base)}"
+    is_untrained = bool(history and base and not history.step)
     usage = usage_of(model, title)
     metadata = {
         "library_name": usage.library,
@@ -43,6 +44,7 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
         f"{usage.what}, {origin} with StructXL. It loads as `{architecture}`."
         + (" The terms of that model apply to this one." if base else ""),
         f"```python\n{usage.program}\nprint(result)\n```",
+        *["**These are the initial model's weights:** the checkpoint is that of step 0."] * is_untrained,
         *_limits(model),
         "## Model",
         _table(("Property", "Value"), _properties(model)),
@@ -133,7 +135,7 @@ def _finetuning(history: History, head: Head) -> list[tuple[str, str]]:
     return [
         ("Task", f"{config.task.name} ({head.name})"),
         ("Texts", ", ".join(map(_code, head.text_columns))),
-        ("Labels", ", ".join(map(_code, head.labels or [head.label_column]))),
+        ("Labels", ", ".join(map(_code, head.labels or filter(None, [head.label_column]))) or "none"),
         ("Steps", f"{history.step:,} of {config.train.steps:,}"),
         ("Batch", f"{config.train.batch_size:,} rows of at most {config.data.length} tokens"),
         ("Peak learning rate", f"{config.optimizer.learning_rate:g}"),

@@ -95,7 +95,7 @@ def refuse_diverged(name: str, run: Run, step: int) -> None:
 def _warn_if_unfinished(name: str, run: Run, step: int) -> None:
     newest, steps = run.checkpoints.steps()[-1], run.config_values["train"]["steps"]
     if newest < steps:
-        best = f", the best of the {newest:,} that it has saved" * (step < newest)
+        best = f", its best checkpoint up to step {newest:,}" * (step < newest)
         logger.warning("%s is unfinished: this is step %s of %s%s.", name, f"{step:,}", f"{steps:,}", best)
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -30,11 +31,14 @@ from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.training.runs.state import Params
 from structxl_jax.training.task import Noise, Term
 
+logger = logging.getLogger(__name__)
+
 ByRow = dict[str, Array]  # each array has a row for each of the batch's
 Outputs = Sequence[Mapping[str, np.ndarray]]  # for each feature, its row of what `predict` gave
 Scores = tuple[dict[str, float], dict[str, Any]]  # shares of 1, then figures that are reported as they are
 # However long its texts are, a training step holds the activations of about so many tokens a batch row.
 HELD_TOKENS_A_ROW = 256
+_LEAST_USEFUL_F1 = 10  # in percent
 
 
 @dataclass(frozen=True)
@@ -219,6 +223,12 @@ class FinetuningTask(Schema, abc.ABC):
 
     def warn_if_guessing(self, examples: Sequence[Example], scores: Mapping[str, Any]) -> None:
         """Called with a finished run's dev scores."""
+        if (name := self.score_names[0]).endswith("f1") and scores[name] < _LEAST_USEFUL_F1:
+            logger.warning(
+                "the model has learned next to nothing: its %s on the dev set is %.1f%%. With few examples, "
+                "raise --config.train.epochs (to 20, say), in a new --workdir.",
+                *(name, scores[name]),
+            )
 
     # To and from transformers
 

@@ -229,10 +229,9 @@ class Tags(FinetuningTask):
             [Entity(e["start"], e["end"], e["label"]) for e in record["entities"]] for record in predictions
         ]
         types = sorted({entity.label for entities in gold for entity in entities})
+        # Two plain tags may differ only in case, so those are respelled only if none matches.
         if not plain or not any(entity.label in types for entities in predicted for entity in entities):
-            predicted = [
-                respelled(entities, types) for entities in predicted
-            ]  # Two plain tags may differ only in case.
+            predicted = [respelled(entities, types) for entities in predicted]
         counts = metrics.LabelCounts.of(gold, predicted, operator.attrgetter("label"))
         right = sum(
             sum(map(operator.eq, *(tags_of(entities, example.word_W2, plain) for entities in both)))

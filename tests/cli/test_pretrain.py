@@ -93,7 +93,7 @@ def test_another_config_corpus_or_tokenizer_is_refused_and_nothing_changes(comma
         (["--config.execution.accumulation=3"], "train.batch_size"),
         (["--data", "no/such/store"], "no/such/store"),
         (["--data", "store:-1"], "Give a number above 0"),
-        (["--epochs", "3"], "See `structxl --help`"),
+        (["--epochs", "3"], "as in --config.train.batch_size=16. See `structxl pretrain --help`"),
     ],
 )
 def test_wrong_input_is_one_message_and_leaves_no_run(store, tmp_path, capsys, extra, message):

@@ -123,7 +123,7 @@ def test_one_document_gives_up_its_tail_and_says_so(tmp_path, caplog):
     (train,), (heldout,) = sides(tmp_path / "store")
     assert [train + heldout] == ids_of(book)
     assert report["heldout_tokens"] == pytest.approx(0.1 * report["tokens"], rel=0.05)
-    assert "the last sentences of 1 of them" in caplog.text
+    assert "only the last sentences of 1 document are" in caplog.text
 
 
 def test_one_sentence_documents_are_held_out_whole_with_a_warning(tmp_path, caplog):

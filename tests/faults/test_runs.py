@@ -134,6 +134,8 @@ def test_step_0_wins_where_training_ruins_a_capable_model(tuned, tmp_path, caplo
     result = finetune(flipped, run, tmp_path / "run", dev=dev, train__steps=40, train__eval_every=20)
     assert (result["step"], result["accuracy"]) == (0, 100)
     assert "the run's model is step 0" in caplog.text
+    structxl_jax.export(tmp_path / "run", tmp_path / "out")
+    assert "These are the initial model's weights" in (tmp_path / "out/README.md").read_text()
     assert structxl_jax.evaluate("classify", dev, tmp_path / "run")["accuracy"] == 100
 
 

@@ -176,3 +176,9 @@ def test_a_record_that_nobody_accepted_is_not_gold(record, tmp_path):
     (tmp_path / "a.json").write_text(json.dumps([record]))
     with pytest.raises(InputError, match=r"no accepted annotation.*--skip-bad-records"):
         read(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(("f1", "warns"), [(0.0, True), (35.0, False)])
+def test_a_tagger_that_finds_nothing_gets_a_warning(f1, warns, caplog):
+    task_for(TaskConfig("tag")).warn_if_guessing([], {"f1": f1})
+    assert ("learned next to nothing" in caplog.text and "train.epochs" in caplog.text) == warns

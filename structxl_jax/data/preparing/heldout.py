@@ -16,7 +16,7 @@ import numpy as np
 from structxl_jax.data.preparing.sketches import MOST_COPIES, Sketches, find_groups
 from structxl_jax.data.store import SPLITS, Split
 from structxl_jax.data.store_writer import ShardWriter, TokenizedDocuments, token_dtype
-from structxl_jax.errors import InputError
+from structxl_jax.errors import InputError, plural
 from structxl_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -148,9 +148,9 @@ def _choose_cuts(groups: Sequence[Sequence[_Document]], wanted: int, share: floa
         tail = min(share * total / len(divisible), document.length / 2)
         cuts[document.digest] = int(offsets[np.abs(offsets - (document.length - tail)).argmin()])
     logger.warning(
-        "The corpus has too few documents to hold out whole ones, so the last sentences of %d of them are "
-        "held out. %s",
-        len(cuts),
+        "The corpus has too few documents to hold out whole ones, so only the last sentences of %s are "
+        "held out, and the rest is trained on. %s",
+        plural(len(cuts), "document"),
         _TOO_OPTIMISTIC,
     )
     return cuts
