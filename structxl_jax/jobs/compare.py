@@ -260,6 +260,5 @@ def _summary(
     for key in [*baselines, *titles]:
         summary[key] = statistics.fmean(values(key)) if values(key) else None
         summary[f"{key}_spread"] = statistics.stdev(values(key)) if len(values(key)) > 1 else None
-    return summary | {
-        key: next(iter(values(key)), None) for key in baselines.values()
-    }  # the same for any seed
+    # The same for any seed.
+    return summary | {key: next(iter(values(key)), None) for key in baselines.values()}

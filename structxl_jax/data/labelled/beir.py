@@ -47,9 +47,8 @@ class Collection:
         judged = {judgment.query for judgment in given}
         self.queries = {key: text for key, text in self._texts("queries") if key in judged}
         self.absent_queries = self._count_absent(given, "query", self.queries, "queries", "left out")
-        latest = {
-            (judgment.query, judgment.passage): judgment.grade for judgment in given
-        }  # as BEIR's own loader has it
+        # As BEIR's own loader has it.
+        latest = {(judgment.query, judgment.passage): judgment.grade for judgment in given}
         self.judgments = [
             judgment
             for judgment in given

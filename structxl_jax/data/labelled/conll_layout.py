@@ -249,9 +249,8 @@ def _tag_column(columns: Sequence[Column], schemed: Sequence[int], words: int) -
     is_no_tag = words == last or all(_NUMBER.fullmatch(cell) or cell in "_-" for cell in columns[last])
     if schemed:
         return schemed[0] if len(schemed) == 1 and (is_no_tag or schemed[0] < words) else None
-    return (
-        None if words == last or (words and last - words > 3) else last
-    )  # a treebank has many layers of tags
+    # A treebank has many layers of tags.
+    return None if words == last or (words and last - words > 3) else last
 
 
 def _are_swapped(first: Column, last: Column) -> bool:

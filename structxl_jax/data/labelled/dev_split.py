@@ -39,9 +39,8 @@ def make_dev_split(
     splitter = _Splitter(rows, schema, share, is_seen_N)
     keys = [[text_hash(text) for text in schema.split_keys(row)] for row in rows]
     texts = _binding_texts(rows)
-    fewest_groups = (
-        2 if any(len(hashes) > 1 for hashes in keys) else 0
-    )  # a lone passage is always ranked first
+    # A lone passage is always ranked first.
+    fewest_groups = 2 if any(len(hashes) > 1 for hashes in keys) else 0
     widest, likenesses = max(map(len, texts)), _likenesses(rows)
     for count, binds_likes in dict.fromkeys([(widest, True), (widest, False), (2, False), (1, False)]):
         bound = [

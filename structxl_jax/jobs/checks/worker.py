@@ -224,9 +224,8 @@ def _end_with_supervisor(connection: Connection, scratch: str) -> None:
 def main(connection: Connection) -> None:
     assignment: Assignment = connection.recv()
     threading.Thread(target=_end_with_supervisor, args=(connection, assignment.scratch), daemon=True).start()
-    logging.getLogger("structxl_jax").setLevel(
-        logging.ERROR
-    )  # warnings about the synthetic text would only confuse
+    # Warnings about the synthetic text would only confuse.
+    logging.getLogger("structxl_jax").setLevel(logging.ERROR)
     for message in work(assignment):
         connection.send(message)
     connection.send(Message(done=True))
