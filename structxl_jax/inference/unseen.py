@@ -4,7 +4,6 @@ import logging
 from pathlib import PurePath
 
 from structxl_jax.config.schema import FinetuneConfig
-from structxl_jax.data.labelled.dev_split import exact_text_split
 from structxl_jax.data.labelled.examples import Examples, Head
 from structxl_jax.data.labelled.seen import KEEP_SEEN, SeenExamples, Unseen, without_seen
 from structxl_jax.errors import InputError
@@ -13,7 +12,6 @@ from structxl_jax.interop.model import History, LoadedModel
 from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.registry import task_for
 from structxl_jax.training import upgrade
-from structxl_jax.training.upgrade import splits_by_exact_text
 
 logger = logging.getLogger(__name__)
 
@@ -26,14 +24,10 @@ def seen_examples(model: LoadedModel, examples: Examples) -> SeenExamples | None
     if model.example_hashes is not None or not (history and history.head):
         return SeenExamples.from_bytes(model.example_hashes or b"")
     trained = upgrade.config(FinetuneConfig, history.config)
-    task, fingerprint = task_for(trained.task, Head.from_json(history.head)), examples.fingerprint
-    training, *dev = (source["fingerprint"] for source in history.data)
-    if fingerprint != training:
-        return SeenExamples.of(task, (), examples.rows) if fingerprint in dev else None
-    if dev or not splits_by_exact_text(history.config):
-        return SeenExamples.of(task, examples.rows)
-    train, held = exact_text_split(examples, task, trained.data.dev_share)
-    return SeenExamples.of(task, train.rows, held.rows)
+    task = task_for(trained.task, Head.from_json(history.head))
+    return upgrade.seen_examples(
+        history.config, [data["fingerprint"] for data in history.data], task, examples
+    )
 
 
 def unseen_part(

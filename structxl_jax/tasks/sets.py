@@ -13,7 +13,7 @@ from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, TaskC
 from structxl_jax.data.labelled import splits
 from structxl_jax.data.labelled.class_names import with_label_names
 from structxl_jax.data.labelled.columns import ColumnFinder
-from structxl_jax.data.labelled.dev_split import exact_text_split, make_dev_split
+from structxl_jax.data.labelled.dev_split import make_dev_split
 from structxl_jax.data.labelled.examples import Examples, Head
 from structxl_jax.data.labelled.reader import read_examples
 from structxl_jax.data.labelled.seen import KEEP_SEEN, SeenExamples, example_hashes, without_seen
@@ -21,6 +21,7 @@ from structxl_jax.errors import InputError
 from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.registry import task_for
 from structxl_jax.text.tokenizer import Tokenizer
+from structxl_jax.training import upgrade
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class Sources:
                 )
             logger.warning("nothing is left of the dev set. To score it all the same, pass %s.", KEEP_SEEN)
         if is_exact:
-            train, dev = exact_text_split(self.train, task, data.dev_share)
+            train, dev = upgrade.exact_text_split(self.train, task, data.dev_share)
             return TrainingSets(self, train, {"": dev}, counts)
         must_train = SeenExamples() if data.keep_seen else inherited
         train, dev = make_dev_split(
@@ -172,11 +173,7 @@ def _read_as_stored(
 
 
 def _stored_shard(name: str, stored: StoredSets | None) -> str:
-    """An older run read only one of a set's shards, and resumes with that."""
-    stored_names = (
-        {PurePath(path).name for path in stored.paths} if stored and stored.splits_by_exact_text else ()
-    )
-    return next((file for file in splits.files_of(name) if PurePath(file).name in stored_names), name)
+    return upgrade.shard_that_was_read(name, stored.paths) if stored and stored.splits_by_exact_text else name
 
 
 def fitted_task(task: FinetuningTask, examples: Examples, training: bool = True) -> FinetuningTask:

@@ -1,14 +1,22 @@
-"""Fills in what the folders and exports of earlier releases lack. No other module knows their history.
+"""Fills in what the folders and exports of earlier releases lack. Other modules only ask this one.
 
 It also means that the defaults in config/schema.py are free to change.
 """
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, TypeVar
+
+import numpy as np
 
 from structxl_jax.config.keys import Values, build, flatten, key_types
 from structxl_jax.config.resolve import ConfigSource
 from structxl_jax.config.schema import FinetuneConfig, ModelConfig, may_change_on_resume
+from structxl_jax.data.labelled.examples import Example, Examples
+from structxl_jax.data.labelled.schema import Schema
+from structxl_jax.data.labelled.seen import SeenExamples, where
+from structxl_jax.data.labelled.splits import files_of
 
 Config = TypeVar("Config")
 
@@ -91,6 +99,45 @@ def model_config(stored: Mapping[str, Any]) -> ModelConfig:
 def splits_by_exact_text(stored: Mapping[str, Any]) -> bool:
     """Whether a fine-tuning run made its dev set by exact texts, and scores all of a given one."""
     return "keep_seen" not in stored["data"]
+
+
+def exact_text_split(examples: Examples, schema: Schema, share: float) -> tuple[Examples, Examples]:
+    """The training and the dev part of such a run. It resumes with them, so this cannot change."""
+
+    def unit(example: Example) -> bytes:
+        texts = schema.split_keys(example)[:1] or example.texts
+        return hashlib.sha256("\0".join(texts).encode()).digest()
+
+    units = [unit(row) for row in examples.rows]
+    strata: dict[str, list[bytes]] = {}
+    for key, row in sorted(dict(zip(units, examples.rows, strict=True)).items()):
+        strata.setdefault(schema.stratum(row), []).append(key)
+    held = {
+        key
+        for keys in strata.values()
+        for key in keys[: min(max(1, round(share * len(keys))), len(keys) - 1)]
+    }
+    is_dev_N = np.array([key in held for key in units])
+    return where(examples, ~is_dev_N), where(examples, is_dev_N)
+
+
+def shard_that_was_read(name: str, stored_paths: Sequence[str]) -> str:
+    """Such a run read only one of a set's shards, and resumes with that."""
+    stored_names = {PurePath(path).name for path in stored_paths}
+    return next((file for file in files_of(name) if PurePath(file).name in stored_names), name)
+
+
+def seen_examples(
+    stored: Mapping[str, Any], fingerprints: Sequence[str], schema: Schema, examples: Examples
+) -> SeenExamples | None:
+    """What a model that keeps no hashes was trained on. None unless `examples` is exactly one of its sets."""
+    training, *dev = fingerprints
+    if (fingerprint := examples.fingerprint) != training:
+        return SeenExamples.of(schema, (), examples.rows) if fingerprint in dev else None
+    if dev or not splits_by_exact_text(stored):
+        return SeenExamples.of(schema, examples.rows)
+    train, held = exact_text_split(examples, schema, stored["data"]["dev_share"])
+    return SeenExamples.of(schema, train.rows, held.rows)
 
 
 def recipe_name(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import structxl_jax
 from structxl_jax.cli.main import main
 from structxl_jax.config.backbones import BACKBONES
 from structxl_jax.jobs.checks import gradients, supervisor
@@ -63,6 +64,11 @@ def test_with_no_time_nothing_has_passed(check):
     assert set(statuses(result).values()) == {"skipped"}
     assert result["tokens_per_second"] is None
     assert "INCOMPLETE" in table
+
+
+def test_the_python_function_returns_the_commands_result(check):
+    result = structxl_jax.check(minutes=0.002)
+    assert statuses(result) == statuses(check("--minutes=0.002")[1]) and not result["passed"]
 
 
 @pytest.mark.parametrize(("left", "patience", "status"), [(0, 240, "skipped"), (240, 0, "failed")])

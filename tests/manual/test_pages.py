@@ -1,8 +1,10 @@
+import inspect
 import re
 import tomllib
 
 import pytest
 
+import structxl_jax
 from structxl_jax.config.keys import key_types
 from structxl_jax.config.schema import PretrainConfig, SweepConfig
 from tests.manual.pages import PAGES
@@ -45,3 +47,14 @@ def test_the_architecture_page_lists_the_layers_that_are_enforced_and_files_that
     assert {path.stem for path in package.glob("[a-z]*")} - {"configs"} == set(enforced)
     for file in re.findall(r"`(\w+/[\w/]+\.py)`", page):
         assert (package / file).exists() or (CHECKOUT / file).exists()
+
+
+def test_the_python_page_lists_every_function_with_its_arguments():
+    page = (CHECKOUT / "docs/python.md").read_text(encoding="utf-8").partition("## The encoder")[0]
+    listed = re.findall(r"(?m)^\| `(\w+)\((.*?)\)` \|(.*)\|", page)
+    assert {name for name, *_ in listed} == set(structxl_jax.__all__) - {"load", "InputError"}
+    for name, positional, keywords in listed:
+        parameters = list(inspect.signature(getattr(structxl_jax, name)).parameters)
+        first, named = re.findall(r"\w+", positional), re.findall(r"`(\w+)`", keywords)
+        assert parameters[: len(first)] == first
+        assert "flags" in keywords or parameters[len(first) :] == named

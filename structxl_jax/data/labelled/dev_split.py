@@ -1,7 +1,6 @@
 """Holds a dev set out of a training set that has none, so that no text stands on both sides."""
 
 import collections
-import hashlib
 import itertools
 import logging
 from collections.abc import Hashable, Iterable, Sequence
@@ -196,23 +195,3 @@ def _cannot_spare(examples: Examples, seen: int) -> str:
         f"{examples.name} is too small to spare a dev set: it has too few examples that share no text with "
         "the others. Add examples, or pass --dev FILE."
     )
-
-
-def exact_text_split(examples: Examples, schema: Schema, share: float) -> tuple[Examples, Examples]:
-    """The split of older runs, which keep no hashes. They resume with it, so it cannot change."""
-
-    def unit(example: Example) -> bytes:
-        texts = schema.split_keys(example)[:1] or example.texts
-        return hashlib.sha256("\0".join(texts).encode()).digest()
-
-    units = [unit(row) for row in examples.rows]
-    strata: dict[str, list[bytes]] = {}
-    for key, row in sorted(dict(zip(units, examples.rows, strict=True)).items()):
-        strata.setdefault(schema.stratum(row), []).append(key)
-    held = {
-        key
-        for keys in strata.values()
-        for key in keys[: min(max(1, round(share * len(keys))), len(keys) - 1)]
-    }
-    is_dev_N = np.array([key in held for key in units])
-    return where(examples, ~is_dev_N), where(examples, is_dev_N)

@@ -14,7 +14,6 @@ from structxl_jax.data.store import Split, TokenStore
 from structxl_jax.errors import InputError
 from structxl_jax.inference.text_encoder import TextEncoder
 from structxl_jax.interop.model import LoadedModel
-from structxl_jax.jobs.evaluations import probes as probe_texts
 from structxl_jax.jobs.evaluations.statistics import fit_ridge, mean_interval, percent_interval, wins
 
 TRIGRAM = 3
@@ -67,10 +66,10 @@ class ProbeSet:
     def __init__(self, store: TokenStore, config: ProbesConfig) -> None:
         self.store, self.length = store, config.length
         heldout, wanted, room = store.heldout, config.sentences, config.length - LAYOUT_TOKENS
-        self.sentences = probe_texts.sentences(heldout, wanted, room + 1) if heldout.num_tokens else []
-        self.pairs = probe_texts.pairs(heldout, wanted, room) if self.sentences else []
-        self.fit_pairs = probe_texts.pairs(store.train, config.fit_pairs, room)
-        changed = (probe_texts.with_a_shuffled_trigram(*each) for each in enumerate(self.sentences))
+        self.sentences = sentences(heldout, wanted, room + 1) if heldout.num_tokens else []
+        self.pairs = pairs(heldout, wanted, room) if self.sentences else []
+        self.fit_pairs = pairs(store.train, config.fit_pairs, room)
+        changed = (with_a_shuffled_trigram(*each) for each in enumerate(self.sentences))
         self.shuffles = [
             (real, shuffled, position_G)
             for real, (shuffled, position_G) in zip(self.sentences, changed, strict=True)
@@ -78,7 +77,7 @@ class ProbeSet:
         ]
         if min(len(self.shuffles), len(self.pairs), len(self.fit_pairs)) < 2:
             raise InputError(
-                f"{store.path} has too few consecutive held-out sentences of {probe_texts.SHORTEST} to "
+                f"{store.path} has too few consecutive held-out sentences of {SHORTEST} to "
                 f"{room + 1} tokens. Prepare it again with a larger --heldout-share, or raise probes.length."
             )
 
@@ -150,14 +149,13 @@ def _trigram(reader: _Reader, examples: ProbeSet) -> dict[str, Any]:
         for sentence in (real, shuffled)
         for position in position_G
     ]
-    real_N, shuffled_N = reader.predict(targets)[0].reshape(-1, 2, probe_texts.TRIGRAM).sum(axis=2).T
+    real_N, shuffled_N = reader.predict(targets)[0].reshape(-1, 2, TRIGRAM).sum(axis=2).T
     return _accuracy("trigram", wins(real_N, shuffled_N), 50.0)
 
 
 def _cloze(reader: _Reader, examples: ProbeSet) -> dict[str, Any]:
     targets = [
-        (sentence, probe_texts.cloze_position(index, sentence))
-        for index, sentence in enumerate(examples.sentences)
+        (sentence, cloze_position(index, sentence)) for index, sentence in enumerate(examples.sentences)
     ]
     values, is_best = reader.predict(targets)
     answers = np.array([sentence[position] for sentence, position in targets])
