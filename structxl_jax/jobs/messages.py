@@ -40,11 +40,6 @@ def root_kept() -> Iterator[None]:
         yield
 
 
-def is_quiet() -> bool:
-    """Whether the program has asked this package for no more than warnings."""
-    return _PACKAGE.level > logging.INFO
-
-
 def _lend(logger: logging.Logger, handler: logging.Handler, undo: contextlib.ExitStack) -> None:
     logger.addHandler(handler)
     undo.callback(logger.removeHandler, handler)
