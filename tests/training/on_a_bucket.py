@@ -80,6 +80,7 @@ def test_an_outage_at_any_request_of_a_restore_damages_nothing(bucket, emulator)
             assert restored.step == 2
             if not cut.count:
                 break
+    emulator.cuts_off = lambda request: False  # or the outage may begin with the listing below
     assert after > 20 and folder.names() == ["1", "2"]
 
 
