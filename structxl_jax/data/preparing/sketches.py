@@ -1,6 +1,6 @@
 """Finds near copies among documents by bottom-k MinHash sketches.
 
-The sketches stay on disk. Memory gothers with the documents whose copies are sought, and not with the corpus.
+The sketches stay on disk. Memory grows with the documents whose copies are sought, and not with the corpus.
 """
 
 import functools
