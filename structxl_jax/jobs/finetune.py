@@ -33,7 +33,7 @@ from structxl_jax.jobs.progress import training_progress
 from structxl_jax.tasks.base import LayerDecay
 from structxl_jax.tasks.compute import suggest_bfloat16
 from structxl_jax.tasks.embedder import Embedder
-from structxl_jax.tasks.sets import TrainingSets, read_training_sets, with_fitted_lengths
+from structxl_jax.tasks.sets import StoredSets, TrainingSets, read_training_sets, with_fitted_lengths
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
 from structxl_jax.training import loop
 from structxl_jax.training.devices import hosts
@@ -75,14 +75,26 @@ def finetune(
     init, workdir = as_name("init", init), as_name("workdir", workdir)
     source = read_config(FinetuneConfig, "finetune", as_name("config", config), as_keys(overrides))
     stored = stored_config(workdir, "finetune", source)
+    stored_data = stored_sets(run.Run(workdir)) if run.is_run(workdir) else None
+    setup, sets = checked_input(source, stored, data, dev, stored_data)
+    hosts.start_jax()
+    return train(source, stored, sets, init, workdir) | score_test_set(sets, setup, workdir)
+
+
+def checked_input(
+    source: ConfigSource[Any],
+    stored: StoredConfig | None,
+    data: Table,
+    dev: Table | None,
+    stored_data: StoredSets | None,
+) -> tuple[TaskSetup, TrainingSets]:
+    """The keys and the examples of a run or a sweep, as far as they can be checked without a model."""
     setup = resolve_part(source, stored, TaskSetup)
     dev_set = None if dev is None else as_examples("dev", dev)
-    stored_data = stored_sets(run.Run(workdir)) if run.is_run(workdir) else None
     sets = read_training_sets(as_examples("data", data), dev_set, setup.task, setup.data, stored_data)
     if not kept_values(source, stored):  # the command that began a run must still resume it
         refuse_unused_in_training(source, setup, sets.task, sets.makes_dev_set)
-    hosts.start_jax()
-    return train(source, stored, sets, init, workdir) | score_test_set(sets, setup, workdir)
+    return setup, sets
 
 
 def train(

@@ -19,14 +19,13 @@ from structxl_jax.config_files import read_config
 from structxl_jax.files.paths import open_path
 from structxl_jax.interop.load import kept_checkpoints, load_model
 from structxl_jax.interop.runs import stored_sets
-from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_examples, as_keys, as_name
+from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_keys, as_name
 from structxl_jax.jobs.evaluations.test_set import score_test_set
-from structxl_jax.jobs.finetune import train
-from structxl_jax.jobs.initial_model import file_stamp, require_unchanged
+from structxl_jax.jobs.finetune import checked_input, train
+from structxl_jax.jobs.initial_model import InitialModel, file_stamp, require_unchanged
 from structxl_jax.jobs.messages import messages
-from structxl_jax.jobs.trials import Trial, Trials, claim_trials, stored_trials_config, trial_runs
-from structxl_jax.tasks.sets import StoredSets, TrainingSets, read_training_sets
-from structxl_jax.tasks.used_keys import refuse_unused_in_training
+from structxl_jax.jobs.trials import Trial, Trials, claim_trials, or_worst, stored_trials_config, trial_runs
+from structxl_jax.tasks.sets import StoredSets, TrainingSets
 from structxl_jax.training import upgrade
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.runs.run import Run
@@ -68,11 +67,7 @@ def sweep(
     steps = {int(model.rpartition("/")[2]): model for model in models}
     first = f"{workdir}/step{min(steps)}" if steps else workdir  # the others are swept as it was
     grid = Grid.load(as_name("config", config), as_keys(overrides), first)
-    setup = resolve_part(grid.source, grid.stored, TaskSetup)
-    dev_set = None if dev is None else as_examples("dev", dev)
-    sets = read_training_sets(as_examples("data", data), dev_set, setup.task, setup.data, _stored_sets(first))
-    if not kept_values(grid.source, grid.stored):  # a sweep resumes by the command that began it
-        refuse_unused_in_training(grid.source, setup, sets.task, sets.makes_dev_set)
+    _, sets = checked_input(grid.source, grid.stored, data, dev, _stored_sets(first))
     hosts.start_jax()
     if not every_checkpoint:
         return _sweep_model(grid, sets, init, workdir)
@@ -117,8 +112,7 @@ class Grid:
 
 def _sweep_model(grid: Grid, sets: TrainingSets, init: str, workdir: str) -> Result:
     stamp, model = file_stamp(init), load_model(init)
-    step = model.history.step if model.history else None
-    initial = {"fingerprint": model.fingerprint, "stamp": stamp, "step": step}
+    initial = InitialModel.of(model, stamp).record
     axes = {axis: dict.fromkeys(str(point[name]) for point in grid.points) for axis, _, name in _AXES}
     first = _keys_of(grid.points[0]) | {f"sweep.{axis}": ",".join(values) for axis, values in axes.items()}
     config = resolve(grid.source.with_overrides(first), grid.stored, model, announce=True)
@@ -163,7 +157,7 @@ def _search(
     ]
     trials.write_results(table)
     by_seed = {name: [done[name] for done in repeats if done[name] is not None] for name in names}
-    best = max(repeats, key=lambda done: -float("inf") if done[best_by] is None else done[best_by])
+    best = max(repeats, key=lambda done: or_worst(merit(done)))
     return {
         "examples": repeats[0]["examples"],
         **{name: statistics.median(values) if values else None for name, values in by_seed.items()},

@@ -48,16 +48,12 @@ class Trials:
         `trial` gets a point and the seed's number, from 0. Returns the grids' trials, and then the best
         points' trials, seed by seed.
         """
-
-        def score(pair: tuple[Point, Trial]) -> float:
-            return -float("inf") if (value := merit(pair[1])) is None else value
-
         tried, winners = [], []
         for grid in grids:
             results: list[tuple[Point, Trial]] = []
             for point in grid:
                 results.append((point, trial(point, 0)))
-                best, *losers = sorted(results, key=score, reverse=True)
+                best, *losers = sorted(results, key=lambda pair: or_worst(merit(pair[1])), reverse=True)
                 for _, loser in losers if discard_losers else ():
                     self._discard_checkpoints(loser["run"])
             tried += [result for _, result in results]
@@ -100,6 +96,11 @@ class Trials:
                     folder.rmtree()
 
         hosts.on_first_host(discard)
+
+
+def or_worst(merit: float | None) -> float:
+    """A trial that diverged has none, and ranks last."""
+    return -float("inf") if merit is None else merit
 
 
 def stored_results(folder: epath.Path, command: str) -> dict[str, Any]:
