@@ -10,5 +10,7 @@ from structxl_jax.presets import task_config
 
 def get_config() -> ConfigDict:
     config = task_config("classify")
-    config.data.update(length=0, long_text="windows")
+    config.task.update(new_head="fitted", calibrate=True)
+    config.data.update(length=0, long_text="windows", folds=3)
+    config.train.fit_to_data = True
     return config

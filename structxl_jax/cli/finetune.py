@@ -1,6 +1,7 @@
 """`structxl finetune`"""
 
 import argparse
+import sys
 from typing import Any
 
 import structxl_jax
@@ -8,6 +9,7 @@ from structxl_jax.cli import flags
 from structxl_jax.cli.hosts import is_first_host
 from structxl_jax.cli.printing import print_task_scores, print_test_scores
 from structxl_jax.data.labelled.splits import TEST_PREFIX
+from structxl_jax.errors import plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +20,22 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     scores = structxl_jax.finetune(**flags.keywords(arguments))
     if is_first_host():
         dev = {name: value for name, value in scores.items() if not name.startswith(TEST_PREFIX)}
-        title = f"The run's model is step {scores['step']:,}, the checkpoint that scored best on the dev set."
-        print_task_scores(f"{title} That choice makes these scores optimistic:", dev)
+        print_task_scores(_title(scores), dev)
+        if count := scores.get("suspects"):
+            file = f"{arguments.workdir.rstrip('/')}/suspects.csv"
+            print(f"\n{plural(count, 'example')} may be mislabelled. See {file}.", file=sys.stderr)
         print_test_scores(scores)
+        if scores["failed"]:
+            print("\nTRAINING FAILED, as the warning above explains. Do not use this model.", file=sys.stderr)
     return scores
+
+
+def _title(scores: dict[str, Any]) -> str:
+    model = f"The run's model is step {scores['step']:,}"
+    if "folds" in scores:
+        return (
+            f"{model}, trained on all examples. These scores are cross-validated, by models that had fewer:"
+        )
+    return (
+        f"{model}, the checkpoint that scored best on the dev set. That choice makes these scores optimistic:"
+    )

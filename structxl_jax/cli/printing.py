@@ -56,7 +56,9 @@ def print_task_scores(title: str, scores: Mapping[str, Any]) -> None:
     listed = {
         name: value
         for name, value in scores.items()
-        if name != "step" and (value or "cut_" not in name) and not isinstance(value, dict)
+        if name not in ("step", "failed", "suspects")
+        and (value or "cut_" not in name)
+        and not isinstance(value, dict)
     }
     width = max(map(len, listed))
     lines = [f"  {name:<{width}}  {shown(value)}" for name, value in listed.items()]

@@ -19,6 +19,7 @@ class Backbone:
     paired: str = ""  # the width of ModelConfig that must be even, since positions take its numbers in pairs
     embeds_segments: bool = False  # so model.segment_types binds it
     released_permuted: bool = False  # its released models predict from the query stream, and not from MASK
+    averages_by_layer: bool = False  # transformers cannot pool its mean, but one more layer computes it
     stock_kernels: bool = False  # execution.kernel=stock changes its attention
 
     @property
@@ -33,6 +34,7 @@ BACKBONES = {
         ("bert", "structbert"),
         "bert",
         embeds_segments=True,
+        averages_by_layer=True,
     ),
     "relative": Backbone(
         "structxl_jax.models.backbones.relative:Relative",
@@ -45,6 +47,7 @@ BACKBONES = {
         any_length=True,
         paired="width",
         released_permuted=True,
+        averages_by_layer=True,
     ),
     "rotary": Backbone(
         "structxl_jax.models.backbones.rotary:Rotary",

@@ -19,7 +19,12 @@ Part = TypeVar("Part")
 SIZED = "sized_config:"  # how the recipe's name begins in a file that builds on `sized_config`
 _SIZE_KEYS = ("model.layers", "model.width")
 _FREE_KEYS = ("model.dropout", "model.init_deviation")  # loaded weights give the same outputs with any
-_THRESHOLD_KEYS = ("task.threshold", "task.no_answer_threshold")
+# A key that is given turns off what would take its place.
+_IMPLIED: dict[str, tuple[str, Any]] = {
+    "task.threshold": ("task.fit_threshold", False),
+    "task.no_answer_threshold": ("task.fit_threshold", False),
+    "data.dev_share": ("data.folds", 0),
+}
 
 
 class StoredConfig(NamedTuple):
@@ -48,8 +53,7 @@ class ConfigSource(Generic[Config]):
     def given(self) -> Values:
         """What the user has chosen. Only these keys can conflict with a stored run."""
         given = {**(self.file_changes or {}), **self.overrides}
-        is_fixed = given.keys() & _THRESHOLD_KEYS  # a threshold that is given is not fitted
-        return {"task.fit_threshold": False, **given} if is_fixed else given
+        return dict(implied for key, implied in _IMPLIED.items() if key in given) | given
 
     @property
     def meant_to_apply(self) -> Values:

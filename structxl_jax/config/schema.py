@@ -276,7 +276,7 @@ def may_change_on_resume(key: str) -> bool:
     """Whether a dotted key changes neither what a run learns nor what it is scored on."""
     section, _, name = key.partition(".")
     if section == "train":
-        return name not in ("steps", "epochs", "batch_size", "dtype")
+        return name not in ("steps", "epochs", "fit_to_data", "batch_size", "dtype")
     return section == "execution" or key == "heldout.batch_size"
 
 
@@ -287,6 +287,10 @@ class TaskConfig:
     name: str = "classify"
     target: Literal["auto", "classes", "number", "labels"] = "auto"
     head: Literal["keep", "fresh"] = "fresh"  # the shipped configs keep it
+    new_head: Literal["random", "fitted"] = "random"  # fitted: to the frozen encoder's mean states
+    learn_names: bool = False  # whether each class's name is one more example of it
+    calibrate: bool = False
+    abstain_below: Share = 0.0  # the confidence that a prediction needs
     span_head: Literal["auto", "independent", "conditional"] = "auto"
     max_answer_tokens: Count = 30  # 0: that, or more if the training answers need it
     beam: Positive = 5
@@ -322,6 +326,8 @@ class LabelledDataConfig:
     skip_bad_records: bool = False
     split: str = "dev"  # of a folder, to score or to predict
     dev_share: Annotated[float, Interval(ge=0.001, le=0.9)] = 0.1  # where there is no dev set
+    folds: Annotated[int, Interval(ge=0, le=20)] = 0  # replace that share, for few examples of classes
+    token_dropout: Annotated[float, Interval(ge=0, le=0.9)] = 0.0
     keep_seen: bool = False  # whether examples that the model was trained on are scored too
     length: Count = 128  # 0: as the training texts need, up to the model's trained length
     long_text: Literal["cut", "windows", "memory"] = "cut"
@@ -331,17 +337,20 @@ class LabelledDataConfig:
 
     def __post_init__(self) -> None:
         require(not 0 < self.length < 8, f"data.length is {self.length}. It must be at least 8.")
+        require(self.folds != 1, "data.folds is 1. Give 2 or more, or 0 to hold out data.dev_share instead.")
 
 
 @dataclass(frozen=True)
 class LayeredOptimizerConfig(OptimizerConfig):
     learning_rate: Amount = 2e-5
     layer_decay: Share = 1.0
+    frozen_layers: Count = 0  # the lowest ones; if any are, so are the embeddings
 
 
 @dataclass(frozen=True)
 class EpochsConfig(TrainConfig):
     epochs: Amount = 3.0
+    fit_to_data: bool = False  # whether a small training set changes the keys that are not given
     steps: Count = 0  # 0: as many as the epochs take
     batch_size: Annotated[int, Interval(ge=1, le=_MOST_ROWS)] = 32
     log_every: Positive = 50
@@ -375,6 +384,11 @@ class FinetuneConfig(TaskSetup):
             self.model.fitted_length(self.data.length) == self.data.length,
             f"data.length ({self.data.length}) exceeds the model's {self.model.max_positions} positions. "
             "Lower it.",
+        )
+        require(
+            self.optimizer.frozen_layers < self.model.layers,
+            f"optimizer.frozen_layers is {self.optimizer.frozen_layers}, which leaves none of the model's "
+            f"{self.model.layers} to train. Lower it.",
         )
 
 

@@ -98,14 +98,38 @@ class Predictor:
         examples = to_examples("examples", placed, self.task.column_finder(self.task.data), labelled=False)
         return self.predict(self.encode(examples)) if records else []
 
-    def evaluate(self, variants: Mapping[str, FeatureSet], fit_threshold: bool = False) -> Scored:
-        """The first variant's scores have their plain names, and the others' start with the variant's."""
+    def evaluate(self, variants: Mapping[str, FeatureSet], fitting: bool = False) -> Scored:
+        """The first variant's scores have their plain names, and the others' start with the variant's.
+
+        `fitting` lets the set choose the threshold or the temperature that the task asks for.
+        """
         (_, main), *others = variants.items()
-        scored = self._scored(main, fit_threshold)
+        scored = self.scored(main, fitting)
         for variant, encoded in others:
-            scores = self._scored(encoded, fit_threshold).scores
+            scores = self.scored(encoded, fitting).scores
             scored.scores.update({f"{variant}_{name}": value for name, value in scores.items()})
         return scored
+
+    def scored(self, encoded: FeatureSet, fitting: bool, known: Outputs | None = None) -> Scored:
+        """`known` are the set's outputs, if other models have computed them."""
+        task, config = self.task, self.task.config
+        fits_threshold = fitting and config.fit_threshold and bool(task.threshold_key)
+        calibrates = fitting and config.calibrate and task.calibrates
+        top = config.top or (_MOST_LISTED if task.head.outputs > _MOST_LISTED else 0)
+        size = (None if fits_threshold or calibrates or known else self._block_size) or len(encoded.examples)
+        predictions, sums = [], np.zeros(2)
+        for start in range(0, len(encoded.examples), size):
+            block = _part(encoded, start, start + size)
+            outputs = known or self.outputs(block, with_losses=True)
+            outputs, calibration = task.calibrated(block, outputs) if calibrates else (outputs, {})
+            fitted: dict[str, Any] = self._fitted_threshold(block, outputs) if fits_threshold else {}
+            predictions += replace(task, config=replace(config, top=top, **fitted)).predictions(
+                block, outputs
+            )
+            sums += [sum(float(output.get(name, 0)) for output in outputs) for name in ("loss", "weight")]
+        loss = {"loss": float(sums[0] / sums[1])} if sums[1] else {}
+        scores = task.score(encoded.examples, predictions) | fitted | calibration | loss
+        return Scored(scores | encoded.cuts.shares, predictions)
 
     @property
     def _block_size(self) -> int | None:
@@ -114,23 +138,6 @@ class Predictor:
             _FEWEST_BLOCK_EXAMPLES, min(_MOST_BLOCK_EXAMPLES, _BLOCK_OUTPUTS // self.task.head.outputs)
         )
         return None if self.task.needs_whole_set else size
-
-    def _scored(self, encoded: FeatureSet, fit_threshold: bool) -> Scored:
-        task, fits = self.task, fit_threshold and bool(self.task.threshold_key)
-        top = task.config.top or (_MOST_LISTED if task.head.outputs > _MOST_LISTED else 0)
-        size = (None if fits else self._block_size) or len(encoded.examples)
-        predictions, sums = [], np.zeros(2)
-        for start in range(0, len(encoded.examples), size):
-            outputs = self.outputs(block := _part(encoded, start, start + size), with_losses=True)
-            fitted: dict[str, Any] = self._fitted_threshold(block, outputs) if fits else {}
-            predictions += replace(task, config=replace(task.config, top=top, **fitted)).predictions(
-                block, outputs
-            )
-            sums += [sum(float(output.get(name, 0)) for output in outputs) for name in ("loss", "weight")]
-        loss = {"loss": float(sums[0] / sums[1])} if sums[1] else {}
-        return Scored(
-            task.score(encoded.examples, predictions) | fitted | loss | encoded.cuts.shares, predictions
-        )
 
     def _fitted_threshold(self, encoded: FeatureSet, outputs: Outputs) -> dict[str, float]:
         key, config = self.task.threshold_key, self.task.config

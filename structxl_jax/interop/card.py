@@ -10,12 +10,13 @@ from structxl_jax.config.keys import flatten
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
+from structxl_jax.interop.averaging import averages
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
 from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
 from structxl_jax.interop.task_heads import head_of, read_length
 from structxl_jax.interop.usage import usage_of
-from structxl_jax.tasks.registry import TASKS
+from structxl_jax.tasks.registry import TASKS, task_for
 from structxl_jax.training import upgrade
 
 _SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-way sentence order"]}
@@ -60,7 +61,7 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
         )
     if history and history.head:
         sections += ["## Fine-tuning", _table(("Setting", "Value"), _finetuning(history, head_of(model)))]
-        sections += _task_scores(history)
+        sections += _task_scores(history, head_of(model))
     elif history:
         sections += ["## Training", _table(("Setting", "Value"), _training(history))]
         if scores := list(_scores(history.heldout)):
@@ -77,19 +78,35 @@ def _limits(model: LoadedModel) -> Iterable[str]:
     has_windows = not is_cut or "data.long_text" not in TASKS[head_of(model).name].config_keys
     rest = ", where `structxl predict` reads it in several windows" * has_windows
     yield f"It reads {read_length(model):,} tokens at once. This example cuts a longer text{rest}."
+    if averages(history) and model.config.traits.averages_by_layer:
+        yield (
+            f"Its config has {model.config.layers + 1} layers. The last only averages the states, for the "
+            "classifier, so leave it out if you want a state for each token."
+        )
+    if floor := history.config["task"].get("abstain_below"):
+        yield f"`structxl predict` gives no class where the score is below {floor:g}."
     if (texts := len(history.head["text_columns"])) > 2:
         yield f"It was trained on {texts} texts an example, which only `structxl predict` lays out."
 
 
-def _task_scores(history: History) -> Iterable[str]:
+def _task_scores(history: History, head: Head) -> Iterable[str]:
     threshold = " and the threshold" * bool(history.dev.keys() & {"threshold", "no_answer_threshold"})
     picked = (
         f"The checkpoint{threshold} {'were' if threshold else 'was'} picked on the dev set, so these scores "
         "are likely higher than on new data." + " There was no test set." * (not history.test)
     )
+    if folds := history.dev.get("folds"):
+        picked = (
+            f"These scores are of {folds} models that were trained in the same way, each scored on examples "
+            "that it was not trained on. This model was trained on all examples."
+            + " There was no test set."
+            * (not history.test)
+        )
+    if failure := task_for(upgrade.config(FinetuneConfig, history.config).task, head).failure(history.dev):
+        yield f"**Training failed:** {failure}"
     for title, note, scores in (
         ("Test set", "These are the model's scores: nothing was picked on this set.", history.test),
-        ("Dev set", picked, history.dev),
+        ("Cross-validation" if folds else "Dev set", picked, history.dev),
     ):
         rows = [(name, f"{value:,.6g}") for name, value in scores.items() if isinstance(value, int | float)]
         if seen := scores.get("seen_examples"):

@@ -15,6 +15,7 @@ from etils import epath
 from structxl_jax.config.keys import flatten
 from structxl_jax.errors import InputError, StructXLError, first_line
 from structxl_jax.interop.architecture import read_architecture, write_architecture
+from structxl_jax.interop.averaging import as_standard
 from structxl_jax.interop.card import model_card
 from structxl_jax.interop.cross_encoder import activation_config
 from structxl_jax.interop.embedder import embedder_files
@@ -38,10 +39,13 @@ _DROPPED_KEYS |= {"transformers_version", "torch_dtype", "dtype"}
 def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
     """The folder appears whole or not at all. Returns what was written."""
     folder = require_empty(out)
-    family, config = family_of(model.config), _config(model)
+    standard = as_standard(model)
+    family, config = family_of(model.config), _config(standard, model.fingerprint)
     declared = family.declared_class(config)
     tensors = (
-        to_tensors(model.params, model.config, declared) | model.unused_tensors | model.redundant_tensors
+        to_tensors(standard.params, standard.config, declared)
+        | model.unused_tensors
+        | model.redundant_tensors
     )
     aside = {name: tensors.pop(name) for name in list(tensors) if name.startswith(EXTRA_PREFIX)}
     if not declared:
@@ -79,7 +83,7 @@ def _tokenizer_files(model: LoadedModel) -> dict[str, bytes]:
     return files
 
 
-def _config(model: LoadedModel) -> dict[str, Any]:
+def _config(model: LoadedModel, fingerprint: str) -> dict[str, Any]:
     family, special = family_of(model.config), model.tokenizer.special
     trained = flatten(model.history.config) if model.history else {}
     config = write_architecture(model.config, model.vocab_size, trained)
@@ -98,7 +102,7 @@ def _config(model: LoadedModel) -> dict[str, Any]:
         "model_type": family.model_type,
         HISTORY_KEY: {
             "format_version": HISTORY_VERSION,
-            "fingerprint": model.fingerprint,
+            "fingerprint": fingerprint,
             "history": history,
         },
     }

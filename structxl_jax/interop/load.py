@@ -10,6 +10,7 @@ from etils import epath
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import open_path, raise_if_outage
 from structxl_jax.interop.architecture import read_architecture
+from structxl_jax.interop.averaging import as_trained
 from structxl_jax.interop.cross_encoder import cross_encoder_length, score_activation
 from structxl_jax.interop.embedder import read_embedder
 from structxl_jax.interop.families import family_named_in, family_of
@@ -105,19 +106,23 @@ def _load_released(folder: ModelFolder) -> LoadedModel:
         else:
             length = cross_encoder_length(folder, tokenizer)
     return dataclasses.replace(
-        model, history=_history(model, place), embedder=embedder, stated_length=length or model.stated_length
+        _with_history(model, place), embedder=embedder, stated_length=length or model.stated_length
     )
 
 
-def _history(model: LoadedModel, place: object) -> History | None:
+def _with_history(model: LoadedModel, place: object) -> LoadedModel:
     """Of an export of ours, unless its weights were changed since: transformers copies the key along."""
     if HISTORY_KEY not in model.source_config:
-        return None
+        return model
     try:
         stored = model.source_config[HISTORY_KEY]
         if stored["format_version"] == HISTORY_VERSION:
-            history = History(**stored["history"]) if stored["history"] else None
-            return history if history and _has_fingerprint(model, history, stored["fingerprint"]) else None
+            if not stored["history"]:
+                return model
+            history = History(**stored["history"])
+            trained = as_trained(model, history)
+            is_unchanged = _has_fingerprint(trained, history, stored["fingerprint"])
+            return dataclasses.replace(trained, history=history) if is_unchanged else model
     except (KeyError, TypeError) as error:
         raise InputError(f"{place}: the key {HISTORY_KEY} is damaged. Export the model again.") from error
     raise InputError(
@@ -128,8 +133,8 @@ def _history(model: LoadedModel, place: object) -> History | None:
 
 def _has_fingerprint(model: LoadedModel, history: History, fingerprint: str) -> bool:
     idle = {key: history.config["model"][key] for key in IDLE_KEYS if key not in family_of(model.config).keys}
-    as_trained = dataclasses.replace(model, config=dataclasses.replace(model.config, **idle))
-    return fingerprint == model.fingerprint or fingerprint == as_trained.fingerprint
+    with_idle = dataclasses.replace(model, config=dataclasses.replace(model.config, **idle))
+    return fingerprint == model.fingerprint or fingerprint == with_idle.fingerprint
 
 
 def _place(folder: ModelFolder, file: epath.Path) -> object:

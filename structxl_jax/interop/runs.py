@@ -17,6 +17,7 @@ from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.registry import TASKS
 from structxl_jax.tasks.sets import StoredSets
 from structxl_jax.training import upgrade
+from structxl_jax.training.runs.checkpoint_folder import BEST
 from structxl_jax.training.runs.health import divergence
 from structxl_jax.training.runs.logs import METRICS, heldout_scores, read_lines
 from structxl_jax.training.runs.run import Run
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 INIT_FACT = "init"  # among a run's facts: the model that it started from
 HEAD_FACT = "head"  # of a fine-tuning run: what its outputs mean
+EPOCH_FACT = "steps_per_epoch"
 EMBEDDER = "embedder"  # the folder in which a run keeps its sentence-transformers files
 TEST_SCORES = "test_scores.json"
 
@@ -38,10 +40,10 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         refuse_diverged(name, run, step)
         _warn_if_unfinished(name, run, step)
     base = run.facts.get(INIT_FACT, {"name": None, "revision": None})
-    score_activation = None
+    score_activation, heldout = None, _scores_at(path, step)
     if head := run.facts.get(HEAD_FACT):
         trained = Head.from_json(head)
-        params, finished = TASKS[trained.name].finished(params, trained)
+        params, finished = TASKS[trained.name].finished(params, trained, _fitted_at(run, step) or heldout)
         score_activation = base.get("score_activation") if TASKS[trained.name].predicts_one_number else None
         head = head | {"mean": finished.mean, "scale": finished.scale}
     is_folder = base["name"] and not base["revision"]
@@ -52,7 +54,7 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
             {"name": epath.Path(s.path).name, "fingerprint": s.fingerprint, "weight": s.weight}
             for s in run.sources
         ],
-        heldout=_scores_at(path, step),
+        heldout=heldout,
         base_model=epath.Path(base["name"]).name if is_folder else base["name"],
         base_revision=base["revision"],
         head=head,
@@ -122,6 +124,12 @@ def kept_embedder(embedder: Embedder | None, config: ModelConfig) -> dict[str, b
 
 def embedder_of_run(name: str, path: epath.Path, config: ModelConfig) -> Embedder | None:
     return read_embedder(ModelFolder(name, path / EMBEDDER), config.max_positions)
+
+
+def _fitted_at(run: Run, step: int) -> dict[str, Any]:
+    """The best checkpoint keeps its evaluation itself, so its weights do not depend on the log."""
+    best = run.checkpoints.record(step)["notes"].get(BEST, {})
+    return best if best.get("step") == step else {}
 
 
 def _scores_at(path: epath.Path, step: int) -> dict[str, Any]:

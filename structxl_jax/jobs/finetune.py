@@ -1,11 +1,11 @@
 """`finetune`: trains a model on labelled examples."""
 
 import dataclasses
-import functools
 import logging
 import math
 from typing import Any
 
+from structxl_jax.config.keys import flatten
 from structxl_jax.config.model_defaults import warn_of_untrained_length
 from structxl_jax.config.resolve import (
     ConfigSource,
@@ -16,37 +16,46 @@ from structxl_jax.config.resolve import (
 )
 from structxl_jax.config.schema import FinetuneConfig, TaskSetup
 from structxl_jax.config_files import read_config
-from structxl_jax.data.labelled.batches import TrainingBatches
-from structxl_jax.data.labelled.examples import Prediction
+from structxl_jax.data.labelled.batches import TokenDropout, TrainingBatches
+from structxl_jax.data.labelled.examples import Examples
+from structxl_jax.data.labelled.features import FeatureSet
 from structxl_jax.data.labelled.seen import SeenExamples
-from structxl_jax.data.labelled.writers import write_predictions
-from structxl_jax.files.sources import locate
 from structxl_jax.inference.predictor import Predictor
 from structxl_jax.inference.unseen import NO_HASHES, seen_examples
 from structxl_jax.interop.model import EXAMPLE_HASHES, LoadedModel
-from structxl_jax.interop.runs import HEAD_FACT, INIT_FACT, kept_embedder, stored_sets
+from structxl_jax.interop.runs import EPOCH_FACT, HEAD_FACT, INIT_FACT, kept_embedder, stored_sets
 from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_examples, as_keys, as_name
 from structxl_jax.jobs.evaluations.test_set import score_test_set
+from structxl_jax.jobs.finetuning.cross_validation import CrossValidation
+from structxl_jax.jobs.finetuning.dev_set import DevSet
+from structxl_jax.jobs.finetuning.suspects import read_suspects
+from structxl_jax.jobs.finetuning.verdict import FAILED, judged
 from structxl_jax.jobs.initial_model import InitialModel
 from structxl_jax.jobs.messages import messages
 from structxl_jax.jobs.progress import training_progress
-from structxl_jax.tasks.base import LayerDecay
+from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.compute import suggest_bfloat16
+from structxl_jax.tasks.data_defaults import with_data_defaults
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.sets import StoredSets, TrainingSets, read_training_sets, with_fitted_lengths
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
+from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.training import loop
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.runs import run
+from structxl_jax.training.runs.logs import METRICS, read_lines
 from structxl_jax.training.runs.state import Params
-from structxl_jax.training.runs.stored_config import stored_config
+from structxl_jax.training.runs.stored_config import run_description, stored_config
 from structxl_jax.training.trainer import make_trainer
 
 logger = logging.getLogger(__name__)
 
-DEV_PREDICTIONS = "dev_predictions.jsonl"
 INHERITED_HASHES = "inherited_rows.hashes"  # of the examples that the initial model was trained on
+_START_WON = (
+    "fine-tuning did not improve on the encoder of %s, so the run's model is step 0, which leaves it "
+    "unchanged. More examples may help, or a lower optimizer.learning_rate, in a new --workdir."
+)
 
 
 @messages()
@@ -61,7 +70,8 @@ def finetune(
 ) -> Result:
     """Trains `init` on labelled examples in `workdir`, or resumes the run there.
 
-    Returns the best step and its dev scores. If the data has a labelled test set, that step's scores on it
+    Returns the best step, its held-out scores and whether it `failed`.
+    If the data has a labelled test set, that step's scores on it
     are added as `test_accuracy` and so on.
 
     Args:
@@ -93,7 +103,7 @@ def checked_input(
     dev_set = None if dev is None else as_examples("dev", dev)
     sets = read_training_sets(as_examples("data", data), dev_set, setup.task, setup.data, stored_data)
     if not kept_values(source, stored):  # the command that began a run must still resume it
-        refuse_unused_in_training(source, setup, sets.task, sets.makes_dev_set)
+        refuse_unused_in_training(source, setup, sets)
     return setup, sets
 
 
@@ -118,40 +128,51 @@ def train(
     task, placement = dataclasses.replace(sets.task, embedder=embedder), Placement(config.execution)
     config = with_fitted_lengths(config, initial.trained_length, task, tokenizer, sets.train)
     task = task.for_model(config, initial.vocab_size, embedder, placement.platform)
+    encoded = Predictor(task, tokenizer, placement, config.train.batch_size).encode(sets.train)
+    began_with = flatten(run_description(workdir, "finetune").get("config", {}))
+    config = with_data_defaults(config, source.given, task, sets.train, encoded.features, began_with)
+    task = initial.with_pooling(task.for_model(config, initial.vocab_size, embedder, placement.platform))
     suggest_bfloat16(config, placement.platform)
-    predictor = Predictor(task, tokenizer, placement, config.train.batch_size)
-    _, features, cuts = predictor.encode(sets.train)
-    dev_scorer = _DevScorer(predictor, sets, workdir)
+    encoded = _with_made_examples(encoded, sets.train, task, tokenizer)
+    markers, rate = (tokenizer.special.cls, tokenizer.special.sep), config.data.token_dropout
     batches = TrainingBatches(
-        features,
-        task.collator(features),
+        encoded.features,
+        task.collator(encoded.features),
         config.train.batch_size,
         task.data.length,
         task.data.buckets,
         config.seed,
+        TokenDropout(rate, markers) if rate else None,
     )
 
     # The trainer compiles the step, and the loop runs it.
     config = _with_steps(config, batches.steps_per_epoch)
-    decay = config.optimizer.layer_decay
-    scales = LayerDecay(decay, config.model.layers) if decay < 1 else None
+    scales = task.update_scales(config.optimizer)
     trainer = make_trainer(task, placement, config.optimizer, config.train, config.seed, scales)
+    scored = Predictor(task, tokenizer, placement, config.train.batch_size), sets, encoded, workdir
+    heldout = DevSet(*scored) if sets.fold_N is None else CrossValidation(*scored, trainer, batches)
+
+    def initial_params() -> Params:
+        params = initial.take_finetuning_params(task, config.seed, encoded.features)
+        return heldout.start(params, fits_head=task.fits_head and not initial.is_whole)
+
     job = loop.Job(
         trainer,
         batches,
-        evaluate=dev_scorer.evaluate,
+        evaluate=heldout.evaluate,
         tokens_per_step=batches.tokens_per_step,
-        initial_params=functools.partial(initial.take_finetuning_params, task, config.seed, features),
-        best_by=task.best_by,
-        on_best=dev_scorer.keep_predictions,
-        start_can_win=lambda: initial.is_whole and not sets.read.splits_by_exact_text,
+        initial_params=initial_params,
+        best_by=heldout.best_by,
+        on_best=heldout.keep_predictions,
+        start_can_win=lambda: (initial.is_whole or task.fits_head) and not sets.read.splits_by_exact_text,
     )
 
     # What the run directory keeps, besides its checkpoints.
     counts = {"train_examples": len(sets.train.rows)} | {
-        f"train_{name}": share for name, share in cuts.shares.items()
+        f"train_{name}": share for name, share in encoded.cuts.shares.items()
     }
     facts = {"parameters": trainer.parameter_count, INIT_FACT: initial.record, HEAD_FACT: task.head.to_json()}
+    facts[EPOCH_FACT] = batches.steps_per_epoch
     sources = [run.RecordedData(examples.fingerprint, 1.0, examples.name) for examples in sets.sources]
     files = kept_embedder(task.trained_embedder(), config.model)
     files[EXAMPLE_HASHES] = (sets.seen_examples | inherited).to_bytes()
@@ -161,15 +182,24 @@ def train(
 
     with training_progress() as observer:
         scores = loop.train(workdir, spec, job, observer)
-    if config.train.steps and not scores["step"]:
-        logger.warning(
-            "no step scored as well as %s did before training, so the run's model is step 0. Try a lower "
-            "optimizer.learning_rate or more examples, in a new --workdir.",
-            initial.name,
-        )
-    else:
-        task.warn_if_guessing(dev_scorer.examples.rows, scores)
-    return scores | {"steps": config.train.steps} | counts
+    verdict = hosts.on_first_host(lambda: judged(task, scores, read_lines(run.Run(workdir).path / METRICS)))
+    if failure := task.failure(scores):
+        logger.warning("%s", FAILED.format(failure))
+    elif config.train.steps and not scores["step"]:
+        logger.warning(_START_WON, initial.name)
+    if suspects := hosts.on_first_host(lambda: len(read_suspects(run.Run(workdir).path))):
+        verdict["suspects"] = suspects - 1
+    return scores | verdict | {"steps": config.train.steps} | counts
+
+
+def _with_made_examples(
+    encoded: FeatureSet, train: Examples, task: FinetuningTask, tokenizer: Tokenizer
+) -> FeatureSet:
+    if not (made := task.made_examples()):
+        return encoded
+    features = task.features(train._replace(rows=made), tokenizer).features
+    numbered = [feature._replace(example=len(train.rows) + feature.example) for feature in features]
+    return FeatureSet([*train.rows, *made], encoded.features + numbered, encoded.cuts)
 
 
 def _with_steps(config: FinetuneConfig, steps_per_epoch: int) -> FinetuneConfig:
@@ -189,31 +219,3 @@ def _inherited_examples(initial: InitialModel, sets: TrainingSets, workdir: str)
         return seen or SeenExamples()
     file = run.Run(workdir).path / INHERITED_HASHES
     return SeenExamples.from_bytes(file.read_bytes() if file.exists() else b"")
-
-
-class _DevScorer:
-    def __init__(self, predictor: Predictor, sets: TrainingSets, workdir: str) -> None:
-        self._predictor, self._counts, self._file = (
-            predictor,
-            sets.dev_counts,
-            locate(workdir) / DEV_PREDICTIONS,
-        )
-        self._encoded = {variant: predictor.encode(examples) for variant, examples in sets.dev.items()}
-        self._latest: list[Prediction] = []
-        self.examples = next(iter(sets.dev.values()))  # of the main variant
-
-    def evaluate(self, params: Params) -> dict[str, Any]:
-        predictor = dataclasses.replace(self._predictor, params=params)
-        scores, self._latest = predictor.evaluate(self._encoded, predictor.task.config.fit_threshold)
-        return scores | self._counts
-
-    def keep_predictions(self) -> None:
-        """Writes the latest ones, each beside its texts and its label, so that errors can be read."""
-        with_cells, task = [], self._predictor.task
-        for example in self.examples.rows:
-            cells = dict(zip(self.examples.text_columns, example.texts, strict=False))
-            cells |= {} if example.label is None else {"label": example.label}
-            with_cells.append(example._replace(cells=cells))
-        write_predictions(
-            self._file, [(self.examples._replace(rows=with_cells), self._latest)], task.benchmark, task
-        )

@@ -115,6 +115,16 @@ class InitialModel:
             else embedder_of_run(workdir, run.Run(workdir).path, self.config)
         )
 
+    def with_pooling(self, task: FinetuningTask) -> FinetuningTask:
+        """A head that is kept reads what it was trained on. On a resume, the task has the run's head."""
+        if not self.loaded:
+            return task
+        if (trained := trained_head(self.loaded)) and "classifier" in _inherited_head(self.loaded, task):
+            averages = trained.averages
+        else:
+            averages = task.fits_head and task.data.long_text != "memory"
+        return dataclasses.replace(task, head=dataclasses.replace(task.head, averages=averages))
+
     def take_params(self, task: Any, seed: int) -> Params:
         """For any hashable task: the model's modules that fit it, and fresh ones for the rest.
 
@@ -127,9 +137,8 @@ class InitialModel:
     def take_finetuning_params(self, task: FinetuningTask, seed: int, features: Sequence[Feature]) -> Params:
         """As `take_params`, with the model's trained head if the task can go on with it."""
         model, key, head = self._take(), jax.random.key(seed), {}
-        if (trained := trained_head(model)) and len(model.params) > 1:
-            inherited = task.inherited_head(model.params, trained) if task.config.head == "keep" else {}
-            wanted = _init_params.eval_shape(task, key)
+        if trained_head(model) and len(model.params) > 1:
+            inherited, wanted = _inherited_head(model, task), _init_params.eval_shape(task, key)
             head = {
                 module: inherited[module] for module in TASK_HEADS if module in inherited and module in wanted
             }
@@ -163,6 +172,11 @@ class InitialModel:
         self.is_whole = not random
         _report(model, kept, random)
         return kept, fresh
+
+
+def _inherited_head(model: LoadedModel, task: FinetuningTask) -> Params:
+    trained = trained_head(model) if task.config.head == "keep" else None
+    return task.inherited_head(model.params, trained) if trained else {}
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -118,10 +118,11 @@ def train(
     suggest_bfloat16(config, placement.platform)
     task = build_task(config, starting_logits(sources, vocab_size), placement.platform)
     trainer = build_trainer(task, placement)
+    heldout = HeldoutScorer(task, sources, placement)
     job = loop.Job(
         trainer,
         batches,
-        evaluate=HeldoutScorer(task, sources, placement),
+        evaluate=lambda step, params: heldout(params),
         tokens_per_step=config.train.batch_size * config.data.length,
         flops_per_step=flops_per_step(config, vocab_size),
         initial_params=functools.partial(initial.take_params, task, config.seed) if initial else None,

@@ -18,6 +18,7 @@ from structxl_jax.training.runs.logs import heldout_scores
 Block = TypeVar("Block")
 
 HEADLINES = ("token_loss", "unigram_loss", "word_order_accuracy", "sentence_accuracy")
+_UNSHOWN = ("cut_", "commonest_", "folds", "temperature")
 QUIET_SECONDS = 60.0  # a line is printed at least this often, however slow the steps are
 
 
@@ -77,7 +78,7 @@ class _Lines(Observer):
         heldout = heldout_scores(line)
         headlines = {name: heldout[name] for name in HEADLINES if name in heldout}
         if any(value is not None for value in heldout.values()):
-            heldout = {name: value for name, value in heldout.items() if not name.startswith("cut_")}
+            heldout = {name: value for name, value in heldout.items() if not name.startswith(_UNSHOWN)}
             self._print(line["step"], f"held-out scores: {_figures(headlines or heldout)}")
 
     def _show_step(self, step: int) -> None:

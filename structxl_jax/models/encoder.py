@@ -72,6 +72,10 @@ class Encoder(Weighted):
         for name, shape in network_of(self.config).shapes().items():
             setattr(self, name, self.weight(name, *shape))
 
+    def outer_weights(self) -> Weights:
+        """Those outside the layers."""
+        return {name: getattr(self, name) for name in ("token_embedding", *network_of(self.config).shapes())}
+
     def __call__(
         self,
         rows: Rows,
@@ -87,8 +91,7 @@ class Encoder(Weighted):
         The states at the tap's positions come after those at `read_BR`.
         """
         network, (batch, length) = network_of(self.config, self.compute), rows.token_BL.shape
-        weights = {name: getattr(self, name) for name in ("token_embedding", *network.shapes())}
-        layer_weights = self.layers()
+        weights, layer_weights = self.outer_weights(), self.layers()
         target_BP = jnp.zeros((batch, 0), jnp.int32) if target_BP is None else target_BP
         # The heads need only shapes to make their weights. A fused kernel is traced anyway, so that it
         # refuses an unfit model before a run is created.
@@ -156,7 +159,7 @@ def encode(
     )
     steps = [functools.partial(everywhere, layer) for layer in cycle]
     last = only_where_read if read_BR is not None and network.reads_sparsely(length) else None
-    hidden_BQD, kept_BNLD = _run_layers(steps, last, hidden_BQD, stacked, network.compute)
+    hidden_BQD, kept_BNLD = _run_stack(steps, last, hidden_BQD, stacked, network.compute)
     if read_BR is not None and not last:
         hidden_BQD = where_read(hidden_BQD)
     if tap:
@@ -176,6 +179,19 @@ class _PerLayer(NamedTuple):
 
 
 _Step = Callable[[Array, _PerLayer], tuple[Array, Array]]
+
+
+def _run_stack(
+    cycle: Sequence[_Step], last: _Step | None, hidden: Array, stacked: _PerLayer, compute: Compute
+) -> tuple[Array, Array]:
+    """As `_run_layers`, with no gradient for the frozen layers or for what lies below them."""
+    if not (frozen := compute.frozen_layers):
+        return _run_layers(cycle, last, hidden, stacked, compute)
+    lower, upper = _cut(stacked, lambda leaf: jax.lax.split(leaf, [frozen, len(leaf) - frozen]))
+    hidden, kept_below = jax.lax.stop_gradient(_run_layers(cycle, None, hidden, lower, compute))
+    turn = frozen % len(cycle)
+    hidden, kept = _run_layers([*cycle[turn:], *cycle[:turn]], last, hidden, upper, compute)
+    return hidden, jnp.concatenate([kept_below, kept], axis=1)
 
 
 def _run_layers(

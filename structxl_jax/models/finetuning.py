@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from structxl_jax.config.backbones import BACKBONES
+from structxl_jax.models.averaging import average
 from structxl_jax.models.backbones.network import network_of
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder, Weighted
@@ -36,16 +37,22 @@ class SequenceModel(Weighted):
     outputs: int
     window: int  # a longer row is whole windows, each ending in CLS, and is read through memory
     compute: Compute = Compute()
+    averages: bool = False  # in the place of the pooling that the architecture has
 
     @nn.compact
     def __call__(self, rows: Rows, dropout: Dropout) -> Array:
         encoder = Encoder(self.config, self.vocab_size, self.compute, name="encoder")
+        cls_B1 = cls_positions(rows.present_BL, self.config.backbone)[:, None]
         if rows.token_BL.shape[1] > self.window:
             cls_BD = self._through_memory(encoder, rows, dropout)
+        elif self.averages:
+            hidden_BLD = encoder(rows, dropout=dropout).content_BRD
+            cls_BD = take_positions(hidden_BLD, cls_B1)[:, 0]
+            cls_BD = average(self.config, encoder.outer_weights(), hidden_BLD, rows.present_BL, cls_BD)
+            dropout = Dropout.off()  # texts share most of their mean, so its noise would drown the rest
         elif self.config.pooling == "mean":
             cls_BD = mean_state(encoder(rows, dropout=dropout).content_BRD, rows.present_BL)
         else:
-            cls_B1 = cls_positions(rows.present_BL, self.config.backbone)[:, None]
             cls_BD = encoder(rows, read_BR=cls_B1, dropout=dropout).content_BRD[:, 0]
         pooled_BD = dropout.at(_HEAD_SITE)(Pooler(self.config, name="pooler")(cls_BD))
         return Linear(self.config, self.outputs, name="classifier")(pooled_BD)

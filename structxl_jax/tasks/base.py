@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -13,7 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, ModelConfig, TaskConfig
+from structxl_jax.config.schema import (
+    FinetuneConfig,
+    LabelledDataConfig,
+    LayeredOptimizerConfig,
+    ModelConfig,
+    TaskConfig,
+)
 from structxl_jax.data.labelled.batches import Collate, Tokens
 from structxl_jax.data.labelled.benchmarks import Benchmark, benchmark_named
 from structxl_jax.data.labelled.columns import ColumnFinder
@@ -21,6 +26,7 @@ from structxl_jax.data.labelled.examples import Example, Examples, Head, Predict
 from structxl_jax.data.labelled.features import Feature, FeatureSet
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.errors import InputError
+from structxl_jax.models.averaging import POOLER_SLOPE
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute
 from structxl_jax.models.streams import Rows
@@ -30,8 +36,6 @@ from structxl_jax.tasks.frozen import FrozenEncoder
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.training.runs.state import Params
 from structxl_jax.training.task import Noise, Term
-
-logger = logging.getLogger(__name__)
 
 ByRow = dict[str, Array]  # each array has a row for each of the batch's
 Outputs = Sequence[Mapping[str, np.ndarray]]  # for each feature, its row of what `predict` gave
@@ -67,6 +71,10 @@ class FinetuningTask(Schema, abc.ABC):
     predicts_one_number: ClassVar[bool] = False  # such heads serve each other's tasks
     is_regression: ClassVar[bool] = False  # whether the output is the prediction itself, and not a logit
     needs_whole_set: ClassVar[bool] = False  # whether an example's prediction depends on the others
+    calibrates: ClassVar[bool] = False  # whether it has `calibrated`
+    # With train.fit_to_data: the steps that it needs to learn, and the most that its rate is multiplied by.
+    least_steps: ClassVar[int] = 160
+    most_rate_gain: ClassVar[float] = 2.5
 
     @property
     def benchmark(self) -> Benchmark:
@@ -81,7 +89,7 @@ class FinetuningTask(Schema, abc.ABC):
             data=config.data,
             model=config.model,
             vocab_size=vocab_size,
-            compute=compute_for(config, platform),
+            compute=replace(compute_for(config, platform), frozen_layers=config.optimizer.frozen_layers),
             embedder=embedder or Embedder(),
         )
 
@@ -133,6 +141,24 @@ class FinetuningTask(Schema, abc.ABC):
         """A trained head's weights, as this task can go on with them. Empty if they mean something else."""
         return params if trained.name == self.name else {}
 
+    @property
+    def fits_head(self) -> bool:
+        """Whether a new head starts as the frozen encoder's best linear classifier."""
+        return False
+
+    @property
+    def folds(self) -> int:
+        """Into how many a small set with no dev set is divided. 0: it spares a dev set."""
+        return 0
+
+    def few_example_keys(self, train: Examples) -> dict[str, Any]:
+        """With train.fit_to_data: further defaults for this training set."""
+        return {}
+
+    def made_examples(self) -> list[Example]:
+        """Those that are trained on besides the data's."""
+        return []
+
     def started_head(self, fresh: Params, features: Sequence[Feature]) -> Params:
         """The modules that were drawn at random, adjusted to what the training features already tell."""
         return fresh
@@ -162,6 +188,12 @@ class FinetuningTask(Schema, abc.ABC):
         totals = {name: jnp.where(weight_B > 0, outputs[name], 0).sum() for name in self.loss_coefficients}
         return {name: Term(total, weight_B.sum()) for name, total in totals.items()}, None
 
+    def update_scales(self, optimizer: LayeredOptimizerConfig) -> "LayerDecay | None":
+        # A pooler that starts with small weights must take small steps.
+        pooler = POOLER_SLOPE if self.head.averages else 1
+        scales = LayerDecay(optimizer.layer_decay, self.model.layers, optimizer.frozen_layers, pooler)
+        return None if scales == LayerDecay(1, self.model.layers) else scales
+
     # From outputs to predictions and scores
 
     def predict(self, params: Params, batch: Any) -> ByRow:
@@ -177,6 +209,10 @@ class FinetuningTask(Schema, abc.ABC):
 
     @abc.abstractmethod
     def predictions(self, encoded: FeatureSet, outputs: Outputs) -> list[Prediction]: ...
+
+    def calibrated(self, encoded: FeatureSet, outputs: Outputs) -> tuple[Outputs, dict[str, float]]:
+        """With task.calibrate: a whole held-out set's outputs, calibrated on it, and what was fitted."""
+        raise NotImplementedError
 
     @property
     def threshold_key(self) -> str:
@@ -221,14 +257,11 @@ class FinetuningTask(Schema, abc.ABC):
         """Scores an encoder without fine-tuning it. None if the task cannot."""
         return None
 
-    def warn_if_guessing(self, examples: Sequence[Example], scores: Mapping[str, Any]) -> None:
-        """Called with a finished run's dev scores."""
-        if (name := self.score_names[0]).endswith("f1") and scores[name] < _LEAST_USEFUL_F1:
-            logger.warning(
-                "the model has learned next to nothing: its %s on the dev set is %.1f%%. With few examples, "
-                "raise --config.train.epochs (to 20, say), in a new --workdir.",
-                *(name, scores[name]),
-            )
+    def failure(self, scores: Mapping[str, Any]) -> str | None:
+        """Why a model with these held-out scores is of no use, if it is not."""
+        if (name := self.score_names[0]).endswith("f1") and scores.get(name, 100) < _LEAST_USEFUL_F1:
+            return f"the model has learned next to nothing: its held-out {name} is {scores[name]:.1f}%."
+        return None
 
     # To and from transformers
 
@@ -237,8 +270,8 @@ class FinetuningTask(Schema, abc.ABC):
         return None
 
     @staticmethod
-    def finished(params: Params, head: Head) -> tuple[Params, Head]:
-        """A run's weights and head, as every reader of the run gets them."""
+    def finished(params: Params, head: Head, heldout: Mapping[str, Any]) -> tuple[Params, Head]:
+        """A checkpoint's weights and head, as every reader gets them. `heldout` is its evaluation."""
         return params, head
 
     @staticmethod
@@ -301,10 +334,15 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
 
 @dataclass(frozen=True)
 class LayerDecay:
-    """Each weight's factor on the learning rate: 1 at the top, and times `decay` with each layer below."""
+    """Each weight's factor on the learning rate: 1 at the top, and times `decay` with each layer below.
+
+    It is 0 in the frozen layers and below them, where weight decay would still apply.
+    """
 
     decay: float
     layers: int
+    frozen: int = 0
+    pooler: float = 1.0
 
     def __call__(self, params: Params) -> Params:
         def scale(path: Any, leaf: Array) -> np.ndarray:
@@ -313,7 +351,9 @@ class LayerDecay:
                 depth = np.arange(self.layers)[::-1].reshape(-1, *[1] * (leaf.ndim - 1))
             else:
                 depth = np.array(self.layers if names[0] == "encoder" else 0)
-            return np.asarray(self.decay**depth, np.float32)
+            share = self.pooler if names[0] == "pooler" else 1
+            is_trained = not self.frozen or depth < self.layers - self.frozen
+            return np.asarray(share * self.decay**depth * is_trained, np.float32)
 
         return jax.tree.map_with_path(scale, params)
 

@@ -1,6 +1,5 @@
 """One of a question's options, each of which is read with the passage."""
 
-import logging
 import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,12 +17,10 @@ from structxl_jax.data.labelled.schema import ABOUT_A_PASSAGE, as_text, field
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
 from structxl_jax.tasks.base import Outputs, Scores, cross_entropy
-from structxl_jax.tasks.classes import most_probable, score_labels, with_predicted_labels
+from structxl_jax.tasks.classes import commonest, most_probable, score_labels, with_predicted_labels
 from structxl_jax.tasks.sequence import SequenceTask, classifier_outputs
 from structxl_jax.training.runs.health import guesses
 from structxl_jax.training.runs.state import Params
-
-logger = logging.getLogger(__name__)
 
 
 class Choice(SequenceTask):
@@ -83,14 +80,13 @@ class Choice(SequenceTask):
         groups = np.array([example.group for example in examples])
         levels = sorted(set(groups.tolist()) - {""})
         by_level = {f"{level}_accuracy": 100 * float(is_right[groups == level].mean()) for level in levels}
-        return {"accuracy": is_right.mean()}, by_level
+        return {"accuracy": is_right.mean()}, commonest(self.targets(examples)) | by_level
 
     def score_file(self, name: str, examples: Examples) -> dict[str, Any]:
         return score_labels(self, examples, read_predicted_labels(name, examples, self.benchmark))
 
-    def warn_if_guessing(self, examples: Sequence[Example], scores: Mapping[str, Any]) -> None:
-        if warning := guesses(scores["accuracy"], self.targets(examples)):
-            logger.warning("%s", warning)
+    def failure(self, scores: Mapping[str, Any]) -> str | None:
+        return guesses(scores)
 
     @classmethod
     def released_head(cls, params: Params, config: Mapping[str, Any]) -> Head | None:

@@ -2,7 +2,9 @@
 
 import collections
 import functools
+import itertools
 import logging
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -24,6 +26,7 @@ from structxl_jax.data.labelled.prediction_files import (
     read_predictions,
 )
 from structxl_jax.data.labelled.records import Record
+from structxl_jax.data.labelled.seen import where
 from structxl_jax.errors import InputError
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.base import (
@@ -34,6 +37,8 @@ from structxl_jax.tasks.base import (
     labels_config,
     reordered_classifier,
 )
+from structxl_jax.tasks.calibration import answered, calibration_scores, fitted_temperature
+from structxl_jax.tasks.data_defaults import FEW_EXAMPLES
 from structxl_jax.tasks.frozen import FrozenEncoder, fit_logistic
 from structxl_jax.tasks.labels import Labels
 from structxl_jax.tasks.number import Number
@@ -43,6 +48,8 @@ from structxl_jax.training.runs.state import Params
 
 logger = logging.getLogger(__name__)
 
+_FEW_A_CLASS, _TOKEN_DROPOUT = 50, 0.15
+_FEW_BUCKETS = 3  # in a short run, more would take longer to compile than they save
 _FRACTION = re.compile(r"-?\d*[.,]\d+([eE][-+]?\d+)?")
 
 
@@ -50,7 +57,11 @@ class Classes(SequenceTask):
     """With task.target=auto, the data may turn out to be for `Labels` or for `Number`."""
 
     name, title, config_targets = "classification", "classes", ("classes",)
-    config_keys = "data.long_text data.label_names task.top"
+    config_keys = (
+        "data.long_text data.label_names task.top task.new_head task.learn_names task.calibrate "
+        "task.abstain_below data.folds data.token_dropout"
+    )
+    calibrates = True
 
     def find_label(self, wanted: Sequence[str], names: Sequence[str]) -> str:
         return labels.find_label_columns(wanted, names)
@@ -115,15 +126,51 @@ class Classes(SequenceTask):
     def inherited_head(self, params: Params, trained: Head) -> Params:
         return reordered_classifier(params, trained, self.head)
 
+    @property
+    def fits_head(self) -> bool:
+        return self.config.new_head == "fitted"
+
+    @property
+    def folds(self) -> int:
+        return self.data.folds
+
+    def few_example_keys(self, train: Examples) -> dict[str, Any]:
+        if len(train.rows) > FEW_EXAMPLES:
+            return {}
+        is_single = len(train.text_columns) == 1  # a pair's class may hang on one word
+        return {
+            "task.learn_names": is_single and len(train.rows) <= _FEW_A_CLASS * len(self.head.labels),
+            "data.token_dropout": _TOKEN_DROPOUT * is_single,
+            "optimizer.frozen_layers": self.model.layers // 2,
+            "data.buckets": _FEW_BUCKETS,
+        }
+
+    def made_examples(self) -> list[Example]:
+        """A class's name says what its texts are about, unless it is only a number or a code."""
+        spoken = {name: _as_words(name) for name in self.head.labels if self.config.learn_names}
+        wordings = collections.Counter(re.sub(r"[\d ]", "", text) for text in spoken.values())
+        return [
+            Example(f"the name of the class {name}", name, (text,), name)
+            for name, text in spoken.items()
+            if len(letters := re.sub(r"[\d ]", "", text)) > 1 and wordings[letters] == 1
+        ]
+
     def loss(self, logits_BC: Array, target_BT: Array) -> Array:
         loss_B, weights = cross_entropy(logits_BC, target_BT[:, 0]), self.head.weights
         return loss_B * jnp.asarray(weights)[target_BT[:, 0].astype(int)] if weights else loss_B
 
     def predictions(self, encoded: FeatureSet, outputs: Outputs) -> list[Prediction]:
-        return [
+        predictions = [
             most_probable(example, output["logits"], self.head.labels, self.config.top)
             for example, output in zip(encoded.examples, outputs, strict=True)
         ]
+        floor = self.config.abstain_below
+        return [each | {"prediction": None} if each["confidence"] < floor else each for each in predictions]
+
+    def calibrated(self, encoded: FeatureSet, outputs: Outputs) -> tuple[Outputs, dict[str, float]]:
+        logits_NC = np.array([output["logits"] for output in outputs])
+        temperature = fitted_temperature(logits_NC, np.array(self.targets(encoded.examples)))
+        return self.scored_logits(encoded.features, logits_NC / temperature), {"temperature": temperature}
 
     def raw_scores(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scores:
         names, gold = self.head.labels, self.targets(examples)
@@ -135,14 +182,38 @@ class Classes(SequenceTask):
         for (true, chosen), count in sorted(collections.Counter(zip(gold, predicted, strict=True)).items()):
             confusion.setdefault(names[true], {})[names[chosen]] = count
         counts = metrics.LabelCounts.of(zip(gold), zip(predicted), names.__getitem__)
-        return shares, {"by_label": counts.by_label, "confusion": confusion}
+        extras: dict[str, Any] = commonest(gold) | {"by_label": counts.by_label, "confusion": confusion}
+        if all("confidence" in prediction for prediction in predictions):
+            confidence_N = np.array([prediction["confidence"] for prediction in predictions])
+            is_right_N = np.equal(gold, predicted)
+            extras |= calibration_scores(confidence_N, is_right_N)
+            if self.config.abstain_below:
+                extras |= answered(confidence_N >= self.config.abstain_below, is_right_N)
+        return shares, extras
 
     def score_file(self, name: str, examples: Examples) -> dict[str, Any]:
         """The model may know classes that this set lacks, or predict several labels or numbers."""
         if self.benchmark.labels:
             return score_labels(self, examples, read_predicted_labels(name, examples, self.benchmark))
-        records, names = read_predictions(name, examples), self.head.labels
-        is_auto = self.config.target == "auto"
+        records = read_predictions(name, examples)
+        if any(map(_abstains, records)):
+            return self._score_answered(records, examples)
+        return self._score_records(name, records, examples)
+
+    def _score_answered(self, records: Sequence[Record], examples: Examples) -> dict[str, Any]:
+        """The file does not say which class was likeliest, so only the answers are scored."""
+        is_answered_N = np.array([not _abstains(record) for record in records])
+        given = predicted_labels(
+            list(itertools.compress(records, is_answered_N)), where(examples, is_answered_N)
+        )
+        is_right_N = np.zeros(len(records), bool)
+        is_right_N[is_answered_N] = [self._number_of.find(example.label) for example in given] == np.array(
+            self.targets(examples.rows)
+        )[is_answered_N]
+        return {"examples": len(records), **answered(is_answered_N, is_right_N)}
+
+    def _score_records(self, name: str, records: Sequence[Record], examples: Examples) -> dict[str, Any]:
+        names, is_auto = self.head.labels, self.config.target == "auto"
         if is_auto and any(_lists_labels(record.fields["prediction"], names) for record in records):
             as_sets = examples._replace(
                 rows=[example._replace(label=(example.label,)) for example in examples.rows]
@@ -176,9 +247,17 @@ class Classes(SequenceTask):
 
         return scores
 
-    def warn_if_guessing(self, examples: Sequence[Example], scores: Mapping[str, Any]) -> None:
-        if warning := guesses(scores["accuracy"], self.targets(examples)):
-            logger.warning("%s", warning)
+    def failure(self, scores: Mapping[str, Any]) -> str | None:
+        """Whoever weighs rare classes up, or goes by another score, may give up accuracy for them."""
+        # By chance, Matthews' correlation has a standard error of at most 1 / sqrt(examples).
+        correlates = scores.get("matthews", 0) / 100 * math.sqrt(scores.get("examples", 0)) > 2
+        return None if correlates and (self.head.weights or self.best_by != "accuracy") else guesses(scores)
+
+    @staticmethod
+    def finished(params: Params, head: Head, heldout: Mapping[str, Any]) -> tuple[Params, Head]:
+        """The temperature goes into the last layer, so that an export is calibrated too."""
+        temperature = np.float32(heldout.get("temperature") or 1)
+        return {**params, "classifier": {k: v / temperature for k, v in params["classifier"].items()}}, head
 
     @staticmethod
     def transformers_config(head: Head) -> dict[str, Any]:
@@ -189,20 +268,43 @@ class Classes(SequenceTask):
         return Head(cls.name, head_labels(params, config)) if classifier_outputs(params) > 1 else None
 
 
+def commonest(classes: Sequence[int]) -> dict[str, float]:
+    """The baseline that always gives one answer."""
+    return {"commonest_accuracy": 100 * int(np.bincount(classes).max()) / len(classes)}
+
+
 def most_probable(example: Example, logits_C: np.ndarray, names: Sequence[str], top: int) -> Prediction:
     weights = np.exp(logits_C[: len(names)].astype(np.float64) - logits_C.max())
-    chosen = {"id": example.id, "prediction": names[int(weights.argmax())]}
-    return chosen | listed_probabilities(names, weights / weights.sum(), top)
+    best, probability_C = int(weights.argmax()), weights / weights.sum()
+    chosen = {"id": example.id, "prediction": names[best], "confidence": float(probability_C[best])}
+    return chosen | listed_probabilities(names, probability_C, top)
 
 
 def with_predicted_labels(examples: Sequence[Example], predictions: Sequence[Prediction]) -> list[Example]:
-    pairs = zip(examples, predictions, strict=True)
-    return [example._replace(label=prediction["prediction"]) for example, prediction in pairs]
+    """Where the model abstains, the likeliest class stands in."""
+
+    def label(prediction: Prediction) -> str:
+        if prediction["prediction"] is not None:
+            return prediction["prediction"]
+        listed = prediction.get("top") or prediction["probabilities"]
+        return max(listed, key=listed.get)
+
+    return [example._replace(label=label(each)) for example, each in zip(examples, predictions, strict=True)]
 
 
 def score_labels(task: SequenceTask, examples: Examples, predicted: Sequence[Example]) -> dict[str, Any]:
     task.targets(predicted)  # so that an unknown label is reported with its line in the predictions
     return task.score(examples.rows, [{"prediction": example.label} for example in predicted])
+
+
+def _as_words(name: str) -> str:
+    """`cardNot_working` is "card not working"."""
+    return " ".join(re.sub(r"[_/.:-]|(?<=[a-z])(?=[A-Z])", " ", name).lower().split())
+
+
+def _abstains(record: Record) -> bool:
+    """An empty cell with no confidence beside it is an empty set of labels."""
+    return record.fields["prediction"] in (None, "") and "confidence" in record.fields
 
 
 def _lists_labels(prediction: Any, names: Sequence[str]) -> bool:

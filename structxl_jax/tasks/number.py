@@ -72,7 +72,7 @@ class Number(SequenceTask):
         return self.score(examples.rows, read_predicted_numbers(name, examples))
 
     @staticmethod
-    def finished(params: Params, head: Head) -> tuple[Params, Head]:
+    def finished(params: Params, head: Head, heldout: Mapping[str, Any]) -> tuple[Params, Head]:
         """Folds the label's mean and scale into the last layer, so that it predicts in the label's units."""
         kernel, bias = params["classifier"]["kernel"], params["classifier"]["bias"]
         classifier = {"kernel": kernel * head.scale, "bias": bias * head.scale + head.mean}

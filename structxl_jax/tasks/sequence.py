@@ -65,7 +65,9 @@ class SequenceTask(FinetuningTask):
 
     @property
     def network(self) -> SequenceModel:
-        return SequenceModel(self.model, self.vocab_size, self.head.outputs, self.data.length, self.compute)
+        return SequenceModel(
+            self.model, self.vocab_size, self.head.outputs, self.data.length, self.compute, self.head.averages
+        )
 
     def init_params(self, key: Array) -> Params:
         return init_network(self.network, key, sample_rows(), Dropout.off())
@@ -121,8 +123,9 @@ class SequenceTask(FinetuningTask):
             return np.where(present_WC.any(axis=0), self._pooled(logits_WC, present_WC), MASKED)
 
         logits_BC = np.array([pooled(feature) for feature in features], np.float32)
-        if not with_losses:
-            return [{"logits": logits_C} for logits_C in logits_BC]
+        return self.scored_logits(features, logits_BC) if with_losses else [{"logits": x} for x in logits_BC]
+
+    def scored_logits(self, features: Sequence[Feature], logits_BC: np.ndarray) -> Outputs:
         target_BT = padded_vectors(
             [feature.target for feature in features], _target_size(features), np.float32
         )

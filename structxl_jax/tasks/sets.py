@@ -13,12 +13,13 @@ from structxl_jax.config.schema import FinetuneConfig, LabelledDataConfig, TaskC
 from structxl_jax.data.labelled import splits
 from structxl_jax.data.labelled.class_names import with_label_names
 from structxl_jax.data.labelled.columns import ColumnFinder
-from structxl_jax.data.labelled.dev_split import make_dev_split
+from structxl_jax.data.labelled.dev_split import checked_folds, make_dev_split
 from structxl_jax.data.labelled.examples import Examples, Head
 from structxl_jax.data.labelled.reader import read_examples
-from structxl_jax.data.labelled.seen import KEEP_SEEN, SeenExamples, example_hashes, without_seen
+from structxl_jax.data.labelled.seen import KEEP_SEEN, SeenExamples, example_hashes, where, without_seen
 from structxl_jax.errors import InputError
 from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.tasks.data_defaults import FEW_EXAMPLES
 from structxl_jax.tasks.registry import task_for
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.training import upgrade
@@ -75,11 +76,14 @@ class Sources:
             train, dev = upgrade.exact_text_split(self.train, task, data.dev_share)
             return TrainingSets(self, train, {"": dev}, counts)
         must_train = SeenExamples() if data.keep_seen else inherited
-        train, dev = make_dev_split(
-            self.train, task, data.dev_share, must_train.trained_on(self.train.rows, task)
-        )
+        is_seen_N, fold_N = must_train.trained_on(self.train.rows, task), None
+        if task.folds and len(self.train.rows) <= FEW_EXAMPLES:
+            fold_N = checked_folds(self.train, task, task.folds, is_seen_N)
+            train, dev = self.train, where(self.train, fold_N >= 0)
+        else:
+            train, dev = make_dev_split(self.train, task, data.dev_share, is_seen_N)
         counts |= without_seen(dev, inherited.trained_on(dev.rows, task), task.benchmark, True).counts
-        return TrainingSets(self, train, {"": dev}, counts)
+        return TrainingSets(self, train, {"": dev}, counts, fold_N)
 
 
 class TrainingSets(NamedTuple):
@@ -87,6 +91,8 @@ class TrainingSets(NamedTuple):
     train: Examples
     dev: Variants
     dev_counts: dict[str, int]  # of the dev examples that are also in training
+    # Under cross-validation, the fold of each training example, or -1. The dev set is those that have one.
+    fold_N: np.ndarray | None = None
 
     @property
     def task(self) -> FinetuningTask:

@@ -11,7 +11,9 @@ from structxl_jax.config.resolve import ConfigSource
 from structxl_jax.config.schema import TaskSetup
 from structxl_jax.config.unused_keys import TRAINING_KEYS, optimizer_uses, refuse_unused
 from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.tasks.data_defaults import FEW_EXAMPLES
 from structxl_jax.tasks.registry import TASKS
+from structxl_jax.tasks.sets import TrainingSets
 
 _AXES = {
     "sweep.batch_sizes": "train.batch_size",
@@ -25,10 +27,9 @@ _MODEL_KEYS = (
 )
 
 
-def refuse_unused_in_training(
-    source: ConfigSource[Any], setup: TaskSetup, task: FinetuningTask, makes_dev_set: bool
-) -> None:
-    given, config = source.meant_to_apply, setup.task
+def refuse_unused_in_training(source: ConfigSource[Any], setup: TaskSetup, sets: TrainingSets) -> None:
+    given, config, task = source.meant_to_apply, setup.task, sets.task
+    has_folds = sets.fold_N is not None or not setup.data.folds
     has_threshold = bool(task.threshold_key)
     is_asked_to_fit = given.get("task.fit_threshold", False)
     uses = [
@@ -40,7 +41,9 @@ def refuse_unused_in_training(
         ("task.threshold_slack", config.fit_threshold, "task.fit_threshold=true"),
         ("train.epochs sweep.epochs", not setup.train.steps, "runs with no train.steps"),
         *((axis, key not in source.overrides, f"sweeps with no {key}") for axis, key in _AXES.items()),
-        ("data.dev_share", makes_dev_set, "data that comes with no dev set"),
+        ("data.dev_share", sets.makes_dev_set, "data that comes with no dev set, and is not cross-validated"),
+        ("data.folds", has_folds, f"sets of up to {FEW_EXAMPLES:,} examples that come with no dev set"),
+        ("task.learn_names", len(sets.train.text_columns) == 1, "examples of one text"),
         ("data.split", False, "evaluate and predict; --dev names the dev set"),
         ("execution.fit", False, "pretraining"),
     ]
@@ -67,6 +70,7 @@ def refuse_unused_in_scoring(given: Values, task: FinetuningTask, runs_model: bo
         *_task_uses(task),
         (TRAINING_KEYS, False, "training"),
         ("task.top", False, "predict"),
+        ("task.abstain_below", False, "running a classifier"),
         (_MODEL_KEYS, runs_model, "running a model, and --predictions runs none"),
         ("train.batch_size", False, "training and fine-tuned heads"),
     ]

@@ -37,12 +37,13 @@ class Job(NamedTuple):
 
     trainer: Trainer
     batches: Batches
-    evaluate: Callable[[Params], Mapping[str, Any]]  # held-out scores; its `loss` is logged for step 0
+    # The held-out scores after a step. Its `loss` is logged for step 0.
+    evaluate: Callable[[int, Params], Mapping[str, Any]]
     tokens_per_step: int
     flops_per_step: float | None = None
     initial_params: Callable[[], Params] | None = None  # called only when no checkpoint exists
     first_state: Callable[[TrainState], Restored] | None = None  # likewise, to go on from another run
-    best_by: str | None = None  # the evaluation's key whose highest value picks the run's model
+    best_by: str | None = None  # the evaluation's key that picks the run's model; `loss` should be low
     on_best: Callable[[], None] = lambda: None  # called on the first host after each new best evaluation
     start_can_win: Callable[[], bool] = lambda: False  # whether step 0, once evaluated, may be the best
     # Given the logged lines and the run's length, returns warnings by name. Each is shown once.
@@ -232,12 +233,13 @@ class _Loop:
 
     def _evaluate(self) -> dict[str, Any]:
         params = self.trainer.global_params(self.state)
-        self.evaluation = finite_or_none({k: _plain(v) for k, v in self.job.evaluate(params).items()})
-        if (key := self.job.best_by) and (self.step or not self.config.steps or self.job.start_can_win()):
-            score, best = (_or_lowest(scores.get(key)) for scores in (self.evaluation, self.best or {}))
-            if score >= best:
-                self.best = {"step": self.step, **self.evaluation}
-                hosts.on_first_host(self.job.on_best)
+        scores = self.job.evaluate(self.step, params)
+        self.evaluation = finite_or_none({name: _plain(score) for name, score in scores.items()})
+        key = self.job.best_by
+        competes = self.step or not self.config.steps or self.job.start_can_win()
+        if key and competes and _merit(self.evaluation, key) >= _merit(self.best or {}, key):
+            self.best = {"step": self.step, **self.evaluation}
+            hosts.on_first_host(self.job.on_best)
         # Tables, such as scores by class, are kept for the best checkpoint alone.
         return {
             f"heldout_{name}": score for name, score in self.evaluation.items() if not isinstance(score, dict)
@@ -306,8 +308,10 @@ def _is_multiple(step: int, interval: int) -> bool:
     return interval > 0 and step % interval == 0
 
 
-def _or_lowest(score: float | None) -> float:
-    return -math.inf if score is None else score
+def _merit(scores: Mapping[str, Any], key: str) -> float:
+    if (score := scores.get(key)) is None:
+        return -math.inf
+    return -score if key == "loss" else score
 
 
 def _plain(number: Any) -> Any:

@@ -47,6 +47,8 @@ _ADDED_KEYS = flatten(
             "format": "auto",
             "skip_bad_records": False,
             "keep_seen": False,
+            "folds": 0,
+            "token_dropout": 0.0,
         },
         "objective": {
             "masked_share": 0.0,
@@ -56,6 +58,10 @@ _ADDED_KEYS = flatten(
         },
         "task": {
             "head": "fresh",
+            "new_head": "random",
+            "learn_names": False,
+            "calibrate": False,
+            "abstain_below": 0.0,
             "best_by": "",
             "class_weights": "",
             "threshold": 0.5,
@@ -66,8 +72,14 @@ _ADDED_KEYS = flatten(
             "negatives": 0,
             "train_dense": False,
         },
-        "optimizer": {"name": "adamw", "momentum": 0.95, "schedule": "linear", "cooldown_share": 0.2},
-        "train": {"stall_minutes": 60.0},
+        "optimizer": {
+            "name": "adamw",
+            "momentum": 0.95,
+            "schedule": "linear",
+            "cooldown_share": 0.2,
+            "frozen_layers": 0,
+        },
+        "train": {"stall_minutes": 60.0, "fit_to_data": False},
         "execution": {"deterministic": False, "fit": False},
     }
 )

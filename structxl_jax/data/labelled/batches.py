@@ -1,14 +1,15 @@
 """Batches of features of like length. As in pretraining, a batch is a pure function of seed, step and row."""
 
+import copy
 import logging
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from structxl_jax.data.hashing import derive
+from structxl_jax.data.hashing import Draws, derive
 from structxl_jax.data.labelled.features import Feature
 from structxl_jax.text.templates import Row
 
@@ -87,6 +88,23 @@ def _in_turns(features: Sequence[Feature]) -> list[list[Feature]]:
     return grouped
 
 
+class TokenDropout(NamedTuple):
+    """Deletes tokens at random, so that few examples are not learned by heart."""
+
+    rate: float
+    markers: tuple[int, ...]  # ids that stay
+
+    def thinned(self, feature: Feature, key: np.ndarray) -> Feature:
+        def thin(row: Row) -> Row:
+            is_marker_L = np.isin(row.token_L, self.markers)
+            is_drawn_L = Draws(np.atleast_1d(key)).uniform("kept", len(row.token_L))[0] >= self.rate
+            is_kept_L = is_drawn_L | is_marker_L
+            return Row(*(x[is_kept_L] for x in row)) if (is_drawn_L & ~is_marker_L).any() else row
+
+        # Windows must keep their length.
+        return feature if feature.windows > 1 else feature._replace(rows=tuple(map(thin, feature.rows)))
+
+
 class TrainingBatches:
     """Each epoch holds every feature once, or one of those that take turns.
 
@@ -102,8 +120,10 @@ class TrainingBatches:
         window: int,
         buckets: int,
         seed: int,
+        dropout: TokenDropout | None = None,
     ) -> None:
         self._collate, self._seed, self._turns = collate, seed, _in_turns(features)
+        self._batch_size, self._dropout = batch_size, dropout
         features = [turns[0] for turns in self._turns]
         longest = [max(feature.length for feature in turns) for turns in self._turns]
         lengths = fitted_lengths(longest, window, buckets)
@@ -116,8 +136,19 @@ class TrainingBatches:
     def __call__(self, step: int, rows: np.ndarray) -> Any:
         chosen, epoch = self.members(step), step // self.steps_per_epoch
         members = [turns[epoch % len(turns)] for turns in map(self._turns.__getitem__, chosen)]
+        if self._dropout:
+            keys = derive(self._seed, "tokens", epoch, chosen)
+            members = [self._dropout.thinned(*pair) for pair in zip(members, keys, strict=True)]
         local = [members[row] if row < len(members) else None for row in rows]
         return self._collate(local, int(self._padded[chosen].max()))
+
+    def without(self, examples: Container[int]) -> Self:
+        """With the same padded lengths, so that the step is not compiled again."""
+        part = copy.copy(self)
+        kept = [number for number, turns in enumerate(self._turns) if turns[0].example not in examples]
+        part._turns, part._padded = [self._turns[number] for number in kept], self._padded[kept]
+        part.steps_per_epoch, part._epoch = math.ceil(len(kept) / self._batch_size), (-1, [])
+        return part
 
     def members(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)

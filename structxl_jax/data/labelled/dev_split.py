@@ -13,7 +13,7 @@ from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.schema import Schema
 from structxl_jax.data.labelled.seen import KEEP_SEEN, example_hashes, text_hash, where
 from structxl_jax.data.preparing.sketches import sketch
-from structxl_jax.errors import InputError
+from structxl_jax.errors import InputError, plural
 
 logger = logging.getLogger(__name__)
 
@@ -23,35 +23,15 @@ _FEWEST_REPEATS, _SHORT_TEXT = 8, 24
 _COMMON_SHARE_OF_SHORT, _COMMON_SHARE_OF_LONG = 0.01, 0.15
 _BANDS, _SKETCHED_AT_ONCE, _SKETCHED_CHARACTERS = 8, 256, 4096
 _MOST_OVERSHOOT = 1.5  # of the size that the share asks for
+_SHARING = "Most examples are linked by shared texts, so %s held-out examples share a text with training."
 
 
 def make_dev_split(
     examples: Examples, schema: Schema, share: float, is_seen_N: np.ndarray
 ) -> tuple[Examples, Examples]:
-    """The training and the dev part. Examples that the initial model has seen stay in training.
-
-    Examples that share a text form a group, and whole groups are held out. If most examples end up in one
-    group, fewer links count: first near copies are ignored, then negatives and options, and at last all
-    but passages and queries.
-    """
-    rows = examples.rows
-    splitter = _Splitter(rows, schema, share, is_seen_N)
-    keys = [[text_hash(text) for text in schema.split_keys(row)] for row in rows]
-    texts = _binding_texts(rows)
-    # A lone passage is always ranked first.
-    fewest_groups = 2 if any(len(hashes) > 1 for hashes in keys) else 0
-    widest, likenesses = max(map(len, texts)), _likenesses(rows)
-    for count, binds_likes in dict.fromkeys([(widest, True), (widest, False), (2, False), (1, False)]):
-        bound = [
-            [*required, *more[:count], *likes * binds_likes]
-            for required, more, likes in zip(keys, texts, likenesses, strict=True)
-        ]
-        is_dev_N = splitter.held_out(bound, fewest_groups)
-        if splitter.is_enough(is_dev_N):
-            is_train_N = ~is_dev_N
-            break
-    else:
-        is_train_N, is_dev_N = splitter.by_keys(keys, max(1, fewest_groups))
+    """The training and the dev part. Examples that the initial model has seen stay in training."""
+    rows, links = examples.rows, _Links(examples.rows, schema)
+    is_train_N, is_dev_N = links.split(_Splitter(rows, schema, share, is_seen_N))
     if not is_dev_N.any():
         raise InputError(_cannot_spare(examples, int(is_seen_N.sum())))
     logger.info(
@@ -59,12 +39,73 @@ def make_dev_split(
     )
     if unused := (~is_train_N & ~is_dev_N).sum():
         logger.info("%s others share a passage with those, and are not trained on.", f"{unused:,}")
-    if sharing := (_shares_with(texts, is_train_N) & is_dev_N).sum():
-        logger.info(
-            "Most examples are linked by shared texts, so %s held-out examples share a text with training.",
-            f"{sharing:,}",
-        )
+    links.announce_sharing((links.shares_with(is_train_N) & is_dev_N).sum())
     return where(examples, is_train_N), where(examples, is_dev_N)
+
+
+def make_folds(examples: Examples, schema: Schema, count: int, is_seen_N: np.ndarray) -> np.ndarray:
+    """The fold that holds each example out, from 0, or -1.
+
+    No fold holds out an example that the initial model has seen, or all examples of a class.
+    """
+    rows, links = examples.rows, _Links(examples.rows, schema)
+    fold_N = np.full(len(rows), -1)
+    for left in range(count, 0, -1):
+        share = 1 / count if left > 1 else 1  # the last takes what rounding has left
+        splitter = _Splitter(rows, schema, share, is_seen_N | (fold_N >= 0))
+        fold_N[links.split(splitter)[1]] = fold_N.max() + 1
+    return fold_N
+
+
+def checked_folds(examples: Examples, schema: Schema, count: int, is_seen_N: np.ndarray) -> np.ndarray:
+    """`make_folds`, for a run that is scored on them."""
+    fold_N = make_folds(examples, schema, count, is_seen_N)
+    if fold_N.max() < 0:
+        raise InputError(_cannot_spare(examples, int(is_seen_N.sum())))
+    logger.info(
+        "There is no dev set, so the %s examples are cross-validated in %s, and then all are trained on.",
+        *(f"{len(fold_N):,}", plural(int(fold_N.max()) + 1, "fold")),
+    )
+    links = _Links(examples.rows, schema)
+    links.announce_sharing(
+        sum((links.shares_with(fold_N != fold) & (fold_N == fold)).sum() for fold in range(count))
+    )
+    return fold_N
+
+
+class _Links:
+    """Examples that share a text form a group, and whole groups are held out.
+
+    If most examples end up in one group, fewer links count: first near copies are ignored, then negatives and
+    options, and at last all but passages and queries.
+    """
+
+    def __init__(self, rows: Sequence[Example], schema: Schema) -> None:
+        self._keys = [[text_hash(text) for text in schema.split_keys(row)] for row in rows]
+        self._texts, self._likenesses = _binding_texts(rows), _likenesses(rows)
+
+    def split(self, splitter: "_Splitter") -> tuple[np.ndarray, np.ndarray]:
+        """Which examples train, and which are held out."""
+        # A lone passage is always ranked first.
+        fewest_groups = 2 if any(len(hashes) > 1 for hashes in self._keys) else 0
+        widest = max(map(len, self._texts))
+        for count, binds_likes in dict.fromkeys([(widest, True), (widest, False), (2, False), (1, False)]):
+            bound = [
+                [*required, *more[:count], *likes * binds_likes]
+                for required, more, likes in zip(self._keys, self._texts, self._likenesses, strict=True)
+            ]
+            is_dev_N = splitter.held_out(bound, fewest_groups)
+            if splitter.is_enough(is_dev_N):
+                return ~is_dev_N, is_dev_N
+        return splitter.by_keys(self._keys, max(1, fewest_groups))
+
+    def shares_with(self, is_other_N: np.ndarray) -> np.ndarray:
+        return _shares_with(self._texts, is_other_N)
+
+    @staticmethod
+    def announce_sharing(count: int) -> None:
+        if count:
+            logger.info(_SHARING, f"{count:,}")
 
 
 class _Splitter:

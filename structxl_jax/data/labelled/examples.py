@@ -71,6 +71,7 @@ class Head:
     id_column: str = ""
     query_id_column: str = ""
     weights: tuple[float, ...] = ()  # of each label in the loss; empty if all weigh 1
+    averages: bool = False  # whether it reads the mean of the states, whatever the architecture pools
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> "Head":

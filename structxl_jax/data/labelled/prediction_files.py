@@ -114,6 +114,7 @@ def _prediction_records(name: str, texts: Sequence[str]) -> list[Record]:
 
 def _prediction_fields(record: Record, texts: Sequence[str]) -> Mapping[str, Any]:
     names = {"prediction": ["prediction"], "id": ["id", "index", "idx"], "query_id": ["query_id"]}
+    names["confidence"] = ["confidence"]
     found = {key: find_name(wanted, list(record.fields)) for key, wanted in names.items()}
     if not found["prediction"]:
         raise InputError(f'{record.place}: no field "prediction". Give each record one, and an "id".')

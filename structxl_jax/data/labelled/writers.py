@@ -118,9 +118,10 @@ def _row(example: Example, prediction: Prediction, examples: Examples) -> dict[s
     columns = {key: value for key, value in prediction.items() if key not in ("probabilities", "top")}
     if isinstance(labels := columns.get("prediction"), list) and all(map(_PLAIN_LABEL.fullmatch, labels)):
         columns["prediction"] = "|".join(labels)  # or else it is written as JSON, which no label can blur
-    columns |= {f"probability {name}": value for name, value in prediction.get("probabilities", {}).items()}
+    listed = {f"probability {name}": value for name, value in prediction.get("probabilities", {}).items()}
     for rank, (name, value) in enumerate(prediction.get("top", {}).items(), 1):
-        columns |= {f"label {rank}": name, f"probability {rank}": value}
+        listed |= {f"label {rank}": name, f"probability {rank}": value}
+    columns |= listed
     texts = zip(examples.text_columns, example.texts, strict=False)
     columns = (
         _with_cells(example, columns)
@@ -129,7 +130,8 @@ def _row(example: Example, prediction: Prediction, examples: Examples) -> dict[s
     )
     return {
         name: json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, list | dict) else cell
-        for name, cell in columns.items()
+        # The probabilities may fill many columns, so they come last.
+        for name, cell in sorted(columns.items(), key=lambda column: column[0] in listed)
     }
 
 

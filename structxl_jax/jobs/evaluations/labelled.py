@@ -19,6 +19,8 @@ from structxl_jax.tasks.sets import read_training_sets
 
 _MOST_PAIRS, _NEVER = 2000, 10**9
 _SCORED_SHARE = 0.75  # of a set with no dev part: few examples to learn from tell models apart best
+# A start from the frozen encoder could win, and so the scored set would pick the step.
+_PLAIN_FINETUNING = {"task.new_head": "random", "task.calibrate": False, "train.fit_to_data": False}
 
 
 class LabelledSet(NamedTuple):
@@ -37,7 +39,7 @@ def open_labelled(given: str, by_finetuning: bool) -> LabelledSet:
         return LabelledSet(title, key, lambda model, _: pairs.score(_encoder(load_model(model)))["accuracy"])
     # Only the last step is scored, so that the set picks no step and no threshold.
     keys = {"data.dev_share": _SCORED_SHARE, "train.eval_every": _NEVER, "task.fit_threshold": False}
-    source = read_config(FinetuneConfig, "finetune", config, keys)
+    source = read_config(FinetuneConfig, "finetune", config, keys | _PLAIN_FINETUNING)
     setup = resolve_part(source, None, TaskSetup)
     sets = read_training_sets(path, None, setup.task, setup.data)
     name, (dev, *_) = sets.task.best_by, sets.dev.values()

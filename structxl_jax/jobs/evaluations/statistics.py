@@ -19,10 +19,22 @@ def wins(right_N: np.ndarray, wrong_N: np.ndarray) -> np.ndarray:
 
 
 def percent_interval(outcomes: np.ndarray) -> list[float]:
-    """Wilson's, around the mean of outcomes from 0 to 1."""
-    share, slack = float(outcomes.mean()), _Z**2 / len(outcomes)
+    """Around the mean of outcomes from 0 to 1."""
+    return share_interval(float(outcomes.mean()), len(outcomes))
+
+
+def share_interval(share: float, count: int) -> list[float]:
+    """Wilson's, in percent."""
+    slack = _Z**2 / count
     half = math.sqrt(slack * share * (1 - share) + slack**2 / 4)
     return [100 * (share + slack / 2 + side * half) / (1 + slack) for side in (-1, 1)]
+
+
+def correlation_interval(correlation: float, count: int) -> list[float]:
+    """Fisher's, in percent. Empty where there is none."""
+    if count <= 3 or abs(correlation) >= 1:
+        return []
+    return [100 * math.tanh(math.atanh(correlation) + side * _Z / math.sqrt(count - 3)) for side in (-1, 1)]
 
 
 def mean_interval(values: np.ndarray) -> list[float]:

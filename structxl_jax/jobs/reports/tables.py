@@ -7,6 +7,8 @@ from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.jobs.reports.records import TELLING_PROBES
 
 _MOST_ROWS, _MOST_COLUMNS = 50, 12  # --json has all
+CONFUSION = "Confusion, with a column for each prediction"
+THRESHOLDS = "What each task.abstain_below would answer, and how accurately"
 Table = list[dict[str, str]]
 
 _BUDGET = {"variant": "Variant", "steps": "Steps", "flops": "FLOPs", "rate": "Rate", "seeds": "Seeds"}
@@ -27,15 +29,25 @@ def with_spread(row: Mapping[str, Any], key: str) -> str:
     return f"{shown(row[key])} ± {spread:{'.2g' if spread < 0.1 else '.2f'}}"
 
 
+def worst_first(by_label: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """By F1. Of two alike, the commoner one matters more."""
+    return sorted(by_label, key=lambda label: (by_label[label]["f1"], -by_label[label]["examples"]))
+
+
 def label_tables(scores: Mapping[str, Any]) -> dict[str, list[list[str]]]:
     """By heading. Each begins with its header."""
     tables: dict[str, list[list[Any]]] = {}
     if by_label := scores.get("by_label"):
-        common = set(sorted(by_label, key=lambda label: -by_label[label]["examples"])[:_MOST_ROWS])
-        heading = "By label" if len(common) == len(by_label) else f"The {_MOST_ROWS} commonest labels"
+        worst = worst_first(by_label)[:_MOST_ROWS]
+        is_whole = len(worst) == len(by_label)
+        heading = (
+            "By label, the worst first" if is_whole else f"The {_MOST_ROWS} worst of {len(by_label):,} labels"
+        )
         columns = ["precision", "recall", "f1", "examples"]
-        rows = [[label, *map(figures.get, columns)] for label, figures in by_label.items() if label in common]
-        tables[heading] = [["label", *columns], *rows]
+        tables[heading] = [
+            ["label", *columns],
+            *([label, *map(by_label[label].get, columns)] for label in worst),
+        ]
     if by_phenomenon := scores.get("by_phenomenon"):
         rows = [[name, *figures.values()] for name, figures in by_phenomenon.items()]
         tables["By phenomenon"] = [["phenomenon", "accuracy", "examples"], *rows]
@@ -46,7 +58,7 @@ def label_tables(scores: Mapping[str, Any]) -> dict[str, list[list[str]]]:
             for true in labels
             if true in confusion
         ]
-        tables["Confusion, with a column for each prediction"] = [["label", *labels], *rows]
+        tables[CONFUSION] = [["label", *labels], *rows]
     elif confusion:
         errors = [
             [true, predicted, n]
@@ -56,6 +68,9 @@ def label_tables(scores: Mapping[str, Any]) -> dict[str, list[list[str]]]:
         ]
         errors.sort(key=lambda row: -row[2])
         tables["The commonest errors"] = [["label", "prediction", "examples"], *errors[:_MOST_COLUMNS]]
+    if by_threshold := scores.get("by_threshold"):
+        rows = [[floor, *figures.values()] for floor, figures in by_threshold.items()]
+        tables[THRESHOLDS] = [["threshold", "coverage", "covered_accuracy"], *rows]
     return {heading: [list(map(shown, row)) for row in rows] for heading, rows in tables.items()}
 
 

@@ -65,6 +65,11 @@ class Absolute(Network):
 
         return [biased]
 
+    def idle_scores(self, weights: Weights, length: int) -> Array:
+        if not self.config.distance_buckets:
+            return super().idle_scores(weights, length)
+        return _distance_bias(weights["distance_embedding"], jnp.zeros((1, 1), jnp.int32), length)[0, :, 0]
+
     def token_transform(self, weight: NewWeight, hidden_BRD: Array) -> Array:
         config, width = self.config, self.config.width
         hidden_BRD = dense(hidden_BRD, weight("kernel", width, width), weight("bias", width))

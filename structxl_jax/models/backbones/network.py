@@ -33,6 +33,7 @@ class Compute:
     remat: Literal["none", "attention", "layer"] = "none"
     # Of attention. "stock" is JAX's Splash, and "interpreted" runs our Pallas kernel slowly on any device.
     kernel: Literal["plain", "stock", "pallas", "interpreted"] = "plain"
+    frozen_layers: int = 0  # the backward pass stops above them
 
 
 class DropoutSite(IntEnum):
@@ -93,6 +94,10 @@ class Network(abc.ABC):
     def reads_sparsely(self, length: int) -> bool:
         """Whether the last layer gains from running only where a head reads it."""
         return True
+
+    def idle_scores(self, weights: Weights, length: int) -> Array:
+        """The attention scores of the pooled position where queries and keys are 0, as [H, L] or [1, L]."""
+        return jnp.zeros((1, length))
 
     def finish(self, weights: Weights, hidden_BQD: Array, dropout: Dropout) -> Array:
         """What follows the last layer."""

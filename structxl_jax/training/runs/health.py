@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -59,16 +58,19 @@ def _heldout_divergence(evaluated: Sequence[Line]) -> str | None:
     return None
 
 
-def guesses(accuracy: float, classes: Sequence[float]) -> str | None:
-    """A warning, unless the accuracy, in percent, is perfect or two standard errors above guessing."""
-    share = max(Counter(classes).values()) / len(classes)
-    if accuracy == 100 or accuracy / 100 > share + 2 * math.sqrt(share * (1 - share) / len(classes)):
+def guesses(scores: Mapping[str, Any]) -> str | None:
+    """A sentence, unless the accuracy is perfect or two standard errors above the commonest answer's."""
+    accuracy, commonest, examples = (
+        scores.get(key) for key in ("accuracy", "commonest_accuracy", "examples")
+    )
+    if not (commonest and examples) or accuracy in (None, 100):
         return None
+    if accuracy > commonest + 2 * math.sqrt(commonest * (100 - commonest) / examples):
+        return None
+    margin = ", a lead that chance may give" * (accuracy > commonest + 1e-6)
     return (
-        f"the model may only be guessing: it scores {accuracy:.1f}% on {len(classes):,} dev examples, where "
-        f"always giving the commonest answer scores {share:.1%}. Try another optimizer.learning_rate (a "
-        "higher one for a tiny model), more train.epochs, more examples or a stronger --init, in a new "
-        "--workdir."
+        f"the model is no better than always giving the commonest answer. It scores {accuracy:.1f}% on "
+        f"{examples:,} held-out examples, against {commonest:.1f}%{margin}."
     )
 
 

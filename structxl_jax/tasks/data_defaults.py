@@ -1,0 +1,47 @@
+"""The training defaults that follow from the size of the training set."""
+
+import logging
+import math
+from collections.abc import Collection, Sequence
+
+from structxl_jax.config.keys import Values, assemble, dotted
+from structxl_jax.config.schema import FinetuneConfig
+from structxl_jax.data.labelled.examples import Examples
+from structxl_jax.data.labelled.features import Feature
+from structxl_jax.tasks.base import FinetuningTask
+
+logger = logging.getLogger(__name__)
+
+FEW_EXAMPLES = 2000
+_MOST_EPOCHS = 20
+_PLENTY_OF_STEPS = 1000  # from here on, the task's rate holds
+_MOST_RATE = 2e-3
+_EPOCHS, _RATE, _FROZEN = "train.epochs", "optimizer.learning_rate", "optimizer.frozen_layers"
+
+
+def with_data_defaults(
+    config: FinetuneConfig,
+    given: Collection[str],
+    task: FinetuningTask,
+    train: Examples,
+    features: Sequence[Feature],
+    stored: Values,
+) -> FinetuneConfig:
+    """Changes no key that is given. A run that exists keeps the values that it has `stored`."""
+    if not config.train.fit_to_data:
+        return config
+    values = dotted(config)
+    steps_per_epoch = math.ceil(sum(not f.is_alternative for f in features) / config.train.batch_size)
+    fitted = task.few_example_keys(train)
+    if not config.train.steps or stored:
+        enough = min(math.ceil(task.least_steps / steps_per_epoch), _MOST_EPOCHS)
+        fitted[_EPOCHS] = float(max(config.train.epochs, enough))
+    # A short run must take larger steps, and so must a part of the model that learns for all of it.
+    gain = min(max(1, math.sqrt(_PLENTY_OF_STEPS / (3 * steps_per_epoch))), task.most_rate_gain)
+    frozen = values[_FROZEN] if _FROZEN in given else fitted.get(_FROZEN, 0)
+    gain *= config.model.layers / (config.model.layers - frozen)
+    fitted[_RATE] = float(f"{min(gain * values[_RATE], max(_MOST_RATE, values[_RATE])):.2g}")
+    changes = {key: stored.get(key, value) for key, value in fitted.items() if key not in given}
+    if shown := [f"{key}={value}" for key, value in changes.items() if value != values[key]]:
+        logger.info("Defaults for %s examples: %s.", f"{len(train.rows):,}", ", ".join(shown))
+    return assemble(FinetuneConfig, values | changes)
