@@ -73,7 +73,7 @@ class FinetuningTask(Schema, abc.ABC):
     needs_whole_set: ClassVar[bool] = False  # whether an example's prediction depends on the others
     calibrates: ClassVar[bool] = False  # whether it has `calibrated`
     # With train.fit_to_data: the steps that it needs to learn, and the most that its rate is multiplied by.
-    least_steps: ClassVar[int] = 160
+    least_steps: ClassVar[int] = 140
     most_rate_gain: ClassVar[float] = 2.5
 
     @property

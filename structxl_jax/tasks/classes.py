@@ -49,7 +49,6 @@ from structxl_jax.training.runs.state import Params
 logger = logging.getLogger(__name__)
 
 _FEW_A_CLASS, _TOKEN_DROPOUT = 50, 0.15
-_FEW_BUCKETS = 3  # in a short run, more would take longer to compile than they save
 _FRACTION = re.compile(r"-?\d*[.,]\d+([eE][-+]?\d+)?")
 
 
@@ -142,7 +141,6 @@ class Classes(SequenceTask):
             "task.learn_names": is_single and len(train.rows) <= _FEW_A_CLASS * len(self.head.labels),
             "data.token_dropout": _TOKEN_DROPOUT * is_single,
             "optimizer.frozen_layers": self.model.layers // 2,
-            "data.buckets": _FEW_BUCKETS,
         }
 
     def made_examples(self) -> list[Example]:

@@ -124,38 +124,58 @@ class TrainingBatches:
     ) -> None:
         self._collate, self._seed, self._turns = collate, seed, _in_turns(features)
         self._batch_size, self._dropout = batch_size, dropout
-        features = [turns[0] for turns in self._turns]
-        longest = [max(feature.length for feature in turns) for turns in self._turns]
-        lengths = fitted_lengths(longest, window, buckets)
-        self._padded = lengths[np.searchsorted(lengths, longest)]
-        self.steps_per_epoch = math.ceil(len(features) / batch_size)
+        self._longest = [max(feature.length for feature in turns) for turns in self._turns]
+        features = self._features(0)
+        # The longest may lose no token in a later epoch.
+        usual = [*(feature.length for feature in features), max(self._longest)] if dropout else self._longest
+        self._lengths = fitted_lengths(usual, window, buckets)
         tokens = sum(len(row.token_L) for feature in features for row in feature.rows)
         self.tokens_per_step = round(tokens / self.steps_per_epoch)
-        self._epoch: tuple[int, list[np.ndarray]] = (-1, [])
+        self._epoch: _Epoch | None = None
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self._turns) / self._batch_size)
 
     def __call__(self, step: int, rows: np.ndarray) -> Any:
-        chosen, epoch = self.members(step), step // self.steps_per_epoch
-        members = [turns[epoch % len(turns)] for turns in map(self._turns.__getitem__, chosen)]
-        if self._dropout:
-            keys = derive(self._seed, "tokens", epoch, chosen)
-            members = [self._dropout.thinned(*pair) for pair in zip(members, keys, strict=True)]
-        local = [members[row] if row < len(members) else None for row in rows]
-        return self._collate(local, int(self._padded[chosen].max()))
+        chosen, epoch = self.members(step), self._epoch_of(step)
+        local = [epoch.features[chosen[row]] if row < len(chosen) else None for row in rows]
+        return self._collate(local, int(epoch.padded_N[chosen].max()))
 
     def without(self, examples: Container[int]) -> Self:
         """With the same padded lengths, so that the step is not compiled again."""
         part = copy.copy(self)
         kept = [number for number, turns in enumerate(self._turns) if turns[0].example not in examples]
-        part._turns, part._padded = [self._turns[number] for number in kept], self._padded[kept]
-        part.steps_per_epoch, part._epoch = math.ceil(len(kept) / self._batch_size), (-1, [])
+        part._turns, part._longest = [self._turns[n] for n in kept], [self._longest[n] for n in kept]
+        part._epoch = None
         return part
 
     def members(self, step: int) -> np.ndarray:
-        epoch, index = divmod(step, self.steps_per_epoch)
-        if self._epoch[0] != epoch:
-            noise = derive(self._seed, "features", epoch, np.arange(len(self._turns)))
+        return self._epoch_of(step).batches[step % self.steps_per_epoch]
+
+    def _epoch_of(self, step: int) -> "_Epoch":
+        number = step // self.steps_per_epoch
+        if self._epoch is None or self._epoch.number != number:
+            features = self._features(number)
+            lengths = [feature.length for feature in features] if self._dropout else self._longest
+            padded_N = self._lengths[np.searchsorted(self._lengths, lengths)]
+            noise = derive(self._seed, "features", number, np.arange(len(features)))
             # Split evenly: one short last batch would give its few examples more weight than any others.
-            batches = np.array_split(np.lexsort([noise, self._padded]), self.steps_per_epoch)
-            order = np.argsort(derive(self._seed, "batches", epoch, np.arange(len(batches))), kind="stable")
-            self._epoch = epoch, [batches[number] for number in order]
-        return self._epoch[1][index]
+            batches = np.array_split(np.lexsort([noise, padded_N]), self.steps_per_epoch)
+            order = np.argsort(derive(self._seed, "batches", number, np.arange(len(batches))), kind="stable")
+            self._epoch = _Epoch(number, features, padded_N, [batches[place] for place in order])
+        return self._epoch
+
+    def _features(self, epoch: int) -> list[Feature]:
+        features = [turns[epoch % len(turns)] for turns in self._turns]
+        if not self._dropout:
+            return features
+        keys = derive(self._seed, "tokens", epoch, [feature.example for feature in features])
+        return [self._dropout.thinned(*pair) for pair in zip(features, keys, strict=True)]
+
+
+class _Epoch(NamedTuple):
+    number: int
+    features: list[Feature]
+    padded_N: np.ndarray
+    batches: list[np.ndarray]
