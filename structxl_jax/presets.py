@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from structxl_jax.config.resolve import SIZED
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.config_files import with_origin
+from structxl_jax.data.labelled.benchmarks import BENCHMARKS
 from structxl_jax.errors import InputError, suggest
 
 _SIZES: dict[str, dict[str, Any]] = {
@@ -55,4 +56,7 @@ def task_config(name: str) -> ConfigDict:
     values = dataclasses.asdict(FinetuneConfig())
     values["model"], values["task"]["name"] = {"dropout": values["model"]["dropout"]}, name
     values["task"] |= {"head": "keep", "fit_threshold": True, "threshold_slack": 2.0}
+    if name in BENCHMARKS and not BENCHMARKS[name].is_published:  # the others keep their papers' settings
+        values["task"] |= {"new_head": "fitted", "calibrate": True}
+        values["data"]["folds"], values["train"]["fit_to_data"] = 3, True
     return with_origin(ConfigDict(values), f"task_config:{name}")

@@ -10,7 +10,5 @@ from structxl_jax.presets import task_config
 
 def get_config() -> ConfigDict:
     config = task_config("classify")
-    config.task.update(new_head="fitted", calibrate=True)
-    config.data.update(length=0, long_text="windows", folds=3)
-    config.train.fit_to_data = True
+    config.data.update(length=0, long_text="windows")
     return config

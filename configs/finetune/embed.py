@@ -15,5 +15,4 @@ def get_config() -> ConfigDict:
     config.optimizer.learning_rate = 5e-5
     config.train.batch_size = 64
     config.train.epochs = 1.0
-    config.train.fit_to_data = True
     return config

@@ -11,5 +11,4 @@ from structxl_jax.presets import task_config
 def get_config() -> ConfigDict:
     config = task_config("rank")
     config.data.length, config.data.long_text = 0, "windows"
-    config.train.fit_to_data = True
     return config

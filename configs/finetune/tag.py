@@ -14,5 +14,4 @@ def get_config() -> ConfigDict:
     config.data.split_words = True
     config.optimizer.learning_rate = 5e-5
     config.train.batch_size = 16
-    config.train.fit_to_data = True
     return config

@@ -11,7 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workdirs", nargs="+", metavar="WORKDIR", help="a run directory, or a folder of them")
     parser.add_argument("--out", required=True, metavar="FILE.html", help="the page to write")
     parser.add_argument(
-        "--show-example", action="store_true", help="show a training example, which is a piece of your corpus"
+        "--show-example",
+        action="store_true",
+        help="show texts of your data: a pretraining example, and those that may be mislabelled",
     )
     flags.add_overwrite(parser)
 

@@ -28,8 +28,7 @@ from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_examp
 from structxl_jax.jobs.evaluations.test_set import score_test_set
 from structxl_jax.jobs.finetuning.cross_validation import CrossValidation
 from structxl_jax.jobs.finetuning.dev_set import DevSet
-from structxl_jax.jobs.finetuning.suspects import read_suspects
-from structxl_jax.jobs.finetuning.verdict import FAILED, judged
+from structxl_jax.jobs.finetuning.verdict import FAILED, verdict_on
 from structxl_jax.jobs.initial_model import InitialModel
 from structxl_jax.jobs.messages import messages
 from structxl_jax.jobs.progress import training_progress
@@ -44,7 +43,6 @@ from structxl_jax.training import loop
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.runs import run
-from structxl_jax.training.runs.logs import METRICS, read_lines
 from structxl_jax.training.runs.state import Params
 from structxl_jax.training.runs.stored_config import run_description, stored_config
 from structxl_jax.training.trainer import make_trainer
@@ -103,7 +101,7 @@ def checked_input(
     dev_set = None if dev is None else as_examples("dev", dev)
     sets = read_training_sets(as_examples("data", data), dev_set, setup.task, setup.data, stored_data)
     if not kept_values(source, stored):  # the command that began a run must still resume it
-        refuse_unused_in_training(source, setup, sets)
+        refuse_unused_in_training(source, setup, sets.task, sets.makes_dev_set, sets.fold_N is not None)
     return setup, sets
 
 
@@ -182,13 +180,11 @@ def train(
 
     with training_progress() as observer:
         scores = loop.train(workdir, spec, job, observer)
-    verdict = hosts.on_first_host(lambda: judged(task, scores, read_lines(run.Run(workdir).path / METRICS)))
+    verdict = hosts.on_first_host(lambda: verdict_on(run.Run(workdir).path, task, scores))
     if failure := task.failure(scores):
         logger.warning("%s", FAILED.format(failure))
     elif config.train.steps and not scores["step"]:
         logger.warning(_START_WON, initial.name)
-    if suspects := hosts.on_first_host(lambda: len(read_suspects(run.Run(workdir).path))):
-        verdict["suspects"] = suspects - 1
     return scores | verdict | {"steps": config.train.steps} | counts
 
 

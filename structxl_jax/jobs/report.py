@@ -27,7 +27,7 @@ def report(
 
     Args:
         workdirs: run directories, or folders of them.
-        show_example: shows a training example, which is a piece of the corpus.
+        show_example: shows texts of the data: a pretraining example, and those that may be mislabelled.
     """
     path = open_path(as_name("out", out))
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 FEW_EXAMPLES = 2000
 _MOST_EPOCHS = 20
-_PLENTY_OF_STEPS = 1000  # from here on, the task's rate holds
+_PLENTY_OF_STEPS = 1000  # in three epochs. From here on, the task's rate holds
 _MOST_RATE = 2e-3
 _EPOCHS, _RATE, _FROZEN = "train.epochs", "optimizer.learning_rate", "optimizer.frozen_layers"
 

@@ -13,7 +13,6 @@ from structxl_jax.config.unused_keys import TRAINING_KEYS, optimizer_uses, refus
 from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.data_defaults import FEW_EXAMPLES
 from structxl_jax.tasks.registry import TASKS
-from structxl_jax.tasks.sets import TrainingSets
 
 _AXES = {
     "sweep.batch_sizes": "train.batch_size",
@@ -27,9 +26,14 @@ _MODEL_KEYS = (
 )
 
 
-def refuse_unused_in_training(source: ConfigSource[Any], setup: TaskSetup, sets: TrainingSets) -> None:
-    given, config, task = source.meant_to_apply, setup.task, sets.task
-    has_folds = sets.fold_N is not None or not setup.data.folds
+def refuse_unused_in_training(
+    source: ConfigSource[Any],
+    setup: TaskSetup,
+    task: FinetuningTask,
+    makes_dev_set: bool,
+    has_folds: bool = False,
+) -> None:
+    given, config = source.meant_to_apply, setup.task
     has_threshold = bool(task.threshold_key)
     is_asked_to_fit = given.get("task.fit_threshold", False)
     uses = [
@@ -41,9 +45,12 @@ def refuse_unused_in_training(source: ConfigSource[Any], setup: TaskSetup, sets:
         ("task.threshold_slack", config.fit_threshold, "task.fit_threshold=true"),
         ("train.epochs sweep.epochs", not setup.train.steps, "runs with no train.steps"),
         *((axis, key not in source.overrides, f"sweeps with no {key}") for axis, key in _AXES.items()),
-        ("data.dev_share", sets.makes_dev_set, "data that comes with no dev set, and is not cross-validated"),
-        ("data.folds", has_folds, f"sets of up to {FEW_EXAMPLES:,} examples that come with no dev set"),
-        ("task.learn_names", len(sets.train.text_columns) == 1, "examples of one text"),
+        ("data.dev_share", makes_dev_set, "data that comes with no dev set, and is not cross-validated"),
+        (
+            "data.folds",
+            has_folds or not setup.data.folds,
+            f"sets of up to {FEW_EXAMPLES:,} examples that come with no dev set",
+        ),
         ("data.split", False, "evaluate and predict; --dev names the dev set"),
         ("execution.fit", False, "pretraining"),
     ]

@@ -50,9 +50,9 @@ def _params(config):
     return {"encoder": params["encoder"], "token_head": params["token_head"]}
 
 
-def write_pretrained(folder, backbone):
-    config = ModelConfig(backbone, layers=1, width=32, heads=2, inner_width=48, max_positions=64)
-    config = config if backbone == "absolute" else ModelConfig(backbone, 1, 32, 2, 48)
+def write_pretrained(folder, backbone, layers=1):
+    config = ModelConfig(backbone, layers, width=32, heads=2, inner_width=48, max_positions=64)
+    config = config if backbone == "absolute" else ModelConfig(backbone, layers, 32, 2, 48)
     export(LoadedModel("random", config, numbered_tokenizer(PIECES), _params(config)), folder)
     return folder
 

@@ -178,7 +178,6 @@ def test_a_record_that_nobody_accepted_is_not_gold(record, tmp_path):
         read(tmp_path / "a.json")
 
 
-@pytest.mark.parametrize(("f1", "warns"), [(0.0, True), (35.0, False)])
-def test_a_tagger_that_finds_nothing_gets_a_warning(f1, warns, caplog):
-    task_for(TaskConfig("tag")).warn_if_guessing([], {"f1": f1})
-    assert ("learned next to nothing" in caplog.text and "train.epochs" in caplog.text) == warns
+@pytest.mark.parametrize(("f1", "fails"), [(0.0, True), (35.0, False)])
+def test_a_tagger_that_finds_nothing_has_failed(f1, fails):
+    assert bool(task_for(TaskConfig("tag")).failure({"f1": f1})) == fails

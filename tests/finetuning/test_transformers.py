@@ -26,7 +26,7 @@ def exported(run, folder, capsys, auto_class):
 
 @pytest.mark.parametrize(
     ("task", "backbone"),
-    [("classes", "absolute"), ("classes", "rotary"), ("number", "absolute"), ("rank", "relative")],
+    [*(("classes", backbone) for backbone in BACKBONES), ("number", "absolute"), ("rank", "relative")],
 )
 def test_an_exported_classifier_gives_our_predictions(task, backbone, overfitted, tmp_path, capsys):
     run, asked = overfitted(task, backbone)[0], records(task)

@@ -1,5 +1,6 @@
 """Small random models of each newer family, made by transformers and compared with it."""
 
+import dataclasses
 import json
 
 import jax
@@ -9,8 +10,10 @@ import pytest
 import safetensors.numpy
 
 from structxl_jax.errors import InputError
+from structxl_jax.interop.averaging import as_standard
 from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model
+from structxl_jax.interop.model import History
 from structxl_jax.interop.tensors import to_tensors
 from structxl_jax.models import tiled_attention
 from structxl_jax.models.dropout import Dropout
@@ -99,6 +102,19 @@ def test_states_logits_and_gradients_are_transformers(torch, saved, inputs, name
     assert len(named) == len(list(reference.parameters()))
     for key, gradient in named.items():
         assert_close(gradient, parameters[key].grad)
+
+
+@pytest.mark.parametrize("name", [name for name in DISTINCT if "order" not in name])
+def test_a_classifier_of_the_mean_is_a_standard_one(torch, transformers, saved, inputs, name, tmp_path):
+    (rows, theirs), model = inputs, load_model(saved(name, HEADS[0], num_hidden_layers=1)[0])
+    history = History(0, {}, [], {}, head={"averages": True})
+    standard = dataclasses.replace(as_standard(dataclasses.replace(model, history=history)), history=None)
+    export(standard, tmp_path / "out")
+    reference = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "out")
+    network = SequenceModel(model.config, PIECES, 2, 160, averages=True)
+    logits = jax.jit(network.apply)({"params": model.params}, rows, Dropout.off())
+    assert_close(logits, reference(**theirs).logits)
+    np.testing.assert_allclose(logits, reference.half()(**theirs).logits.detach(), atol=0.02)
 
 
 @pytest.mark.parametrize("name", DISTINCT)

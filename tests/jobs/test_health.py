@@ -42,6 +42,11 @@ def test_only_a_sick_run_is_warned_of(lines, faults):
 
 
 def test_a_perfect_score_is_not_called_a_guess_where_nothing_could_beat_guessing():
-    nearly_all_one_class = [0] * 19 + [1]
-    assert guesses(100, nearly_all_one_class) is None
-    assert "may only be guessing" in guesses(95, nearly_all_one_class)
+    scores = {"commonest_accuracy": 95, "examples": 20}
+    assert guesses(scores | {"accuracy": 100}) is None
+    assert guesses(scores | {"accuracy": 95}).endswith("on 20 held-out examples, against 95.0%.")
+
+
+@pytest.mark.parametrize(("accuracy", "is_guess"), [(59, True), (61, False)])
+def test_a_lead_needs_two_standard_errors(accuracy, is_guess):
+    assert bool(guesses({"accuracy": accuracy, "commonest_accuracy": 50, "examples": 100})) == is_guess

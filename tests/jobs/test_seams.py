@@ -79,7 +79,7 @@ def test_a_student_made_of_a_teachers_layer_and_vocabulary_learns_its_vectors_fr
     teacher, unseen = {"encoder": encoder}, collate_texts(features[40:], 8)
     measure, losses = jax.jit(task.measure), []
 
-    def evaluate(params):
+    def evaluate(step, params):
         losses.append(float(measure(params, None, unseen, None)[0]["distance"].total))
         return {"loss": losses[-1]}
 
@@ -89,7 +89,7 @@ def test_a_student_made_of_a_teachers_layer_and_vocabulary_learns_its_vectors_fr
     job = loop.Job(trainer, batches, evaluate, batches.tokens_per_step, initial_params=start)
     loop.train(tmp_path, RunSpec("distil", config, [], tokenizer, {}), job)
 
-    np.testing.assert_allclose(losses[0], evaluate(student.params | {FROZEN: teacher})["loss"], rtol=1e-5)
+    np.testing.assert_allclose(losses[0], evaluate(0, student.params | {FROZEN: teacher})["loss"], rtol=1e-5)
     assert losses[1] < 0.2 * losses[0]
     assert jax.tree.map(np.shape, Run(tmp_path).params()[1]) == jax.tree.map(np.shape, student.params)
 
@@ -104,6 +104,7 @@ def test_six_files_lead_from_the_flags_of_finetune_to_its_step(tmp_path, capsys,
     monkeypatch.setattr(step, "_usable", stop)
     data = small.write_lines(tmp_path / "data.jsonl", small.records("classes"))
     words = ["finetune", "--config=classify", "--data", data, "--workdir", tmp_path / "run", *small.flags()]
+    words += ["--dev", data]  # cross-validation would reach the step first, through a file of its own
     with pytest.raises(Reached) as reached:
         command(capsys, *words, "--init", small.write_pretrained(tmp_path / "model", "absolute"))
     package, stack = CHECKOUT / "structxl_jax", [Path(frame.filename) for frame in reached.value.args[0]]

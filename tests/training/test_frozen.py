@@ -77,7 +77,7 @@ def test_checkpoints_leave_the_teacher_out_and_a_resume_needs_the_same_one(tmp_p
         trainer = toy_trainer(task=StudentTask(), frozen=frozen)
         evaluator = Evaluator(trainer.task, trainer.placement)
 
-        def evaluate(params):
+        def evaluate(step, params):
             return {"loss": evaluator(params, 8, [Group(1, ToyBatches())])["error"].mean}
 
         return Job(trainer, ToyBatches(), evaluate, tokens_per_step=64)

@@ -117,7 +117,7 @@ def test_a_run_stopped_on_four_devices_goes_on_with_two_and_with_one(tmp_path, r
 def test_zero_steps_evaluate_and_save_the_given_parameters(tmp_path):
     given = {"dense": {"kernel": np.eye(4, dtype=np.float32), "bias": np.ones(4, np.float32)}}
 
-    def evaluate(params):
+    def evaluate(step, params):
         return {"loss": np.sum(params["dense"]["bias"]), "broken": float("nan")}
 
     result = run_toy(tmp_path, {"train.steps": 0}, initial_params=lambda: given, evaluate=evaluate)

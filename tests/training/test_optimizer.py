@@ -129,7 +129,7 @@ def test_layer_wise_decay_scales_muons_update_and_not_its_gradient():
 
 def test_muon_resumes_bit_for_bit(tmp_path):
     settings = MUON | {"train.checkpoint_every": 2, "train.log_every": 1}
-    job = Job(stacked_trainer(settings), ToyBatches(), lambda params: {"loss": 0.0}, tokens_per_step=64)
+    job = Job(stacked_trainer(settings), ToyBatches(), lambda step, params: {"loss": 0.0}, tokens_per_step=64)
     for name in ("whole", "resumed"):
         train(tmp_path / name, toy_spec(settings), job)
     (tmp_path / "resumed/checkpoints/4").rename(tmp_path / "lost")

@@ -105,7 +105,7 @@ def run_toy(workdir, settings=None, observer=None, **job_fields):
     trainer = shared_trainer(settings)
     evaluator = _evaluator_for(trainer.placement.execution.devices, trainer.placement.execution.fsdp)
 
-    def evaluate(params):
+    def evaluate(step, params):
         return {"loss": evaluator(params, 8, [Group(2, ToyBatches())])["error"].mean}
 
     job = Job(trainer, ToyBatches(), evaluate, tokens_per_step=64)._replace(**job_fields)

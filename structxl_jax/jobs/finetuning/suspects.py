@@ -2,6 +2,7 @@
 
 import csv
 import io
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
@@ -13,9 +14,20 @@ from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.calibration import log_probabilities
 
 SUSPECTS = "suspects.csv"
-COLUMNS = ("place", "label", "prediction", "confidence", "label_probability")  # then the texts
 _MOST_CHARACTERS = 2000  # of a text: enough to judge it by, and no strain for a spreadsheet
 _LEAST_ODDS = 5  # of another class against the label
+
+
+class Suspect(NamedTuple):
+    place: str
+    label: str
+    prediction: str
+    confidence: str
+    label_probability: str
+    texts: list[str]
+
+
+COLUMNS = Suspect._fields[:-1]
 
 
 def write_suspects(workdir: str, task: FinetuningTask, examples: Examples, logits_NC: np.ndarray) -> None:
@@ -41,9 +53,10 @@ def write_suspects(workdir: str, task: FinetuningTask, examples: Examples, logit
         write_whole(file, spreadsheet_text(rows).encode(errors="replace"))
 
 
-def read_suspects(run: epath.Path) -> list[list[str]]:
-    """With the header. Empty if the run has no such list."""
+def read_suspects(run: epath.Path) -> list[Suspect] | None:
+    """None if the run has no such list. A row that its reader has cut short is passed over."""
     if not (run / SUSPECTS).exists():
-        return []
-    text = (run / SUSPECTS).read_bytes().decode("utf-8-sig", errors="replace")
-    return [list(map(unguarded, row)) for row in csv.reader(io.StringIO(text, newline=""))]
+        return None
+    text, count = (run / SUSPECTS).read_bytes().decode("utf-8-sig", errors="replace"), len(COLUMNS)
+    rows = [list(map(unguarded, row)) for row in csv.reader(io.StringIO(text, newline=""))][1:]
+    return [Suspect._make([*row[:count], row[count:]]) for row in rows if len(row) > count]

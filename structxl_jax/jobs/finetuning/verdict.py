@@ -1,11 +1,15 @@
-"""What a fine-tuning run's best scores are worth: their interval, and the frozen encoder's beside them."""
+"""What a fine-tuning run's best scores are worth: their interval, the frozen encoder's, and any failure."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from etils import epath
+
 from structxl_jax.jobs.evaluations.statistics import correlation_interval, share_interval
+from structxl_jax.jobs.finetuning.suspects import read_suspects
 from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.training.runs.logs import METRICS, read_lines
 
 Scores = Mapping[str, Any]
 
@@ -15,13 +19,14 @@ FAILED = (
 )
 
 
-def judged(task: FinetuningTask, best: Scores, lines: Sequence[Scores]) -> dict[str, Any]:
-    """`lines` is the run's log."""
-    name, verdict = task.score_names[0], dict[str, Any]()
+def verdict_on(run: epath.Path, task: FinetuningTask, best: Scores) -> dict[str, Any]:
+    name, lines, verdict = task.score_names[0], read_lines(run / METRICS), dict[str, Any]()
     if best.get(name) is not None and name in _INTERVALS and (interval := _INTERVALS[name](best, name)):
         verdict[f"{name}_interval"] = interval
     if task.fits_head and lines and lines[0]["step"] == 0:
         verdict["frozen_accuracy"] = lines[0].get("heldout_accuracy")
+    if (suspects := read_suspects(run)) is not None:
+        verdict["suspects"] = len(suspects)
     return verdict | {"failed": bool(task.failure(best))}
 
 

@@ -4,14 +4,14 @@ import base64
 import colorsys
 import io
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from structxl_jax.jobs.reports.records import RunRecord
 
-AXES = {"tokens": "Tokens", "flops": "FLOPs"}
+AXES, EPOCHS = {"tokens": "Tokens", "flops": "FLOPs"}, {"epochs": "Epochs"}
 _MOST_POINTS = 400
 # Okabe and Ito's, which people with colour blindness can tell apart.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
@@ -39,7 +39,17 @@ def _heldout(key: str) -> Callable[[RunRecord], float | None]:
     return lambda run: run.heldout.get(key)
 
 
-_CURVES = [
+def _at_start(key: str) -> Callable[[RunRecord], float | None]:
+    return lambda run: run.lines[0].get(f"heldout_{key}")
+
+
+_OF_ANY_RUN = [
+    Curve("Learning rate", "learning_rate"),
+    Curve("Gradient norm", "gradient_norm"),
+    Curve("Tokens a second", "tokens_per_second"),
+    Curve("Share of the chips' peak", "utilization"),
+]
+PRETRAINING_CURVES = [
     Curve("Token loss, nats", "token_loss", "the unigram model", _heldout("unigram_loss")),
     Curve(
         "Word-order loss, nats", "word_order_loss", "the unigram model's token loss", _heldout("unigram_loss")
@@ -50,12 +60,14 @@ _CURVES = [
     Curve("Sentence loss, nats", "sentence_loss", "chance", _guessing_loss),
     Curve("Sentence accuracy, %", "sentence_accuracy", "chance", _heldout("sentence_baseline")),
     Curve("All losses, weighted", "loss"),
-    *(Curve(f"Dev {name}, %", name) for name in ("accuracy", "f1", "matthews", "pearson", "map")),
-    Curve("Learning rate", "learning_rate"),
-    Curve("Gradient norm", "gradient_norm"),
-    Curve("Tokens a second", "tokens_per_second"),
-    Curve("Share of the chips' peak", "utilization"),
+    *_OF_ANY_RUN,
 ]
+
+
+def finetuning_curves(scores: Iterable[str]) -> list[Curve]:
+    """`scores` are those that the runs go by."""
+    curves = [Curve(f"Held-out {name}, %", name, "step 0", _at_start(name)) for name in dict.fromkeys(scores)]
+    return [*curves, Curve("Loss", "loss"), *_OF_ANY_RUN]
 
 
 def palette(count: int) -> list[str]:
@@ -65,21 +77,25 @@ def palette(count: int) -> list[str]:
     return ["#" + bytes(round(255 * part) for part in hue).hex() for hue in hues]
 
 
-def draw_charts(runs: Sequence[RunRecord], colours: Sequence[str]) -> Iterator[Chart]:
-    for curve in _CURVES:
+def draw_charts(
+    runs: Sequence[RunRecord], colours: Mapping[str, str], curves: Sequence[Curve], axes: Mapping[str, str]
+) -> Iterator[Chart]:
+    for curve in curves:
         keys = curve.key, f"heldout_{curve.key}"
         shown = [
-            (run, colour)
-            for run, colour in zip(runs, colours, strict=True)
+            (run, colours[run.name])
+            for run in runs
             if any(line.get(key) is not None for line in run.lines for key in keys)
         ]
-        by_axis = {axis: [line for line in shown if _per_step(line[0], axis) is not None] for axis in AXES}
+        by_axis = {axis: [line for line in shown if _per_step(line[0], axis) is not None] for axis in axes}
         if shown:
             images = {axis: _draw(curve, axis, lines) for axis, lines in by_axis.items() if lines}
             yield Chart(curve.title, curve.baseline, images)
 
 
 def _per_step(run: RunRecord, axis: str) -> float | None:
+    if axis == "epochs":
+        return 1 / run.steps_per_epoch
     if axis == "flops":
         return run.facts.get("flops_per_step")
     return run.last.get("tokens", 0) / max(run.last["step"], 1)
@@ -94,11 +110,9 @@ def _points(lines: Sequence[dict[str, Any]], key: str) -> np.ndarray:
 
 
 def _draw(curve: Curve, axis: str, runs: Sequence[tuple[RunRecord, str]]) -> str:
-    from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    figure = Figure(figsize=(4.4, 2.8))
-    plot = figure.add_axes((0.15, 0.17, 0.81, 0.78))
+    plot = _new_plot()
     for run, colour in runs:
         scale = _per_step(run, axis) or 0
         trained_steps, trained = _points([line for line in run.lines if line["step"]], curve.key)
@@ -110,10 +124,33 @@ def _draw(curve: Curve, axis: str, runs: Sequence[tuple[RunRecord, str]]) -> str
             plot.axhline(level, color=colour, linewidth=0.9, linestyle="--")
         for start in run.starts[1:]:
             plot.axvline(scale * start["step"], color=colour, linewidth=0.7, linestyle=":")
-    plot.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5))
+    formatter = "{x:g}" if axis in EPOCHS else EngFormatter(sep="")
+    plot.xaxis.set(major_formatter=formatter, major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]))
     plot.ticklabel_format(axis="y", scilimits=(-3, 5), useOffset=False)
-    plot.set(xlabel=AXES[axis], xlim=(0, None))
+    plot.set(xlabel=(AXES | EPOCHS)[axis], xlim=(0, None))
+    return _as_url(plot)
+
+
+def draw_calibration(bins: Mapping[str, Mapping[str, float]], colour: str) -> str:
+    """A dot for each range of confidence, whose area is its share of the examples."""
+    plot = _new_plot()
+    confidence, accuracy, count = (
+        np.array([each[key] for each in bins.values()]) for key in ("confidence", "accuracy", "examples")
+    )
+    plot.plot([0, 100], [0, 100], color="#777", linewidth=0.9, linestyle="--")
+    plot.scatter(confidence, accuracy, 8 + 500 * count / count.sum(), color=colour, alpha=0.8, clip_on=False)
+    plot.set(xlabel="Confidence, %", ylabel="Right, %", xlim=(0, 102), ylim=(0, 102))
+    return _as_url(plot)
+
+
+def _new_plot() -> Any:
+    from matplotlib.figure import Figure  # slow to import
+
+    return Figure(figsize=(4.4, 2.8)).add_axes((0.15, 0.17, 0.81, 0.78))
+
+
+def _as_url(plot: Any) -> str:
     plot.spines[["top", "right"]].set_visible(False)
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
+    plot.figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -8,9 +8,17 @@ from typing import Any, NamedTuple
 import jinja2
 
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
-from structxl_jax.jobs.reports.charts import AXES, draw_charts, palette
+from structxl_jax.jobs.reports.charts import (
+    AXES,
+    EPOCHS,
+    PRETRAINING_CURVES,
+    draw_charts,
+    finetuning_curves,
+    palette,
+)
+from structxl_jax.jobs.reports.finetuning import Tuned, failures_of
 from structxl_jax.jobs.reports.records import TELLING_PROBES, RunRecord
-from structxl_jax.jobs.reports.tables import label_tables, shown, variant_tables
+from structxl_jax.jobs.reports.tables import shown, variant_tables
 from structxl_jax.training.runs.health import diagnose
 
 
@@ -25,7 +33,7 @@ class Cell(NamedTuple):
 
 
 def warnings_of(run: RunRecord) -> list[str]:
-    return list(diagnose(run.lines, run.config["train.steps"]).values())
+    return list(diagnose(run.lines, run.config["train.steps"]).values()) + failures_of(run)
 
 
 def render(
@@ -33,23 +41,31 @@ def render(
 ) -> str:
     """A page gets passed around, so it holds none of the corpus without `show_example`."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["figure"] = shown
-    environment.filters["label_tables"] = label_tables
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    colours = _colours(runs)
+    colours = dict(zip((run.name for run in runs), _colours(runs), strict=True))
+    pretrained = [run for run in runs if not run.is_tuned]
+    tuned = [Tuned.of(run, colours[run.name], show_example) for run in runs if run.is_tuned]
+    tuned_curves = finetuning_curves(each.name for each in tuned)
     with_example = [run for run in runs if show_example and "example" in run.facts]
     drawn = max(with_example, key=_has_most_to_show, default=None)
-    page = template.render(
+    page = environment.get_template("page.html").render(
         runs=runs,
-        colours=dict(zip((run.name for run in runs), colours, strict=True)),
+        pretrained=pretrained,
+        tuned=tuned,
+        tuned_charts=list(draw_charts([each.run for each in tuned], colours, tuned_curves, EPOCHS)),
+        colours=colours,
         warnings=[(run, sentence) for run in runs for sentence in warnings_of(run)],
         heldout_columns=HELDOUT_SCORES,
         probe_scores=TELLING_PROBES,
         variant_tables=variant_tables(comparison) if comparison else {},
         verdicts=comparison["verdicts"] if comparison else [],
-        charts=list(draw_charts(runs, colours)),
+        charts=list(draw_charts(pretrained, colours, PRETRAINING_CURVES, AXES)),
         axes=AXES,
         differences=_differences(runs),
         drawn=drawn,

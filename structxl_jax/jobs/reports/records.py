@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from etils import epath
 from structxl_jax.config.keys import flatten
 from structxl_jax.errors import InputError
 from structxl_jax.files.paths import is_remote, names_in, open_path
-from structxl_jax.interop.runs import INIT_FACT
+from structxl_jax.interop.runs import EPOCH_FACT, HEAD_FACT, INIT_FACT
 from structxl_jax.jobs.trials import stored_results
 from structxl_jax.training.runs.checkpoint_folder import BEST, DamagedCheckpoint
 from structxl_jax.training.runs.logs import METRICS, STARTS, heldout_scores, read_lines
@@ -31,12 +32,23 @@ TELLING_PROBES = {key: title for key, title in PROBE_SCORES.items() if key != "o
 @dataclasses.dataclass(frozen=True)
 class RunRecord:
     name: str
+    path: epath.Path
     config: dict[str, Any]  # by dotted key, and the data and the initial model as if they were keys
     facts: dict[str, Any]
     lines: list[dict[str, Any]]
     starts: list[dict[str, Any]]
     best: dict[str, Any]  # of a fine-tuning run: the step and its dev scores
     probes: dict[str, Any]  # of a comparison's trial
+
+    @property
+    def is_tuned(self) -> bool:
+        return HEAD_FACT in self.facts
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Older runs do not record it, but most of them have one feature an example."""
+        examples = self.facts.get("train_examples", 1)
+        return self.facts.get(EPOCH_FACT) or math.ceil(examples / self.config["train.batch_size"])
 
     @property
     def last(self) -> dict[str, Any]:
@@ -77,6 +89,7 @@ def _read(path: epath.Path, name: str) -> RunRecord:
     origin = {"--data": data, "--init": run.facts.get(INIT_FACT, {}).get("name", "")}
     return RunRecord(
         name,
+        path,
         origin | flatten(run.config_values),
         run.facts,
         read_lines(path / METRICS),

@@ -1,0 +1,104 @@
+"""Classifiers from a few examples a class: StructXL's default, SetFit, and a frozen encoder.
+
+Each entrant is a process of its own, timed from its start until it has a model.
+"""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+Classify = Callable[[list[str]], list[dict[str, Any]]]
+
+_PENALTIES = [0.1, 1, 10, 100, 1000, 10_000]
+# SetFit's default is every pair of examples, which takes hours on a CPU. Its paper has 20 pairs of each kind
+# an example, at a fifth of this rate.
+_SETFIT_PAIRS, _SETFIT_RATE = 5, 1e-4
+
+
+def _tuned_head() -> Any:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+
+    return GridSearchCV(LogisticRegression(max_iter=1000), {"C": _PENALTIES}, cv=5)
+
+
+def structxl(train: Path, model: str, seed: int, run: Path) -> Classify:
+    import structxl_jax as sx
+
+    sx.finetune("classify", train, model, run, overrides={"seed": seed})
+    return lambda texts: sx.load(run).predict([{"text": text} for text in texts])
+
+
+def frozen(train: Path, model: str, seed: int, run: Path) -> Classify:
+    from sentence_transformers import SentenceTransformer
+
+    encoder, (texts, labels) = SentenceTransformer(model), columns(train)
+    head = _tuned_head().fit(encoder.encode(texts, normalize_embeddings=True), labels)
+    return lambda texts: _records(head.predict(encoder.encode(texts, normalize_embeddings=True)))
+
+
+def setfit(train: Path, model: str, seed: int, run: Path) -> Classify:
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    texts, labels = columns(train)
+    classifier = SetFitModel.from_pretrained(model)
+    arguments = TrainingArguments(
+        output_dir=str(run),
+        num_iterations=_SETFIT_PAIRS,
+        body_learning_rate=_SETFIT_RATE,
+        seed=seed,
+        save_strategy="no",
+        report_to="none",
+    )
+    Trainer(classifier, arguments, Dataset.from_dict({"text": texts, "label": labels})).train()
+    head = _tuned_head().fit(classifier.encode(texts), labels)
+    return lambda texts: _records(head.predict(classifier.encode(texts)))
+
+
+def _records(labels: Any) -> list[dict[str, Any]]:
+    return [{"prediction": str(label)} for label in labels]
+
+
+def columns(file: Path) -> tuple[list[str], list[str]]:
+    table = pd.read_csv(file)
+    return table.iloc[:, 0].tolist(), table.iloc[:, 1].tolist()
+
+
+def write_examples(file: Path, texts: list[str], labels: list[str]) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("w", newline="", encoding="utf-8") as opened:
+        csv.writer(opened).writerows([("text", "label"), *zip(texts, labels, strict=True)])
+
+
+def entered(entrant: str, train: Path, test: Path, model: str, seed: int, run: Path) -> dict[str, Any]:
+    """Its `seconds` and its `predictions`. A finished entrant is not run again."""
+    if not (result := run.with_suffix(".json")).exists():
+        if run.exists():
+            raise SystemExit(f"{run} is unfinished, and would be timed too short. Delete it.")
+        result.parent.mkdir(parents=True, exist_ok=True)
+        words = [sys.executable, __file__, entrant, train, test, model, seed, run, result, time.time()]
+        with tempfile.TemporaryDirectory() as cache:  # as on a user's first run
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+            subprocess.run(list(map(str, words)), check=True, env=environment, stdout=sys.stderr)
+    return json.loads(result.read_text())
+
+
+def main(entrant: str, train: str, test: str, model: str, seed: str, run: str, out: str, began: str) -> None:
+    train_with = {each.__name__: each for each in (structxl, setfit, frozen)}[entrant]
+    classify = train_with(Path(train), model, int(seed), Path(run))
+    seconds = time.time() - float(began)
+    Path(out).write_text(json.dumps({"seconds": seconds, "predictions": classify(columns(Path(test))[0])}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
