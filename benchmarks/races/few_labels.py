@@ -4,6 +4,7 @@ Each entrant is a process of its own, timed from its start until it has a model.
 """
 
 import csv
+import gzip
 import json
 import os
 import subprocess
@@ -13,8 +14,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 Classify = Callable[[list[str]], list[dict[str, Any]]]
 
@@ -70,8 +69,9 @@ def _records(labels: Any) -> list[dict[str, Any]]:
 
 
 def columns(file: Path) -> tuple[list[str], list[str]]:
-    table = pd.read_csv(file)
-    return table.iloc[:, 0].tolist(), table.iloc[:, 1].tolist()
+    with gzip.open(file, "rt", newline="", encoding="utf-8") as opened:
+        _, *rows = csv.reader(opened)
+    return [text for text, _ in rows], [label for _, label in rows]
 
 
 def write_examples(file: Path, texts: list[str], labels: list[str]) -> None:

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 FEW_EXAMPLES = 2000
 _MOST_EPOCHS = 20
-_PLENTY_OF_STEPS = 1000  # in three epochs. From here on, the task's rate holds
+_PLENTY_OF_STEPS = 600  # in three epochs. From here on, the task's rate holds
 _MOST_RATE = 2e-3
 _EPOCHS, _RATE, _FROZEN = "train.epochs", "optimizer.learning_rate", "optimizer.frozen_layers"
 
@@ -33,6 +33,8 @@ def with_data_defaults(
     values = dotted(config)
     steps_per_epoch = math.ceil(sum(not f.is_alternative for f in features) / config.train.batch_size)
     fitted = task.few_example_keys(train)
+    if _RATE in given:  # it is meant for the whole model
+        fitted[_FROZEN] = values[_FROZEN]
     if not config.train.steps or stored:
         enough = min(math.ceil(task.least_steps / steps_per_epoch), _MOST_EPOCHS)
         fitted[_EPOCHS] = float(max(config.train.epochs, enough))

@@ -44,7 +44,7 @@ def tuned(base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
     write_lines(folder / "train.jsonl", rows(40))
     write_lines(folder / "test.jsonl", rows(12, seed=1) + rows(3))
-    return folder / "run", finetune(folder, base, folder / "run", train__steps=150)
+    return folder / "run", finetune(folder, base, folder / "run", train__steps=150, data__dev_share=0.1)
 
 
 @pytest.mark.parametrize("is_exported", [False, True])
@@ -80,7 +80,10 @@ def test_the_test_set_is_scored_once_and_the_dev_score_says_what_it_picked(tuned
     assert (result["test_examples"], result["test_left_out_examples"]) == (12, 3)
     assert result["test_accuracy"] == load_model(run).history.test["accuracy"] == pytest.approx(100 * right)
     monkeypatch.setattr("structxl_jax.jobs.evaluations.test_set.Predictor", None)
-    flags = [f"--config.{key}={value}" for key, value in (KEYS | {"train.steps": 150}).items()]
+    flags = [
+        f"--config.{key}={value}"
+        for key, value in (KEYS | {"train.steps": 150, "data.dev_share": 0.1}).items()
+    ]
     given = ["--config", "classify", "--data", run.parent, "--init", base, "--workdir", run]
     _, again, printed = command(capsys, "finetune", *given, *flags)
     assert again == result
@@ -146,7 +149,7 @@ def stop_early(monkeypatch):
     def run(*arguments, **keys):
         with monkeypatch.context() as patch, pytest.raises(StoppedBySignal):
             patch.setattr("structxl_jax.training.loop._Loop._requests", lambda _: Requests(stop=True))
-            finetune(*arguments, **keys)
+            finetune(*arguments, task__new_head="random", data__dev_share=0.1, **keys)
 
     return run
 

@@ -87,6 +87,7 @@ def test_class_weights_keep_the_mean_example_at_one(tmp_path):
 def test_a_heavy_class_wins_where_the_text_says_nothing(pretrained, tmp_path):
     rows = [{"text": "w7", "label": label} for label in "aaaaaabb"]
     keys = QUICK | {"train.steps": 40, "task.class_weights": "b=9", "task.best_by": "f1"}
+    keys["task.calibrate"] = False  # it would undo the confidence that the weights give
     scores = structxl_jax.finetune(
         "classify", rows, pretrained("absolute"), tmp_path, dev=rows, overrides=keys
     )
@@ -122,7 +123,7 @@ def test_scores_are_scikit_learns(tmp_path):
 def test_the_dev_set_can_be_read_and_scored_again(pretrained, tmp_path, capsys):
     data, run = write_lines(tmp_path / "all.jsonl", records("classes")), tmp_path / "run"
     start = ["--config", "classify", "--data", data]
-    keys = flags(train__steps=8, data__keep_seen=False)
+    keys = flags(train__steps=8, data__keep_seen=False, data__dev_share=0.1)
     _, trained, said = command(
         capsys, "finetune", *start, "--init", pretrained("absolute"), "--workdir", run, *keys
     )

@@ -17,7 +17,6 @@ from structxl_jax.config.schema import (
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.inference.predictor import Predictor
 from structxl_jax.interop.load import load_model
-from structxl_jax.jobs import finetune as finetuning
 from structxl_jax.jobs import sweep
 from structxl_jax.tasks.base import LayerDecay
 from structxl_jax.tasks.classes import Classes
@@ -29,7 +28,8 @@ from tests.interop.folders import assert_same_bits, command, refusal
 @pytest.fixture
 def start(pretrained, tmp_path):
     data = write_lines(tmp_path / "data.jsonl", records("classes"))
-    return ["--config", "classify", "--data", data, "--dev", data, "--init", pretrained("absolute")]
+    given = ["--config", "classify", "--data", data, "--dev", data, "--init", pretrained("absolute")]
+    return [*given, "--config.task.new_head=random"]  # a fitted one knows these examples at step 0
 
 
 def test_the_best_checkpoint_is_the_runs_model_through_a_stop_and_pruning(
@@ -37,11 +37,11 @@ def test_the_best_checkpoint_is_the_runs_model_through_a_stop_and_pruning(
 ):
     accuracies, evaluate = iter([99, 10, 70, 30, 20, 40, 50] * 2), Predictor.evaluate
 
-    def scripted(predictor, variants, fit_threshold):
+    def scripted(predictor, variants, fitting):
         accuracy = next(accuracies)
         if accuracy == 30 and not (tmp_path / "whole").exists():
             os.kill(os.getpid(), signal.SIGTERM)
-        scored = evaluate(predictor, variants, fit_threshold)
+        scored = evaluate(predictor, variants, fitting)
         return scored._replace(scores=scored.scores | {"accuracy": accuracy})
 
     settings = flags(train__steps=24, train__eval_every=4, train__checkpoint_every=10, model__dropout=0.1)
@@ -62,20 +62,6 @@ def test_the_best_checkpoint_is_the_runs_model_through_a_stop_and_pruning(
     assert "train.epochs is 3.0 there" in refusal(
         capsys, *finetune, tmp_path / "whole", "--config.train.epochs=1"
     )
-
-
-@pytest.mark.parametrize(("accuracy", "warned"), [(61, True), (69, False)])
-def test_an_accuracy_near_the_commonest_classs_share_brings_a_warning(
-    start, tmp_path, capsys, monkeypatch, accuracy, warned
-):
-    # 5 of the 13 examples are of one class: 38.5%, with a standard error of 13.5.
-    monkeypatch.setattr(Predictor, "evaluate", lambda *_: ({"accuracy": accuracy}, []))
-    monkeypatch.setattr(finetuning._DevScorer, "keep_predictions", lambda _: None)
-    code, _, printed = command(
-        capsys, "finetune", *start, *flags(train__steps=0, train__epochs=0), "--workdir", tmp_path / "run"
-    )
-    assert code == 0
-    assert ("may only be guessing" in printed and "38.5%" in printed) == warned
 
 
 @pytest.mark.full

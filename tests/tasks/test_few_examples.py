@@ -145,6 +145,8 @@ def test_a_small_set_gets_more_epochs_and_a_higher_rate_and_a_large_one_the_task
 def test_benchmarks_given_keys_and_stored_values_stay():
     assert not defaults("glue:rte", 300)
     assert not defaults("tag", 300, {"train.epochs": 2, "optimizer.learning_rate": 1e-5})
+    assert "optimizer.frozen_layers" in defaults("classify", 300)
+    assert "optimizer.frozen_layers" not in defaults("classify", 300, {"optimizer.learning_rate": 1e-5})
     stored = {"train.epochs": 7.0, "optimizer.learning_rate": 0.5}
     assert defaults("tag", 300, stored=stored) == stored
 

@@ -36,6 +36,7 @@ def test_classification_matches_scikit_learn(task, classes, average, seed):
         "matthews": sklearn.metrics.matthews_corrcoef(gold, said),
     }
     del ours["by_label"], ours["confusion"]
+    assert ours.pop("commonest_accuracy") == pytest.approx(100 * scipy.stats.mode(gold).count / 12)
     assert ours == pytest.approx(
         {"examples": 12} | {name: 100 * theirs[name] for name in BENCHMARKS[task].scores}
     )
