@@ -76,6 +76,7 @@ class Embedding(FinetuningTask):
     """
 
     name, title, default_benchmark, architecture = "embedding", "--config embed", "embed", "Model"
+    least_steps, most_rate_gain = 50, 1.0
     config_keys = "data.label_names task.scale task.negatives task.train_dense"
     config_targets = ("number",)
     has_head, needs_label, needs_whole_set = False, False, True

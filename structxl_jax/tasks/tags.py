@@ -75,7 +75,7 @@ class Tags(FinetuningTask):
 
     name, title, default_benchmark, architecture = "tags", "tagging", "tag", "ForTokenClassification"
     config_keys = "data.label_names data.tag_scheme data.span_* data.split_words"
-    least_steps, most_rate_gain = 600, 2.0
+    least_steps, most_rate_gain = 500, 2.0
     usual_texts, usual_labels = tagged.TEXT_COLUMNS, tagged.LABEL_COLUMNS
     usual_ids = (*FinetuningTask.usual_ids, SENTENCE_ID)
     writers = dict.fromkeys([".conll"], _conll_file)

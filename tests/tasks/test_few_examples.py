@@ -137,8 +137,9 @@ def defaults(name, count, keys=None, stored=None):
 
 
 @pytest.mark.parametrize("name", ["classify", "tag", "embed", "rank"])
-def test_a_small_set_gets_more_epochs_and_a_higher_rate_and_a_large_one_the_tasks(name):
-    assert defaults(name, 300).keys() >= {"train.epochs", "optimizer.learning_rate"}
+def test_a_small_set_gets_more_epochs_and_a_large_one_the_tasks_settings(name):
+    assert defaults(name, 300)["train.epochs"] >= 10
+    assert ("optimizer.learning_rate" in defaults(name, 300)) == (name != "embed")
     assert not defaults(name, 30_000)
 
 
