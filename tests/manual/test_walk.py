@@ -56,6 +56,8 @@ def wording(line):
     for name, stand_in in STAND_INS.items():
         line = line.replace(name, stand_in)
     line = re.sub(r"\w+For[A-Z]\w+|(loaded|fresh|unused|model:|<cls>|▁|\"label\").*", r"\1", line)
+    if re.fullmatch(r"[\w-]+( +[\d.]+){4}", line):  # a table of labels has the worst first
+        return ["label's scores"]
     return re.findall(r"[^\W\d]+", line)[:8]
 
 
