@@ -10,7 +10,7 @@ from structxl_jax.config.keys import flatten
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
-from structxl_jax.interop.averaging import averages
+from structxl_jax.interop.averaging import as_standard, averages
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
 from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
@@ -48,7 +48,7 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
         *["**These are the initial model's weights:** the checkpoint is that of step 0."] * is_untrained,
         *_limits(model),
         "## Model",
-        _table(("Property", "Value"), _properties(model)),
+        _table(("Property", "Value"), _properties(as_standard(model))),
     ]
     if aside:
         names = ", ".join(map(_code, aside))
@@ -80,8 +80,8 @@ def _limits(model: LoadedModel) -> Iterable[str]:
     yield f"It reads {read_length(model):,} tokens at once. This example cuts a longer text{rest}."
     if averages(history) and model.config.traits.averages_by_layer:
         yield (
-            f"Its config has {model.config.layers + 1} layers. The last only averages the states, for the "
-            "classifier, so leave it out if you want a state for each token."
+            "Its last layer only averages the states, for the classifier, so leave that out if you want a "
+            "state for each token."
         )
     if floor := history.config["task"].get("abstain_below"):
         yield f"`structxl predict` gives no class where the score is below {floor:g}."
@@ -98,9 +98,8 @@ def _task_scores(history: History, head: Head) -> Iterable[str]:
     if folds := history.dev.get("folds"):
         picked = (
             f"These scores are of {folds} models that were trained in the same way, each scored on examples "
-            "that it was not trained on. This model was trained on all examples."
-            + " There was no test set."
-            * (not history.test)
+            "that it was not trained on. They also chose the checkpoint and its calibration. This model was "
+            "trained on all examples." + " There was no test set." * (not history.test)
         )
     if failure := task_for(upgrade.config(FinetuneConfig, history.config).task, head).failure(history.dev):
         yield f"**Training failed:** {failure}"

@@ -161,6 +161,7 @@ def train(
         tokens_per_step=batches.tokens_per_step,
         initial_params=initial_params,
         best_by=heldout.best_by,
+        can_win=heldout.can_win,
         on_best=heldout.keep_predictions,
         start_can_win=lambda: (initial.is_whole or task.fits_head) and not sets.read.splits_by_exact_text,
     )

@@ -60,18 +60,21 @@ def predict(
     require_writable(file, data, suffixes_of(task), overwrite)
     name = next(iter(require_split(data, task.data.split, task.benchmark).values()))
     require_writable(file, name, suffixes_of(task), overwrite=True)  # it may be a file of that folder
-    sizes = []
+    sizes, abstained = [], []
 
     def blocks() -> Iterator[Any]:
         for block in counted(
             predictor.predict_file(name, keep_columns, cuts), lambda block: len(block[1]), "examples"
         ):
             sizes.append(len(block[1]))
+            abstained.append(sum(record.get("prediction", "") is None for record in block[1]))
             yield block
 
     if hosts.is_first_host():
         write_predictions(file, blocks(), task.benchmark, task)
         logger.info("Wrote %s for %s to %s.", plural(sum(sizes), "prediction"), name, file)
+        if task.config.abstain_below:
+            logger.info("Left empty by task.abstain_below: %s.", f"{sum(abstained):,}")
     else:
         collections.deque(blocks(), 0)  # its devices do their share
     return {"examples": sum(sizes), "out": str(file), **cuts.shares}

@@ -201,13 +201,9 @@ class Classes(SequenceTask):
     def _score_answered(self, records: Sequence[Record], examples: Examples) -> dict[str, Any]:
         """The file does not say which class was likeliest, so only the answers are scored."""
         is_answered_N = np.array([not _abstains(record) for record in records])
-        given = predicted_labels(
-            list(itertools.compress(records, is_answered_N)), where(examples, is_answered_N)
-        )
-        is_right_N = np.zeros(len(records), bool)
-        is_right_N[is_answered_N] = [self._number_of.find(example.label) for example in given] == np.array(
-            self.targets(examples.rows)
-        )[is_answered_N]
+        asked, is_right_N = where(examples, is_answered_N), np.zeros(len(records), bool)
+        given = predicted_labels(list(itertools.compress(records, is_answered_N)), asked)
+        is_right_N[is_answered_N] = self._are_right(given, asked.rows)
         return {"examples": len(records), **answered(is_answered_N, is_right_N)}
 
     def _score_records(self, name: str, records: Sequence[Record], examples: Examples) -> dict[str, Any]:
@@ -230,7 +226,14 @@ class Classes(SequenceTask):
                 "classes. Predict a class, or score numbers with --config.task.target=number."
             )
         others = class_names.unseen_classes(unknown, len(predicted), names)
-        return score_labels(replace(self, head=Head(self.name, (*names, *others))), examples, predicted)
+        scores = score_labels(replace(self, head=Head(self.name, (*names, *others))), examples, predicted)
+        if (confidence_N := _confidences(records)) is None:
+            return scores
+        return scores | calibration_scores(confidence_N, self._are_right(predicted, examples.rows))
+
+    def _are_right(self, predicted: Sequence[Example], examples: Sequence[Example]) -> np.ndarray:
+        pairs = zip(predicted, self.targets(examples), strict=True)
+        return np.array([self._number_of.find(said.label) == number for said, number in pairs], bool)
 
     def frozen_scorer(self, train: Examples, dev: Examples) -> Callable[[FrozenEncoder], dict[str, Any]]:
         """Logistic regression on the mean state of each of an example's texts."""
@@ -298,6 +301,15 @@ def score_labels(task: SequenceTask, examples: Examples, predicted: Sequence[Exa
 def _as_words(name: str) -> str:
     """`cardNot_working` is "card not working"."""
     return " ".join(re.sub(r"[_/.:-]|(?<=[a-z])(?=[A-Z])", " ", name).lower().split())
+
+
+def _confidences(records: Sequence[Record]) -> np.ndarray | None:
+    """None unless all are probabilities: another system's column of that name may hold anything."""
+    try:
+        confidence_N = np.array([float(record.fields["confidence"]) for record in records])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return confidence_N if ((confidence_N >= 0) & (confidence_N <= 1)).all() else None
 
 
 def _abstains(record: Record) -> bool:

@@ -50,7 +50,7 @@ def test_a_folder_of_runs_shows_probes_and_a_tuned_run_its_scores(comparison, tm
     assert len(result["runs"]) == 3
     assert 'id="probes"' in page
     assert 'id="example"' not in (comparison[1] / "report.html").read_text()
-    assert f"accuracy&nbsp;<b>{scores['accuracy']:.2f}</b>" in page
+    assert f"accuracy, %<b>{scores['accuracy']:.2f}</b>" in page
 
 
 def test_wrong_input_overwrites_nothing(comparison, tmp_path, capsys):

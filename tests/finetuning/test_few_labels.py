@@ -81,6 +81,26 @@ def test_no_fold_sees_what_it_is_scored_on(pretrained, tmp_path, capsys):
     assert "**Training failed:**" in (tmp_path / "out/README.md").read_text()
 
 
+def test_a_step_that_is_less_accurate_than_the_frozen_encoder_cannot_win(
+    pretrained, tmp_path, monkeypatch, caplog
+):
+    def logits(self, fold, params, stop):
+        """Step 0 is timid and always right. The others are sure of all but one example, which they miss."""
+        class_H = np.array(self.predictor.task.targets(self.examples.rows))[self._fold_H == fold]
+        timid, sure = np.eye(4)[class_H] * 0.01, np.eye(4)[class_H] * 9
+        timid[0] *= 1000
+        timid[1:, :3] += 5 - 5 * np.eye(3)[(class_H[1:] + 1) % 3]
+        sure[0] = 0.01 * np.roll(sure[0], 1)
+        return {"0": timid, "2": sure}
+
+    monkeypatch.setattr(cross_validation.CrossValidation, "_train", logits)
+    data, keys = [*topics(27), {"text": "w50", "label": "rare"}], KEYS | {"train.epochs": 1}
+    result = sx.finetune("classify", data, pretrained("absolute"), tmp_path, overrides=keys)
+    assert read_lines(tmp_path / "metrics.jsonl")[-1]["heldout_loss"] < result["loss"]
+    assert (result["step"], result["accuracy"], result["examples"]) == (0, 100, 27)
+    assert "so the scores leave them out: rare." in caplog.text
+
+
 def test_the_swapped_labels_are_the_suspects(tuned):
     run, result = tuned
     with (run / "suspects.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -150,6 +170,8 @@ def test_below_a_threshold_the_model_abstains(tuned, tmp_path):
     assert header.startswith('"id","prediction","confidence","text","probability ')
     scores = sx.evaluate("classify", data, tuned[0], overrides=keys)
     assert scores.items() >= covered.items() and scores["by_threshold"]["0.8"] == covered
+    sx.predict(tuned[0], data, out)
+    assert sx.evaluate("classify", data, predictions=out)["calibration_error"] == scores["calibration_error"]
 
 
 def test_a_run_that_is_stopped_in_a_fold_resumes_there(tuned, pretrained, tmp_path, monkeypatch):
@@ -176,7 +198,7 @@ def test_the_lower_half_stays_as_it_was(scan, tmp_path):
     keys = KEYS | {"execution.scan_layers": scan}
     sx.finetune("classify", topics(30), init, tmp_path / "run", dev=topics(9, 1), overrides=keys)
     run = Run(tmp_path / "run")
-    before, after = (flatten(params["encoder"]) for params in (load_model(init).params, run.params(8)[1]))
+    before, after = (flatten(params["encoder"]) for params in (load_model(init).params, run.params(12)[1]))
     assert np.array_equal(before["token_embedding"], after["token_embedding"])
     is_same = (before["layers.inner_kernel"] == after["layers.inner_kernel"]).all(axis=(1, 2))
     assert is_same.tolist() == [True, True, False, False]

@@ -8,6 +8,7 @@ import io
 import logging
 import time
 import zipfile
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -51,10 +52,19 @@ class CrossValidation(DevSet):
         """On so few examples, accuracy is too noisy to tell steps apart."""
         return self.predictor.task.config.best_by or "loss"
 
+    def can_win(self, scores: Mapping[str, Any]) -> bool:
+        """A lower loss is not enough if fewer answers are right than the frozen encoder's."""
+        task = self.predictor.task
+        if not task.fits_head or task.config.best_by or task.head.weights:
+            return True
+        is_right_H = self._logits_at(0).argmax(axis=1) == task.targets(self.examples.rows)
+        return (scores.get("accuracy") or 0) >= 100 * is_right_H.mean() - 1e-6
+
     def start(self, params: Params, fits_head: bool) -> Params:
         features = self.train.features
         fold_N = never_held_out(self._fold_N, len(features))
         frozen = FrozenStart(self.predictor, params, features, fold_N) if fits_head else None
+        self._warn_of_unscored()
         with StopSignal() as stop:
             for fold in range(self._count):
                 if not hosts.on_first_host(self._file(fold).exists):
@@ -63,13 +73,10 @@ class CrossValidation(DevSet):
         return frozen.params() if frozen else params
 
     def evaluate(self, step: int, params: Params) -> dict[str, Any]:
-        by_fold = [self._stored(fold).get(str(step)) for fold in range(self._count)]
-        if any(logits is None for logits in by_fold):  # train.eval_every was changed on a resume
-            return {}
+        if any(str(step) not in self._stored(fold) for fold in range(self._count)):
+            return {}  # train.eval_every was changed on a resume
         task: Any = self.predictor.task
-        logits_HC = np.zeros((len(self._fold_H), task.head.outputs), np.float32)
-        for fold, logits in enumerate(by_fold):
-            logits_HC[self._fold_H == fold] = logits
+        logits_HC = self._logits_at(step)
         outputs = task.scored_logits(self._held_out.features, logits_HC)
         scores, self._latest = self.predictor.scored(self._held_out, True, outputs)
         self._calibrated_HC = logits_HC / scores.get("temperature", 1)
@@ -78,6 +85,22 @@ class CrossValidation(DevSet):
     def keep_predictions(self) -> None:
         super().keep_predictions()
         write_suspects(self.workdir, self.predictor.task, self.examples, self._calibrated_HC)
+
+    def _warn_of_unscored(self) -> None:
+        task = self.predictor.task
+        scored = set(task.targets(self.examples.rows))
+        if names := [name for number, name in enumerate(task.head.labels) if number not in scored]:
+            logger.warning(
+                "no fold could spare an example of these classes, so the scores leave them out: %s. "
+                "Add examples of them.",
+                ", ".join(names[:10]) + ", ..." * (len(names) > 10),
+            )
+
+    def _logits_at(self, step: int) -> np.ndarray:
+        logits_HC = np.zeros((len(self._fold_H), self.predictor.task.head.outputs), np.float32)
+        for fold in range(self._count):
+            logits_HC[self._fold_H == fold] = self._stored(fold)[str(step)]
+        return logits_HC
 
     def _train(self, fold: int, params: Params, stop: StopSignal) -> ByStep:
         """For as many epochs as the run, and so for fewer steps."""

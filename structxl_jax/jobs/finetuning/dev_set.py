@@ -1,6 +1,7 @@
 """Scores a run on its dev set."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,9 @@ class DevSet:
     @property
     def best_by(self) -> str:
         return self.predictor.task.best_by
+
+    def can_win(self, scores: Mapping[str, Any]) -> bool:
+        return True
 
     def start(self, params: Params, fits_head: bool) -> Params:
         """The weights of step 0, from the initial model's. Called only if the run has no checkpoint."""

@@ -31,7 +31,7 @@ class FrozenStart:
         self, predictor: Predictor, params: Params, features: Sequence[Feature], fold_N: np.ndarray
     ) -> None:
         task = predictor.task
-        logger.info("Fitting a head to the frozen encoder's states of %s examples.", f"{len(features):,}")
+        logger.info("Fitting a head to the frozen encoder's states.")
         self._params = {**params, "pooler": plain_pooler(task.model, params["pooler"])}
         class_N = np.array([feature.target for feature in features], int)
         weight_C = np.array(task.head.weights or [1.0] * task.head.outputs)
