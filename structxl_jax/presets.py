@@ -8,9 +8,9 @@ from ml_collections import ConfigDict
 from structxl_jax.config.resolve import SIZED
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.config_files import with_origin
-from structxl_jax.data.labelled.benchmarks import BENCHMARKS
 from structxl_jax.errors import InputError, suggest
 
+_FOR_ANY_DATA = ("classify", "tag", "embed", "rank")  # the benchmarks keep their papers' settings
 _SIZES: dict[str, dict[str, Any]] = {
     "tiny": {
         "model": {"layers": 2, "width": 128, "heads": 4, "dropout": 0.0, "init_deviation": 0.05},
@@ -56,7 +56,7 @@ def task_config(name: str) -> ConfigDict:
     values = dataclasses.asdict(FinetuneConfig())
     values["model"], values["task"]["name"] = {"dropout": values["model"]["dropout"]}, name
     values["task"] |= {"head": "keep", "fit_threshold": True, "threshold_slack": 2.0}
-    if name in BENCHMARKS and not BENCHMARKS[name].is_published:  # the others keep their papers' settings
+    if name in _FOR_ANY_DATA:
         values["task"] |= {"new_head": "fitted", "calibrate": True}
         values["data"]["folds"], values["train"]["fit_to_data"] = 3, True
     return with_origin(ConfigDict(values), f"task_config:{name}")

@@ -49,7 +49,7 @@ def calibration_scores(confidence_N: np.ndarray, is_right_N: np.ndarray) -> dict
     }
     gaps = sum(abs(each["confidence"] - each["accuracy"]) * each["examples"] for each in bins.values())
     return {
-        "calibration_error": gaps / len(bin_N),
+        "calibration_error": gaps / len(bin_N) if np.isfinite(bin_N).all() else np.nan,
         "by_confidence": bins,
         "by_threshold": {f"{floor:g}": answered(confidence_N >= floor, is_right_N) for floor in THRESHOLDS},
     }

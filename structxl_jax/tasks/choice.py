@@ -17,7 +17,8 @@ from structxl_jax.data.labelled.schema import ABOUT_A_PASSAGE, as_text, field
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
 from structxl_jax.tasks.base import Outputs, Scores, cross_entropy
-from structxl_jax.tasks.classes import commonest, most_probable, score_labels, with_predicted_labels
+from structxl_jax.tasks.class_files import score_labels
+from structxl_jax.tasks.classes import commonest, most_probable, with_predicted_labels
 from structxl_jax.tasks.sequence import SequenceTask, classifier_outputs
 from structxl_jax.training.runs.health import guesses
 from structxl_jax.training.runs.state import Params

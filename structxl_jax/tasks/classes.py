@@ -2,12 +2,9 @@
 
 import collections
 import functools
-import itertools
 import logging
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,19 +12,14 @@ import numpy as np
 from jax import Array
 
 from structxl_jax.data.labelled import class_names, labels
-from structxl_jax.data.labelled.cells import list_in
-from structxl_jax.data.labelled.class_names import ClassNumbers, canonical
+from structxl_jax.data.labelled.class_names import ClassNumbers
 from structxl_jax.data.labelled.examples import Example, Examples, Head, Prediction
 from structxl_jax.data.labelled.features import FeatureSet
 from structxl_jax.data.labelled.numbers import hold_fractions
 from structxl_jax.data.labelled.prediction_files import (
-    predicted_labels,
     read_predicted_labels,
-    read_predictions,
 )
 from structxl_jax.data.labelled.records import Record
-from structxl_jax.data.labelled.seen import where
-from structxl_jax.errors import InputError
 from structxl_jax.tasks import metrics
 from structxl_jax.tasks.base import (
     Outputs,
@@ -38,6 +30,7 @@ from structxl_jax.tasks.base import (
     reordered_classifier,
 )
 from structxl_jax.tasks.calibration import answered, calibration_scores, fitted_temperature
+from structxl_jax.tasks.class_files import score_classes, score_labels
 from structxl_jax.tasks.data_defaults import FEW_EXAMPLES
 from structxl_jax.tasks.frozen import FrozenEncoder, fit_logistic
 from structxl_jax.tasks.labels import Labels
@@ -49,7 +42,6 @@ from structxl_jax.training.runs.state import Params
 logger = logging.getLogger(__name__)
 
 _FEW_A_CLASS, _TOKEN_DROPOUT = 50, 0.15
-_FRACTION = re.compile(r"-?\d*[.,]\d+([eE][-+]?\d+)?")
 
 
 class Classes(SequenceTask):
@@ -144,13 +136,9 @@ class Classes(SequenceTask):
         }
 
     def made_examples(self) -> list[Example]:
-        """A class's name says what its texts are about, unless it is only a number or a code."""
-        spoken = {name: _as_words(name) for name in self.head.labels if self.config.learn_names}
-        wordings = collections.Counter(re.sub(r"[\d ]", "", text) for text in spoken.values())
+        spoken = class_names.as_texts(self.head.labels) if self.config.learn_names else {}
         return [
-            Example(f"the name of the class {name}", name, (text,), name)
-            for name, text in spoken.items()
-            if len(letters := re.sub(r"[\d ]", "", text)) > 1 and wordings[letters] == 1
+            Example(f"the name of the class {name}", name, (text,), name) for name, text in spoken.items()
         ]
 
     def loss(self, logits_BC: Array, target_BT: Array) -> Array:
@@ -190,50 +178,9 @@ class Classes(SequenceTask):
         return shares, extras
 
     def score_file(self, name: str, examples: Examples) -> dict[str, Any]:
-        """The model may know classes that this set lacks, or predict several labels or numbers."""
         if self.benchmark.labels:
             return score_labels(self, examples, read_predicted_labels(name, examples, self.benchmark))
-        records = read_predictions(name, examples)
-        if any(map(_abstains, records)):
-            return self._score_answered(records, examples)
-        return self._score_records(name, records, examples)
-
-    def _score_answered(self, records: Sequence[Record], examples: Examples) -> dict[str, Any]:
-        """The file does not say which class was likeliest, so only the answers are scored."""
-        is_answered_N = np.array([not _abstains(record) for record in records])
-        asked, is_right_N = where(examples, is_answered_N), np.zeros(len(records), bool)
-        given = predicted_labels(list(itertools.compress(records, is_answered_N)), asked)
-        is_right_N[is_answered_N] = self._are_right(given, asked.rows)
-        return {"examples": len(records), **answered(is_answered_N, is_right_N)}
-
-    def _score_records(self, name: str, records: Sequence[Record], examples: Examples) -> dict[str, Any]:
-        names, is_auto = self.head.labels, self.config.target == "auto"
-        if is_auto and any(_lists_labels(record.fields["prediction"], names) for record in records):
-            as_sets = examples._replace(
-                rows=[example._replace(label=(example.label,)) for example in examples.rows]
-            )
-            return Labels(self.config, examples.head(Labels.name, names)).score_records(records, as_sets)
-        predicted = predicted_labels(records, examples)
-        unknown = [example for example in predicted if self._number_of.find(example.label) is None]
-        fraction = next(
-            (example for example in unknown if _FRACTION.fullmatch(canonical(example.label))), None
-        )
-        if fraction and all(label.lstrip("-").isdecimal() for label in names):
-            if is_auto and not set(names) <= {"0", "1"}:  # beside 0 and 1, fractions may be probabilities
-                return Number(self.config, Head(Number.name)).score_file(name, examples)
-            raise InputError(
-                f"{fraction.place}: the prediction {fraction.label} is a fraction, and the labels are "
-                "classes. Predict a class, or score numbers with --config.task.target=number."
-            )
-        others = class_names.unseen_classes(unknown, len(predicted), names)
-        scores = score_labels(replace(self, head=Head(self.name, (*names, *others))), examples, predicted)
-        if (confidence_N := _confidences(records)) is None:
-            return scores
-        return scores | calibration_scores(confidence_N, self._are_right(predicted, examples.rows))
-
-    def _are_right(self, predicted: Sequence[Example], examples: Sequence[Example]) -> np.ndarray:
-        pairs = zip(predicted, self.targets(examples), strict=True)
-        return np.array([self._number_of.find(said.label) == number for said, number in pairs], bool)
+        return score_classes(self, name, examples)
 
     def frozen_scorer(self, train: Examples, dev: Examples) -> Callable[[FrozenEncoder], dict[str, Any]]:
         """Logistic regression on the mean state of each of an example's texts."""
@@ -291,34 +238,3 @@ def with_predicted_labels(examples: Sequence[Example], predictions: Sequence[Pre
         return max(listed, key=listed.get)
 
     return [example._replace(label=label(each)) for example, each in zip(examples, predictions, strict=True)]
-
-
-def score_labels(task: SequenceTask, examples: Examples, predicted: Sequence[Example]) -> dict[str, Any]:
-    task.targets(predicted)  # so that an unknown label is reported with its line in the predictions
-    return task.score(examples.rows, [{"prediction": example.label} for example in predicted])
-
-
-def _as_words(name: str) -> str:
-    """`cardNot_working` is "card not working"."""
-    return " ".join(re.sub(r"[_/.:-]|(?<=[a-z])(?=[A-Z])", " ", name).lower().split())
-
-
-def _confidences(records: Sequence[Record]) -> np.ndarray | None:
-    """None unless all are probabilities: another system's column of that name may hold anything."""
-    try:
-        confidence_N = np.array([float(record.fields["confidence"]) for record in records])
-    except (KeyError, TypeError, ValueError):
-        return None
-    return confidence_N if ((confidence_N >= 0) & (confidence_N <= 1)).all() else None
-
-
-def _abstains(record: Record) -> bool:
-    """An empty cell with no confidence beside it is an empty set of labels."""
-    return record.fields["prediction"] in (None, "") and "confidence" in record.fields
-
-
-def _lists_labels(prediction: Any, names: Sequence[str]) -> bool:
-    is_joined = isinstance(prediction, str) and (
-        not prediction or ("|" in prediction and prediction not in names)
-    )
-    return is_joined or isinstance(list_in(prediction), list)

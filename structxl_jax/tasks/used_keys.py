@@ -92,6 +92,7 @@ def _task_uses(task: FinetuningTask) -> Iterator[tuple[str, bool, str]]:
             titles.setdefault(key, {})[other.title] = None
     for key, readers in titles.items():
         yield key, key in task.config_keys.split(), ", ".join(readers)
+    yield "task.abstain_below", not task.benchmark.labels, "--config classify"
     yield "task.no_answer_threshold", task.benchmark.unanswerable, "squad:v2.0"
 
 

@@ -165,3 +165,15 @@ def with_label_names(examples: Examples, labels: Sequence[str]) -> Examples:
     named = {str(index): label for index, label in enumerate(labels)} | {label: label for label in labels}
     rows = (example._replace(label=named.get(example.label, example.label)) for example in examples.rows)
     return examples._replace(rows=list(rows)) if labels else examples
+
+
+def as_texts(names: Sequence[str]) -> dict[str, str]:
+    """`cardNot_working` is "card not working". A name that is only a number or a code has no text."""
+    texts = {
+        name: " ".join(re.sub(r"[_/.:-]|(?<=[a-z])(?=[A-Z])", " ", name).lower().split()) for name in names
+    }
+    letters = {name: re.sub(r"[\d ]", "", text) for name, text in texts.items()}
+    repeats = collections.Counter(letters.values())
+    return {
+        name: text for name, text in texts.items() if len(letters[name]) > 1 and repeats[letters[name]] == 1
+    }

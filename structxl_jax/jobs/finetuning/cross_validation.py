@@ -56,7 +56,7 @@ class CrossValidation(DevSet):
         """A lower loss is not enough if fewer answers are right than the frozen encoder's."""
         task = self.predictor.task
         if not task.fits_head or task.config.best_by or task.head.weights:
-            return True
+            return bool(scores)
         is_right_H = self._logits_at(0).argmax(axis=1) == task.targets(self.examples.rows)
         return (scores.get("accuracy") or 0) >= 100 * is_right_H.mean() - 1e-6
 
