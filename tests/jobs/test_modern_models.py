@@ -100,7 +100,8 @@ def test_modernbert_fine_tunes_and_exports_and_the_trained_head_is_kept(tiny, tm
     reordered = [row | {"label": row["label"].replace("très bien", "TRÈS BIEN")} for row in rows]
     _, scores, said = finetune(capsys, out, tmp_path / "kept", reordered, *still)
     assert scores["accuracy"] == 100 and "is kept" in said
-    said = finetune(capsys, out, tmp_path / "fresh", rows, *still, "--config.task.head=fresh")[2]
+    fresh = ["--config.task.head=fresh", "--config.task.new_head=random"]
+    said = finetune(capsys, out, tmp_path / "fresh", rows, *still, *fresh)[2]
     assert (
         "starts a fresh one" in said and not load_model(tmp_path / "fresh").params["classifier"]["bias"].any()
     )
@@ -145,7 +146,7 @@ def test_a_family_continues_as_structbert_fine_tunes_and_stays_its_own_type(tmp_
     assert finetune(capsys, run, tuned, small.records("classes"), "--config.train.steps=2")[0] == 0
     for model, head in [(run, "ForMaskedLM"), (tuned, "ForSequenceClassification")]:
         assert export(load_model(model), tmp_path / head)["architecture"] == family + head
-        assert load_model(tmp_path / head).history.step == 2
+        assert load_model(tmp_path / head).history == load_model(model).history
         assert_same_bits(*(flatten(load_model(name).params) for name in (tmp_path / head, model)))
 
 
