@@ -19,8 +19,8 @@ Classify = Callable[[list[str]], list[dict[str, Any]]]
 
 _PENALTIES = [0.1, 1, 10, 100, 1000, 10_000]
 # SetFit's default is every pair of examples, which takes hours on a CPU. Its paper has 20 pairs of each kind
-# an example, at a fifth of this rate.
-_SETFIT_PAIRS, _SETFIT_RATE = 5, 1e-4
+# an example. The rate is its default: at 1e-4, it ends below the frozen encoder.
+_SETFIT_PAIRS, _SETFIT_RATE = 5, 2e-5
 
 
 def _tuned_head() -> Any:
