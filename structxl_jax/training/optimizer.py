@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from structxl_jax.config.schema import OptimizerConfig
 from structxl_jax.training.runs.state import Params
 
-UpdateScales = Callable[[Params], Params]  # a factor for each parameter's update
+UpdateScales = Callable[[Params], Params]  # a constant factor for each parameter's update
 Stages = dict[str, optax.GradientTransformation]  # checkpoints store their states under these names
 
 _NEWTON_SCHULZ_STEPS = 5
@@ -83,17 +84,31 @@ OPTIMIZERS = {
 def update_direction(
     config: OptimizerConfig, scales: UpdateScales | None = None
 ) -> optax.GradientTransformation:
-    """The update before the learning rate and its sign, which the step applies."""
+    """The update before the learning rate and its sign, which the step applies.
+
+    A parameter whose factor is 0 has no state, and its update is None. Frozen embeddings would otherwise cost
+    more than the layers that learn.
+    """
 
     def scaled(updates: Params, params: Params) -> Params:
         # Last, since either optimizer would cancel a factor on the gradient.
         return jax.tree.map(jnp.multiply, updates, scales(params)) if scales else updates
 
-    return optax.named_chain(
+    chain = optax.named_chain(
         ("clip", _clip(config.clip_norm) if config.clip_norm else optax.identity()),
         *OPTIMIZERS[config.name].stages(config).items(),
         ("decay", optax.add_decayed_weights(config.weight_decay, mask=decays)),
         ("scale", optax.stateless(scaled)),
+    )
+
+    def trained(tree: Params) -> Params:
+        if not scales:
+            return tree
+        return jax.tree.map(lambda leaf, factor: leaf if np.any(factor) else None, tree, scales(tree))
+
+    return optax.GradientTransformation(
+        lambda params: chain.init(trained(params)),
+        lambda grads, state, params=None: chain.update(trained(grads), state, trained(params)),
     )
 
 

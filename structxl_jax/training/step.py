@@ -161,7 +161,8 @@ def apply_gradient(
 
     def updated(params: Params, optimizer: Any) -> tuple[Params, Any]:
         updates, optimizer = direction.update(gradient.grads, optimizer, params)
-        return jax.tree.map(lambda param, update: param - rate * update, params, updates), optimizer
+        moved = jax.tree.map(lambda old, by: old if by is None else old - rate * by, params, updates)
+        return moved, optimizer
 
     before = (state.params, state.optimizer)
     if by_branch:

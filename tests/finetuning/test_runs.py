@@ -93,6 +93,24 @@ def test_equal_gradients_give_updates_that_fall_by_the_decay_with_each_layer(bac
         )
 
 
+@pytest.mark.parametrize("name", ["adamw", "muon"])
+def test_frozen_embeddings_have_no_optimizer_state_and_no_update(name):
+    task = Classes(
+        TaskConfig(),
+        Head("classification", ("a", "b")),
+        model=ModelConfig("absolute", 2, 8, 2),
+        vocab_size=11,
+    )
+    shapes = jax.eval_shape(task.init_params, jax.random.key(0))
+
+    def vocabulary_tables(frozen):
+        direction = update_direction(OptimizerConfig(name=name), LayerDecay(1, 2, frozen))
+        after = jax.eval_shape(lambda tree: direction.update(tree, direction.init(tree), tree), shapes)
+        return sum(11 in leaf.shape for leaf in jax.tree.leaves(after))
+
+    assert (vocabulary_tables(0), vocabulary_tables(1)) == (3, 0)  # the update and Adam's two moments
+
+
 def test_a_sweep_picks_the_best_settings_takes_medians_and_resumes(start, tmp_path, capsys, monkeypatch):
     grid = ["--config.sweep.learning_rates=1e-9,5e-3", "--config.sweep.epochs=20", "--config.sweep.seeds=3"]
     fixed = [flag for flag in flags(train__steps=0) if "learning_rate" not in flag]
