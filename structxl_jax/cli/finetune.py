@@ -17,12 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    from structxl_jax.jobs.finetuning.suspects import SUSPECTS  # it needs JAX, which --help does without
+
     scores = structxl_jax.finetune(**flags.keywords(arguments))
     if is_first_host():
         dev = {name: value for name, value in scores.items() if not name.startswith(TEST_PREFIX)}
         print_task_scores(_title(scores), dev)
         if count := scores.get("suspects"):
-            file = f"{arguments.workdir.rstrip('/')}/suspects.csv"
+            file = f"{arguments.workdir.rstrip('/')}/{SUSPECTS}"
             print(f"\n{plural(count, 'example')} may be mislabelled. See {file}.", file=sys.stderr)
         print_test_scores(scores)
         if scores["failed"]:

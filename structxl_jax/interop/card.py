@@ -10,7 +10,7 @@ from structxl_jax.config.keys import flatten
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
-from structxl_jax.interop.averaging import as_standard, averages
+from structxl_jax.interop.averaging import averages
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
 from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
@@ -23,6 +23,7 @@ _SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-
 
 
 def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequence[str]) -> str:
+    """Of the model as it is exported, with any layer that the export adds."""
     history = model.history
     if history:
         base, is_on_hub = history.base_model, history.base_revision
@@ -48,7 +49,7 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
         *["**These are the initial model's weights:** the checkpoint is that of step 0."] * is_untrained,
         *_limits(model),
         "## Model",
-        _table(("Property", "Value"), _properties(as_standard(model))),
+        _table(("Property", "Value"), _properties(model)),
     ]
     if aside:
         names = ", ".join(map(_code, aside))

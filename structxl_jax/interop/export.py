@@ -54,7 +54,7 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
         tensors = {name.removeprefix(family.prefix): tensor for name, tensor in tensors.items()}
     weights = {"model.safetensors": tensors} | ({EXTRA_WEIGHTS_FILE: aside} if aside else {})
     files = _tokenizer_files(model) | {
-        "README.md": model_card(model, config["architectures"][0], folder.name, sorted(aside)).encode(),
+        "README.md": model_card(standard, config["architectures"][0], folder.name, sorted(aside)).encode(),
         _CONFIG_FILE: (json.dumps(config, indent=2, sort_keys=True) + "\n").encode(),
     }
     files |= embedder_files(model.embedder, model.config.width) if model.embedder else {}

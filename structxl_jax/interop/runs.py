@@ -40,10 +40,10 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         refuse_diverged(name, run, step)
         _warn_if_unfinished(name, run, step)
     base = run.facts.get(INIT_FACT, {"name": None, "revision": None})
-    score_activation, heldout = None, _scores_at(path, step)
+    score_activation, heldout = None, _scores_at(run, step)
     if head := run.facts.get(HEAD_FACT):
         trained = Head.from_json(head)
-        params, finished = TASKS[trained.name].finished(params, trained, _fitted_at(run, step) or heldout)
+        params, finished = TASKS[trained.name].finished(params, trained, heldout)
         score_activation = base.get("score_activation") if TASKS[trained.name].predicts_one_number else None
         head = head | {"mean": finished.mean, "scale": finished.scale}
     is_folder = base["name"] and not base["revision"]
@@ -126,14 +126,12 @@ def embedder_of_run(name: str, path: epath.Path, config: ModelConfig) -> Embedde
     return read_embedder(ModelFolder(name, path / EMBEDDER), config.max_positions)
 
 
-def _fitted_at(run: Run, step: int) -> dict[str, Any]:
-    """The best checkpoint keeps its evaluation itself, so its weights do not depend on the log."""
-    best = run.checkpoints.record(step)["notes"].get(BEST, {})
-    return best if best.get("step") == step else {}
-
-
-def _scores_at(path: epath.Path, step: int) -> dict[str, Any]:
-    lines, test = reversed(read_lines(path / METRICS)), stored_test(path)
-    heldout = next((heldout_scores(line) for line in lines if line["step"] == step), {})
+def _scores_at(run: Run, step: int) -> dict[str, Any]:
+    best, test = run.checkpoints.record(step)["notes"].get(BEST, {}), stored_test(run.path)
+    if best.get("step") == step:  # it keeps its own scores, so its calibration does not depend on the log
+        heldout = {name: v for name, v in best.items() if name != "step" and not isinstance(v, dict)}
+    else:
+        lines = reversed(read_lines(run.path / METRICS))
+        heldout = next((heldout_scores(line) for line in lines if line["step"] == step), {})
     tested = test.get("scores", {}) if test.get("step") == step else {}
     return heldout | {TEST_PREFIX + name: value for name, value in tested.items()}

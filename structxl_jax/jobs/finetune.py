@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from structxl_jax.config.keys import flatten
@@ -68,9 +69,8 @@ def finetune(
 ) -> Result:
     """Trains `init` on labelled examples in `workdir`, or resumes the run there.
 
-    Returns the best step, its held-out scores and whether it `failed`.
-    If the data has a labelled test set, that step's scores on it
-    are added as `test_accuracy` and so on.
+    Returns the best step, its held-out scores and whether it `failed`. If the data has a labelled test set,
+    that step's scores on it are added as `test_accuracy` and so on.
 
     Args:
         config: a task, such as `classify`, or a config file.
@@ -154,6 +154,10 @@ def train(
         params = initial.take_finetuning_params(task, config.seed, encoded.features)
         return heldout.start(params, fits_head=task.fits_head and not initial.is_whole)
 
+    def can_win(step: int, scores: Mapping[str, Any]) -> bool:
+        starts_trained = (initial.is_whole or task.fits_head) and not sets.read.splits_by_exact_text
+        return (step > 0 or starts_trained or not config.train.steps) and heldout.can_win(scores)
+
     job = loop.Job(
         trainer,
         batches,
@@ -161,9 +165,8 @@ def train(
         tokens_per_step=batches.tokens_per_step,
         initial_params=initial_params,
         best_by=heldout.best_by,
-        can_win=heldout.can_win,
+        can_win=can_win,
         on_best=heldout.keep_predictions,
-        start_can_win=lambda: (initial.is_whole or task.fits_head) and not sets.read.splits_by_exact_text,
     )
 
     # What the run directory keeps, besides its checkpoints.

@@ -3,15 +3,11 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 _BINS = 15
 THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95)
 _LOG_SCALES = -10.0, 10.0
-
-
-def log_probabilities(logits_NC: np.ndarray) -> np.ndarray:
-    shifted_NC = logits_NC.astype(np.float64) - logits_NC.max(axis=1, keepdims=True)
-    return shifted_NC - np.log(np.exp(shifted_NC).sum(axis=1, keepdims=True))
 
 
 def fitted_temperature(logits_NC: np.ndarray, class_N: np.ndarray) -> float:
@@ -27,7 +23,7 @@ def fitted_temperature(logits_NC: np.ndarray, class_N: np.ndarray) -> float:
     doubt, numbers = 1 / (len(class_N) + 2), np.arange(len(class_N))
 
     def loss(log_scale: float) -> float:
-        log_NC = log_probabilities(np.exp(log_scale) * logits_NC)
+        log_NC = log_softmax(np.exp(log_scale) * logits_NC.astype(np.float64), axis=1)
         right_N = log_NC[numbers, class_N]
         others_N = (log_NC.sum(axis=1) - right_N) / max(log_NC.shape[1] - 1, 1)
         return -float(((1 - doubt) * right_N + doubt * others_N).mean())

@@ -45,5 +45,5 @@ def with_data_defaults(
     fitted[_RATE] = float(f"{min(gain * values[_RATE], max(_MOST_RATE, values[_RATE])):.2g}")
     changes = {key: stored.get(key, value) for key, value in fitted.items() if key not in given}
     if shown := [f"{key}={value}" for key, value in changes.items() if value != values[key]]:
-        logger.info("Defaults for %s examples: %s.", f"{len(train.rows):,}", ", ".join(shown))
+        logger.info("For %s examples, the defaults become: %s.", f"{len(train.rows):,}", ", ".join(shown))
     return assemble(FinetuneConfig, values | changes)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_softmax
 
-from structxl_jax.tasks.calibration import fitted_temperature, log_probabilities
+from structxl_jax.tasks.calibration import fitted_temperature
 
 _MOST_LOGISTIC_LOGITS = 2_000_000  # examples times classes. Past that, only the closed form is quick.
 _LEAST_VARIANCE = 1e-12
@@ -90,7 +91,7 @@ class FrozenExamples(NamedTuple):
             for fold in np.unique(self.fold_N[is_held_N]):
                 logits_NC[self.fold_N == fold] = self.fit(method, fold)(self.vector_ND[self.fold_N == fold])
             logits_HC = logits_NC[is_held_N] / fitted_temperature(logits_NC[is_held_N], class_H)
-            right_H = log_probabilities(logits_HC)[np.arange(len(class_H)), class_H]
+            right_H = log_softmax(logits_HC, axis=1)[np.arange(len(class_H)), class_H]
             tried.append((-float(right_H @ self.weight_C[class_H]), method, logits_HC))
         return min(tried, key=lambda trial: trial[0])[1:]
 

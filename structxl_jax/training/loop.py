@@ -45,8 +45,8 @@ class Job(NamedTuple):
     first_state: Callable[[TrainState], Restored] | None = None  # likewise, to go on from another run
     best_by: str | None = None  # the evaluation's key that picks the run's model; `loss` should be low
     on_best: Callable[[], None] = lambda: None  # called on the first host after each new best evaluation
-    start_can_win: Callable[[], bool] = lambda: False  # whether step 0, once evaluated, may be the best
-    can_win: Callable[[Mapping[str, Any]], bool] = lambda scores: True  # whether an evaluation may be
+    # Whether a step, with its evaluation, may be the best.
+    can_win: Callable[[int, Mapping[str, Any]], bool] = lambda step, scores: True
     # Given the logged lines and the run's length, returns warnings by name. Each is shown once.
     diagnose: Callable[[Sequence[Mapping[str, Any]], int], Mapping[str, str]] = lambda lines, steps: {}
 
@@ -237,9 +237,8 @@ class _Loop:
         scores = self.job.evaluate(self.step, params)
         self.evaluation = finite_or_none({name: _plain(score) for name, score in scores.items()})
         key = self.job.best_by
-        competes = self.step or not self.config.steps or self.job.start_can_win()
         leads = key and _merit(self.evaluation, key) >= _merit(self.best or {}, key)
-        if competes and leads and self.job.can_win(self.evaluation):
+        if leads and self.job.can_win(self.step, self.evaluation):
             self.best = {"step": self.step, **self.evaluation}
             hosts.on_first_host(self.job.on_best)
         # Tables, such as scores by class, are kept for the best checkpoint alone.

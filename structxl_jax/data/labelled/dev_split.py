@@ -48,25 +48,19 @@ def make_folds(examples: Examples, schema: Schema, count: int, is_seen_N: np.nda
 
     No fold holds out an example that the initial model has seen, or all examples of a class.
     """
-    rows, links = examples.rows, _Links(examples.rows, schema)
-    fold_N = np.full(len(rows), -1)
-    for left in range(count, 0, -1):
-        share = 1 / count if left > 1 else 1  # the last takes what rounding has left
-        splitter = _Splitter(rows, schema, share, is_seen_N | (fold_N >= 0))
-        fold_N[links.split(splitter)[1]] = fold_N.max() + 1
-    return fold_N
+    return _Links(examples.rows, schema).folds(count, is_seen_N)
 
 
 def checked_folds(examples: Examples, schema: Schema, count: int, is_seen_N: np.ndarray) -> np.ndarray:
     """`make_folds`, for a run that is scored on them."""
-    fold_N = make_folds(examples, schema, count, is_seen_N)
+    links = _Links(examples.rows, schema)
+    fold_N = links.folds(count, is_seen_N)
     if fold_N.max() < 0:
         raise InputError(_cannot_spare(examples, int(is_seen_N.sum())))
     logger.info(
         "There is no dev set, so the %s examples are cross-validated in %s, and then all are trained on.",
         *(f"{len(fold_N):,}", plural(int(fold_N.max()) + 1, "fold")),
     )
-    links = _Links(examples.rows, schema)
     links.announce_sharing(
         sum((links.shares_with(fold_N != fold) & (fold_N == fold)).sum() for fold in range(count))
     )
@@ -81,6 +75,7 @@ class _Links:
     """
 
     def __init__(self, rows: Sequence[Example], schema: Schema) -> None:
+        self._rows, self._schema = rows, schema
         self._keys = [[text_hash(text) for text in schema.split_keys(row)] for row in rows]
         self._texts, self._likenesses = _binding_texts(rows), _likenesses(rows)
 
@@ -98,6 +93,14 @@ class _Links:
             if splitter.is_enough(is_dev_N):
                 return ~is_dev_N, is_dev_N
         return splitter.by_keys(self._keys, max(1, fewest_groups))
+
+    def folds(self, count: int, is_seen_N: np.ndarray) -> np.ndarray:
+        fold_N = np.full(len(self._rows), -1)
+        for left in range(count, 0, -1):
+            share = 1 / count if left > 1 else 1  # the last takes what rounding has left
+            splitter = _Splitter(self._rows, self._schema, share, is_seen_N | (fold_N >= 0))
+            fold_N[self.split(splitter)[1]] = fold_N.max() + 1
+        return fold_N
 
     def shares_with(self, is_other_N: np.ndarray) -> np.ndarray:
         return _shares_with(self._texts, is_other_N)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 from etils import epath
+from scipy.special import softmax
 
 from structxl_jax.data.labelled.examples import Examples
 from structxl_jax.files.paths import open_path, write_whole, writing
 from structxl_jax.files.spreadsheets import spreadsheet_text, unguarded
 from structxl_jax.tasks.base import FinetuningTask
-from structxl_jax.tasks.calibration import log_probabilities
 
 SUSPECTS = "suspects.csv"
 _MOST_CHARACTERS = 2000  # of a text: enough to judge it by, and no strain for a spreadsheet
@@ -32,7 +32,7 @@ COLUMNS = Suspect._fields[:-1]
 
 def write_suspects(workdir: str, task: FinetuningTask, examples: Examples, logits_NC: np.ndarray) -> None:
     """From calibrated logits. The least likely label comes first."""
-    probability_NC = np.exp(log_probabilities(logits_NC))
+    probability_NC = softmax(logits_NC.astype(np.float64), axis=1)
     label_N = probability_NC[np.arange(len(logits_NC)), task.targets(examples.rows)]
     rows: list[tuple] = [(*COLUMNS, *(f"input {n}" if n in COLUMNS else n for n in examples.text_columns))]
     for number in np.argsort(label_N, kind="stable"):

@@ -35,13 +35,12 @@ class Tuned(NamedTuple):
     thresholds: list[list[str]]
     confusion: Confusion | None
     calibration: str  # a picture
-    suspects: int
     shown_suspects: list[Suspect]
 
     @classmethod
     def of(cls, run: RunRecord, colour: str, shows_texts: bool) -> "Tuned":
         task, best, test = _task_of(run), run.best, stored_test(run.path)
-        tables, suspects = label_tables(best), read_suspects(run.path) or []
+        tables = label_tables(best)
         tables.pop(CONFUSION, None)
         return cls(
             run,
@@ -53,8 +52,7 @@ class Tuned(NamedTuple):
             tables.get(THRESHOLDS, []),
             _confusion(best) if "confusion" in best else None,
             draw_calibration(best["by_confidence"], colour) if "by_confidence" in best else "",
-            len(suspects),
-            suspects[:_MOST_SUSPECTS] if shows_texts else [],
+            (read_suspects(run.path) or [])[:_MOST_SUSPECTS] if shows_texts else [],
         )
 
 
