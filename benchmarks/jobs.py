@@ -44,7 +44,9 @@ def _race(data: Path, run: Path, shots: int, model: str, seeds: dict[str, Sequen
             figures["calibration_error"] = calibration["calibration_error"]
         return figures
 
-    return {entrant: _means([scores(entrant, seed) for seed in seeds[entrant]]) for entrant in seeds}
+    # They take turns, so that a spell in which the machine is slow falls on all of them.
+    results = {(each, seed): scores(each, seed) for seed in SEEDS for each in seeds if seed in seeds[each]}
+    return {each: _means([results[each, seed] for seed in seeds[each]]) for each in seeds}
 
 
 def ten_a_class(data: Path, run: Path) -> Scores:

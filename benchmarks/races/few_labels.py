@@ -15,12 +15,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 Classify = Callable[[list[str]], list[dict[str, Any]]]
 
 _PENALTIES = [0.1, 1, 10, 100, 1000, 10_000]
-# SetFit's default is every pair of examples, which takes hours on a CPU. Its paper has 20 pairs of each kind
-# an example. The rate is its default: at 1e-4, it ends below the frozen encoder.
-_SETFIT_PAIRS, _SETFIT_RATE = 5, 2e-5
 
 
 def _tuned_head() -> Any:
@@ -46,20 +45,18 @@ def frozen(train: Path, model: str, seed: int, run: Path) -> Classify:
 
 
 def setfit(train: Path, model: str, seed: int, run: Path) -> Classify:
-    from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
+    from setfit.losses import SupConLoss
 
     texts, labels = columns(train)
     classifier = SetFitModel.from_pretrained(model)
-    arguments = TrainingArguments(
-        output_dir=str(run),
-        num_iterations=_SETFIT_PAIRS,
-        body_learning_rate=_SETFIT_RATE,
-        seed=seed,
-        save_strategy="no",
-        report_to="none",
-    )
-    Trainer(classifier, arguments, Dataset.from_dict({"text": texts, "label": labels})).train()
+    # The best of the settings in docs/results.md. Its default, every pair of examples, takes hours on a CPU.
+    tuned = {"loss": SupConLoss, "batch_size": 32, "num_epochs": 12, "body_learning_rate": 2e-5}
+    arguments = TrainingArguments(str(run), seed=seed, save_strategy="no", report_to="none", **tuned)
+    trainer = Trainer(classifier, arguments)
+    # SetFit 1.2 means to set this, but does not. The loss is NaN for a text with no classmate in its batch.
+    trainer.st_trainer.args.batch_sampler = "group_by_label"
+    trainer.train_embeddings(texts, np.unique(labels, return_inverse=True)[1].tolist())
     head = _tuned_head().fit(classifier.encode(texts), labels)
     return lambda texts: _records(head.predict(classifier.encode(texts)))
 
