@@ -67,7 +67,10 @@ class Predictor:
         return encoded
 
     def outputs(self, encoded: FeatureSet, with_losses: bool = False) -> Outputs:
-        task, placement = self.task, self.placement
+        placement = self.placement
+        # With no backward pass, a scan is as fast on a CPU too, and compiles in half the time.
+        scans = placement.execution.scan_layers != "off"
+        task = replace(self.task, compute=replace(self.task.compute, scan_layers=scans, frozen_layers=0))
         batcher = Batcher(task.data.length, placement.scoring_rows(self.batch_size), placement)
 
         def through_model(features: Sequence[Feature]) -> Outputs:

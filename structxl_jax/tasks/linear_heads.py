@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
 
 from structxl_jax.tasks.calibration import fitted_temperature
 
@@ -34,7 +35,8 @@ def _logistic(
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the folds judge it
         warnings.filterwarnings("ignore", "The number of unique classes")
-        logistic = LogisticRegression(C=inverse_penalty).fit(vector_ND, class_N, weight_N)
+        with threadpool_limits(1):  # NumPy's and SciPy's threads would take the cores from each other
+            logistic = LogisticRegression(C=inverse_penalty).fit(vector_ND, class_N, weight_N)
     kernel, bias = logistic.coef_.T, logistic.intercept_
     is_binary = len(bias) == 1
     return LinearHead(kernel * [-0.5, 0.5], bias * [-0.5, 0.5]) if is_binary else LinearHead(kernel, bias)
