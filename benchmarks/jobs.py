@@ -9,6 +9,7 @@ The runs resume. Checkpoints and thresholds are chosen on dev sets, and the scor
 import argparse
 import csv
 import gzip
+import itertools
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ import structxl_jax as sx
 from structxl_jax.tasks.calibration import calibration_scores
 
 DISTILBERT, MINILM = "distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SEEDS, SWAPPED_SHARE = range(3), 0.05
 Scores = dict[str, Any]
 
@@ -94,6 +96,24 @@ def few_tags(data: Path, run: Path) -> Scores:
     return _means([scores(seed) for seed in SEEDS])
 
 
+def few_queries(data: Path, run: Path) -> Scores:
+    """Half of WikiQA's dev questions that have an answer are trained on, and the others are scored."""
+    with (data / "wikiqa/WikiQA-dev.tsv").open(encoding="utf-8", newline="") as opened:
+        names = {"QuestionID": "query_id", "Question": "query", "Sentence": "candidate", "Label": "relevance"}
+        table = csv.DictReader(opened, delimiter="\t", quoting=csv.QUOTE_NONE)
+        rows = [{ours: row[theirs] for theirs, ours in names.items()} for row in table]
+    answered = sorted({row["query_id"] for row in rows if row["relevance"] == "1"})
+    train, test = ([row for row in rows if row["query_id"] in answered[half::2]] for half in (0, 1))
+    scores = {"reranker": sx.evaluate("rank", test, RERANKER)["map"]}
+    for (name, model), fits in itertools.product(
+        [("reranker", RERANKER), ("embedder", MINILM)], (True, False)
+    ):
+        trial = f"{name}_{'fitted' if fits else 'plain'}"
+        sx.finetune("rank", train, model, run / trial, overrides={"train.fit_to_data": fits})
+        scores[trial] = sx.evaluate("rank", test, run / trial)["map"]
+    return scores
+
+
 def similarity(data: Path, run: Path) -> Scores:
     return sx.evaluate("similarity", data / "stsb/stsb-en-test.csv", MINILM)
 
@@ -135,6 +155,7 @@ JOBS: dict[str, Callable[[Path, Path], Scores]] = {
         no_embedder,
         swapped_labels,
         few_tags,
+        few_queries,
         similarity,
         search,
         tags,

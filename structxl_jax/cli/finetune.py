@@ -38,6 +38,8 @@ def _title(scores: dict[str, Any]) -> str:
         return (
             f"{model}, trained on all examples. These scores are cross-validated, by models that had fewer:"
         )
+    if "small_dev_set" in scores:
+        return f"{model}. The dev set is too small to choose among epochs, and these scores are rough:"
     return (
         f"{model}, the checkpoint that scored best on the dev set. That choice makes these scores optimistic:"
     )

@@ -56,7 +56,7 @@ def print_task_scores(title: str, scores: Mapping[str, Any]) -> None:
     listed = {
         name: value
         for name, value in scores.items()
-        if name not in ("step", "failed", "suspects")
+        if name not in ("step", "failed", "suspects", "small_dev_set")
         and (value or "cut_" not in name)
         and not isinstance(value, dict)
     }

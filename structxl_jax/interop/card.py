@@ -16,6 +16,7 @@ from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
 from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
 from structxl_jax.interop.task_heads import head_of, read_length
 from structxl_jax.interop.usage import usage_of
+from structxl_jax.tasks.data_defaults import is_small_dev_set
 from structxl_jax.tasks.registry import TASKS, task_for
 from structxl_jax.training import upgrade
 
@@ -92,17 +93,20 @@ def _limits(model: LoadedModel) -> Iterable[str]:
 
 def _task_scores(history: History, head: Head) -> Iterable[str]:
     threshold = " and the threshold" * bool(history.dev.keys() & {"threshold", "no_answer_threshold"})
+    no_test = " There was no test set." * (not history.test)
     picked = (
         f"The checkpoint{threshold} {'were' if threshold else 'was'} picked on the dev set, so these scores "
-        "are likely higher than on new data." + " There was no test set." * (not history.test)
+        "are likely higher than on new data." + no_test
     )
     if folds := history.dev.get("folds"):
         picked = (
             f"These scores are of {folds} models that were trained in the same way, each scored on examples "
             "that it was not trained on. They also chose the checkpoint and its calibration. This model was "
-            "trained on all examples." + " There was no test set." * (not history.test)
+            "trained on all examples." + no_test
         )
-    if failure := task_for(upgrade.config(FinetuneConfig, history.config).task, head).failure(history.dev):
+    if is_small_dev_set(config := upgrade.config(FinetuneConfig, history.config), history.dev):
+        picked = "The dev set is small, so these scores are rough." + no_test
+    if failure := task_for(config.task, head).failure(history.dev):
         yield f"**Training failed:** {failure}"
     for title, note, scores in (
         ("Test set", "These are the model's scores: nothing was picked on this set.", history.test),

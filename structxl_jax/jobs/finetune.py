@@ -35,7 +35,7 @@ from structxl_jax.jobs.messages import messages
 from structxl_jax.jobs.progress import training_progress
 from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.compute import suggest_bfloat16
-from structxl_jax.tasks.data_defaults import with_data_defaults
+from structxl_jax.tasks.data_defaults import is_small_dev_set, with_data_defaults
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.sets import StoredSets, TrainingSets, read_training_sets, with_fitted_lengths
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
@@ -155,6 +155,8 @@ def train(
         return heldout.start(params, fits_head=task.fits_head and not initial.is_whole)
 
     def can_win(step: int, scores: Mapping[str, Any]) -> bool:
+        if 0 < step < config.train.steps and is_small_dev_set(config, scores):
+            return False
         starts_trained = (initial.is_whole or task.fits_head) and not sets.read.splits_by_exact_text
         return (step > 0 or starts_trained or not config.train.steps) and heldout.can_win(scores)
 
@@ -189,6 +191,8 @@ def train(
         logger.warning("%s", FAILED.format(failure))
     elif config.train.steps and not scores["step"]:
         logger.warning(_START_WON, initial.name)
+    if is_small_dev_set(config, scores):
+        verdict["small_dev_set"] = True
     return scores | verdict | {"steps": config.train.steps} | counts
 
 

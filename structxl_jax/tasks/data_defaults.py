@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from structxl_jax.config.keys import Values, assemble, dotted
 from structxl_jax.config.schema import FinetuneConfig
@@ -13,6 +14,7 @@ from structxl_jax.tasks.base import FinetuningTask
 logger = logging.getLogger(__name__)
 
 FEW_EXAMPLES = 2000
+_LEAST_TO_CHOOSE = 50  # dev examples, or queries
 _MOST_EPOCHS = 20
 _PLENTY_OF_STEPS = 600  # in three epochs. From here on, the task's rate holds
 _MOST_RATE = 2e-3
@@ -47,3 +49,10 @@ def with_data_defaults(
     if shown := [f"{key}={value}" for key, value in changes.items() if value != values[key]]:
         logger.info("For %s examples, the defaults become: %s.", f"{len(train.rows):,}", ", ".join(shown))
     return assemble(FinetuneConfig, values | changes)
+
+
+def is_small_dev_set(config: FinetuneConfig, scores: Mapping[str, Any]) -> bool:
+    """Whether its best epoch would be mostly luck, so that it may choose only the first step or the last."""
+    if not config.train.fit_to_data or config.task.best_by or "folds" in scores:
+        return False
+    return scores.get("queries", scores.get("examples", _LEAST_TO_CHOOSE)) < _LEAST_TO_CHOOSE

@@ -12,6 +12,7 @@ from structxl_jax.config.keys import flatten
 from structxl_jax.errors import InputError, StoppedBySignal
 from structxl_jax.interop.load import load_model
 from structxl_jax.jobs.finetuning import cross_validation
+from structxl_jax.jobs.finetuning.dev_set import DevSet
 from structxl_jax.training.runs.run import Run
 from tests.finetuning.conftest import _shared
 from tests.finetuning.small import read_lines, write_lines, write_pretrained
@@ -117,6 +118,22 @@ def test_a_dev_set_takes_the_place_of_the_folds(pretrained, tmp_path):
     )
     assert "folds" not in result and not (tmp_path / "run/folds").exists()
     assert (result["frozen_accuracy"], result["suspects"]) == (100, 2)
+
+
+@pytest.mark.parametrize(
+    ("count", "keys", "step"),
+    [(49, {}, 6), (50, {}, 2), (49, {"task.best_by": "accuracy"}, 2), (49, {"train.fit_to_data": False}, 2)],
+)
+def test_a_small_dev_set_cannot_choose_a_lucky_epoch(count, keys, step, pretrained, tmp_path, monkeypatch):
+    evaluate = DevSet.evaluate
+
+    def lucky(self, step, params):
+        return evaluate(self, step, params) | {"accuracy": {0: 60, 2: 90}.get(step, 70)}
+
+    monkeypatch.setattr(DevSet, "evaluate", lucky)
+    model, keys = pretrained("absolute"), KEYS | {"train.epochs": 3, "task.learn_names": False} | keys
+    result = sx.finetune("classify", topics(30), model, tmp_path, dev=topics(count, 1), overrides=keys)
+    assert (result["examples"], result["step"], "small_dev_set" in result) == (count, step, step == 6)
 
 
 def test_the_temperature_is_in_the_weights_and_needs_no_log(tuned, tmp_path):
