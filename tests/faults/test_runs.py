@@ -87,7 +87,7 @@ def test_the_test_set_is_scored_once_and_the_dev_score_says_what_it_picked(tuned
     given = ["--config", "classify", "--data", run.parent, "--init", base, "--workdir", run]
     _, again, printed = command(capsys, "finetune", *given, *flags)
     assert again == result
-    assert printed.index("scored best on the dev set") < printed.index("On the test set")
+    assert printed.index("too small to choose among epochs") < printed.index("On the test set")
 
 
 @pytest.mark.parametrize("label", [{}, {"label": -1}, {"label": "a"}])

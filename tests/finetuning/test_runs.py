@@ -45,7 +45,7 @@ def test_the_best_checkpoint_is_the_runs_model_through_a_stop_and_pruning(
         return scored._replace(scores=scored.scores | {"accuracy": accuracy})
 
     settings = flags(train__steps=24, train__eval_every=4, train__checkpoint_every=10, model__dropout=0.1)
-    finetune = ["finetune", *start, *settings, "--workdir"]
+    finetune = ["finetune", *start, *settings, "--config.task.best_by=accuracy", "--workdir"]
     with monkeypatch.context() as patch:
         patch.setattr(Predictor, "evaluate", scripted)
         assert command(capsys, *finetune, tmp_path / "stopped")[0] == 42
