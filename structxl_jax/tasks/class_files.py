@@ -1,6 +1,7 @@
 """Scores a file of predicted classes, whoever wrote it."""
 
 import itertools
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from structxl_jax.data.labelled import class_names
 from structxl_jax.data.labelled.cells import list_in
 from structxl_jax.data.labelled.class_names import ClassNumbers, canonical
 from structxl_jax.data.labelled.examples import Example, Examples, Head
+from structxl_jax.data.labelled.numbers import numbers
 from structxl_jax.data.labelled.prediction_files import predicted_labels, read_predictions
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.data.labelled.seen import where
@@ -20,6 +22,8 @@ from structxl_jax.tasks.calibration import answered, calibration_scores
 from structxl_jax.tasks.labels import Labels
 from structxl_jax.tasks.number import Number
 from structxl_jax.tasks.sequence import SequenceTask
+
+logger = logging.getLogger(__name__)
 
 _FRACTION = re.compile(r"-?\d*[.,]\d+([eE][-+]?\d+)?")
 
@@ -73,11 +77,17 @@ def _are_right(task: SequenceTask, predicted: Sequence[Example], examples: Seque
 
 def _confidences(records: Sequence[Record]) -> np.ndarray | None:
     """None unless all are probabilities: another system's column of that name may hold anything."""
-    try:
-        confidence_N = np.array([float(record.fields["confidence"]) for record in records])
-    except (KeyError, TypeError, ValueError):
+    if not any("confidence" in record.fields for record in records):
         return None
-    return confidence_N if ((confidence_N >= 0) & (confidence_N <= 1)).all() else None
+    cells = [Example(each.place, "", (), str(each.fields.get("confidence", "")).strip()) for each in records]
+    try:
+        confidence_N = np.array(numbers(cells))
+        if odd := next(itertools.compress(cells, (confidence_N < 0) | (confidence_N > 1)), None):
+            raise InputError(f'{odd.place}: "{odd.label}" is not between 0 and 1. Give probabilities.')
+    except InputError as error:
+        logger.warning("the column confidence is not scored. %s", error)
+        return None
+    return confidence_N
 
 
 def _abstains(record: Record) -> bool:

@@ -191,6 +191,18 @@ def test_below_a_threshold_the_model_abstains(tuned, tmp_path):
     assert sx.evaluate("classify", data, predictions=out)["calibration_error"] == scores["calibration_error"]
 
 
+@pytest.mark.parametrize(
+    ("cell", "error", "warning"),
+    [("0,9", 40, ""), ("90", None, '"90" is not between 0 and 1'), ("n/a", None, "not a number")],
+)
+def test_confidences_are_read_as_spreadsheets_write_them(cell, error, warning, tmp_path, caplog):
+    gold = [{"text": "one", "label": "a"}, {"text": "two", "label": "b"}]
+    (file := tmp_path / "out.csv").write_text(f"prediction;confidence\na;{cell}\na;{cell}\n")
+    scores = sx.evaluate("classify", gold, predictions=file)
+    assert (scores["accuracy"], scores.get("calibration_error")) == (50, pytest.approx(error))
+    assert warning in caplog.text and ("confidence is not scored" in caplog.text) == bool(warning)
+
+
 def test_a_run_that_is_stopped_in_a_fold_resumes_there(tuned, pretrained, tmp_path, monkeypatch):
     train, trained = cross_validation.CrossValidation._train, []
 
