@@ -35,9 +35,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 def _title(scores: dict[str, Any]) -> str:
     model = f"The run's model is step {scores['step']:,}"
     if "folds" in scores:
-        return (
-            f"{model}, trained on all examples. These scores are cross-validated, by models that had fewer:"
-        )
+        return f"{model}, trained on all examples. These scores are cross-validated:"
     if "small_dev_set" in scores:
         return f"{model}. The dev set is too small to choose among epochs, and these scores are rough:"
     return (

@@ -55,8 +55,8 @@ def unseen_part(
     if picking := seen.picked_by(unseen.examples.rows, task).sum():
         picked = "checkpoint and threshold" if fitted_thresholds(model) else "checkpoint"
         logger.info(
-            "%s of the %s examples that are scored were in the dev set, which picked the model's %s.",
-            *(f"{picking:,}", f"{len(unseen.examples.rows):,}", picked),
+            "The dev set, which may have picked the model's %s, had %s of the %s scored examples.",
+            *(picked, f"{picking:,}", f"{len(unseen.examples.rows):,}"),
         )
     return unseen
 

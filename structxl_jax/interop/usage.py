@@ -9,6 +9,7 @@ from tokenizers.models import WordPiece
 
 from structxl_jax.config.schema import TaskConfig
 from structxl_jax.data.labelled.benchmarks import benchmark_named
+from structxl_jax.data.labelled.entities import is_plain
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import trained_head
@@ -143,6 +144,18 @@ result = model.rank(query, candidates)"""
 
 @_of_task.register
 def _tags(task: Tags, model: LoadedModel, name: str) -> Usage:
+    if is_plain(task.head.labels):  # the pipeline would join neighbours that have the same tag
+        program = f"""import re
+
+from transformers import AutoModelForTokenClassification, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained({name})
+model = AutoModelForTokenClassification.from_pretrained({name})
+text = "{_PASSAGE}"
+pieces = tokenizer(text, return_tensors="pt")
+tags = [model.config.id2label[number] for number in model(**pieces).logits[0].argmax(-1).tolist()]
+result = [(word[0], tags[pieces.char_to_token(word.start())]) for word in re.finditer(r"\\w+|\\S", text)]"""
+        return Usage("A tagger", "token-classification", program)
     # A word's first piece decides, as for us. But only with WordPiece does the pipeline know where words end.
     strategy = "first" if isinstance(model.tokenizer.new_backend().model, WordPiece) else "simple"
     program = f"""from transformers import pipeline

@@ -16,7 +16,7 @@ from structxl_jax.interop.export import export
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import History
 from tests.finetuning.conftest import overfitted, pretrained  # noqa: F401
-from tests.finetuning.small import records
+from tests.finetuning.small import QUICK, records
 from tests.interop.embedders import write_cross_encoder, write_embedder
 from tests.interop.oracles import import_peers
 
@@ -100,6 +100,14 @@ def test_a_readers_example_gives_its_answer_or_none(tuned, card_of, backbone):
     assert list(map(bool, answers)) == [True, True, False, False]
     eager = card_of(tuned("span", backbone, no_answer_threshold=1e6), "eager")
     assert eager.run({PASSAGE: record["context"], QUESTION: record["question"]}) == predicted(record)["span"]
+
+
+def test_with_plain_tags_the_example_gives_each_word_its_own(pretrained, card_of):  # noqa: F811
+    words, tags = ["w10", "w11", "w20", "w21", "w12"], ["ADJ", "ADJ", "NOUN", "NOUN", "VERB"]
+    rows = [{"tokens": words[n:] + words[:n], "tags": tags[n:] + tags[:n]} for n in range(5)]
+    keys = QUICK | {"train.steps": 30}
+    structxl_jax.finetune("tag", rows[1:], pretrained("absolute"), "run", dev=rows[:1], overrides=keys)
+    assert card_of(load_model("run")).run({PASSAGE: " ".join(words)}) == list(zip(words, tags, strict=True))
 
 
 def test_a_taggers_example_gives_its_entities(tuned, card_of):

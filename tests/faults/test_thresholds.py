@@ -19,7 +19,7 @@ THRESHOLDS = np.arange(1, 100) / 100
 # The text tells nothing, so a label's probability is its share: a has 40%, b 35% and c 10%.
 LABELS = [["a"]] * 8 + [["b"]] * 7 + [["c"]] * 2 + [[]] * 3
 ROWS = [{"text": "w7", "label": labels} for labels in LABELS * 3]
-SAYS_SO = "which picked the model's checkpoint and threshold"
+SAYS_SO = "which may have picked the model's checkpoint and threshold"
 UNTRAINED = QUICK | {"train.steps": 0, "train.epochs": 0}
 KEYS = UNTRAINED | {"task.target": "labels"}
 

@@ -13,6 +13,7 @@ from structxl_jax.jobs.reports.charts import draw_calibration
 from structxl_jax.jobs.reports.records import RunRecord
 from structxl_jax.jobs.reports.tables import CONFUSION, THRESHOLDS, label_tables, worst_first
 from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.tasks.data_defaults import is_small_dev_set
 from structxl_jax.tasks.registry import task_for
 from structxl_jax.training import upgrade
 
@@ -36,6 +37,7 @@ class Tuned(NamedTuple):
     confusion: Confusion | None
     calibration: str  # a picture
     shown_suspects: list[Suspect]
+    has_small_dev_set: bool
 
     @classmethod
     def of(cls, run: RunRecord, colour: str, shows_texts: bool) -> "Tuned":
@@ -53,6 +55,7 @@ class Tuned(NamedTuple):
             _confusion(best) if "confusion" in best else None,
             draw_calibration(best["by_confidence"], colour) if "by_confidence" in best else "",
             (read_suspects(run.path) or [])[:_MOST_SUSPECTS] if shows_texts else [],
+            is_small_dev_set(_config_of(run), best),
         )
 
 
@@ -62,9 +65,13 @@ def failures_of(run: RunRecord) -> list[str]:
     return [FAILED.format(why)] if has_ended and (why := _task_of(run).failure(run.best)) else []
 
 
-def _task_of(run: RunRecord) -> FinetuningTask:
+def _config_of(run: RunRecord) -> FinetuneConfig:
     stored = nest({key: value for key, value in run.config.items() if not key.startswith("--")})
-    return task_for(upgrade.config(FinetuneConfig, stored).task, Head.from_json(run.facts[HEAD_FACT]))
+    return upgrade.config(FinetuneConfig, stored)
+
+
+def _task_of(run: RunRecord) -> FinetuningTask:
+    return task_for(_config_of(run).task, Head.from_json(run.facts[HEAD_FACT]))
 
 
 def _confusion(scores: Mapping[str, Any]) -> Confusion:
