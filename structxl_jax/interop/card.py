@@ -105,7 +105,8 @@ def _task_scores(history: History, head: Head) -> Iterable[str]:
             "trained on all examples." + no_test
         )
     if is_small_dev_set(config := upgrade.config(FinetuneConfig, history.config), history.dev):
-        picked = "The dev set is small, so these scores are rough." + no_test
+        fitted = " The threshold was picked on it." * bool(threshold)
+        picked = f"The dev set is small, so these scores are rough.{fitted}{no_test}"
     if failure := task_for(config.task, head).failure(history.dev):
         yield f"**Training failed:** {failure}"
     for title, note, scores in (

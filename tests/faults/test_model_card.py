@@ -173,9 +173,11 @@ def test_a_classifiers_export_states_the_length_that_predict_reads(tuned, card_o
 
 
 def test_the_card_says_what_the_dev_set_picked_and_puts_the_test_set_first(tuned, card_of):
-    text = card_of(tuned("classes")).text
+    text = card_of(tuned("classes", examples=50)).text
     assert "The checkpoint was picked on the dev set" in text and "## Test set" not in text
-    text = card_of(tuned("labels", threshold=0.31, test_micro_f1=61.25), "tested").text
+    text = card_of(tuned("labels", examples=50, threshold=0.31, test_micro_f1=61.25), "tested").text
     test, dev = text.partition("## Test set")[2].split("## Dev set")
     assert "| micro_f1 | 61.25 |" in test and "61.25" not in dev
     assert "The checkpoint and the threshold were picked on the dev set" in dev
+    text = card_of(tuned("labels", examples=49, threshold=0.31), "small").text
+    assert "scores are rough. The threshold was picked on it." in text and "The checkpoint" not in text

@@ -39,6 +39,9 @@ SHORTER = {
     "pretrain structxl2:tiny": f"{TINY} train.steps=20 train.log_every=10 train.checkpoint_every=10",
     "pretrain --init": "train.steps=2 execution.devices=1",
     "finetune": "train.epochs=30 train.eval_every=100 data.buckets=1 execution.devices=1",
+    # The pages' dev sets are large enough to choose an epoch, and those of the stand-in files are not.
+    "finetune tag": "task.best_by=f1",
+    "finetune embed": "task.best_by=ndcg@10",
     "sweep": "train.steps=1 model.dropout=0.1 sweep.seeds=1 data.buckets=1 execution.devices=1",
     "evaluate probes": PROBES,
     "compare": f"{TINY} {PROBES} train.steps=0 compare.seeds=1",
