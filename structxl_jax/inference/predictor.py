@@ -20,6 +20,7 @@ from structxl_jax.interop.families.family import TASK_HEADS
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
 from structxl_jax.tasks.base import FinetuningTask, Outputs
+from structxl_jax.tasks.compute import for_prediction
 from structxl_jax.tasks.metrics import fitted_threshold
 from structxl_jax.tasks.registry import TASKS, task_for
 from structxl_jax.text.tokenizer import Tokenizer
@@ -68,9 +69,7 @@ class Predictor:
 
     def outputs(self, encoded: FeatureSet, with_losses: bool = False) -> Outputs:
         placement = self.placement
-        # With no backward pass, a scan is as fast on a CPU too, and compiles in half the time.
-        scans = placement.execution.scan_layers != "off"
-        task = replace(self.task, compute=replace(self.task.compute, scan_layers=scans, frozen_layers=0))
+        task = replace(self.task, compute=for_prediction(self.task.compute, placement.execution))
         batcher = Batcher(task.data.length, placement.scoring_rows(self.batch_size), placement)
 
         def through_model(features: Sequence[Feature]) -> Outputs:

@@ -19,7 +19,7 @@ from structxl_jax.tasks.sets import StoredSets
 from structxl_jax.training import upgrade
 from structxl_jax.training.runs.checkpoint_folder import BEST
 from structxl_jax.training.runs.health import divergence
-from structxl_jax.training.runs.logs import METRICS, heldout_scores, read_lines
+from structxl_jax.training.runs.logs import METRICS, heldout_scores, read_lines, without_tables
 from structxl_jax.training.runs.run import Run
 from structxl_jax.training.runs.stored_config import FORMAT_VERSION, peek
 from structxl_jax.training.upgrade import splits_by_exact_text
@@ -129,7 +129,7 @@ def embedder_of_run(name: str, path: epath.Path, config: ModelConfig) -> Embedde
 def _scores_at(run: Run, step: int) -> dict[str, Any]:
     best, test = run.checkpoints.record(step)["notes"].get(BEST, {}), stored_test(run.path)
     if best.get("step") == step:  # it keeps its own scores, so its calibration does not depend on the log
-        heldout = {name: v for name, v in best.items() if name != "step" and not isinstance(v, dict)}
+        heldout = {name: value for name, value in without_tables(best).items() if name != "step"}
     else:
         lines = reversed(read_lines(run.path / METRICS))
         heldout = next((heldout_scores(line) for line in lines if line["step"] == step), {})

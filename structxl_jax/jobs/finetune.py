@@ -186,13 +186,11 @@ def train(
 
     with training_progress() as observer:
         scores = loop.train(workdir, spec, job, observer)
-    verdict = hosts.on_first_host(lambda: verdict_on(run.Run(workdir).path, task, scores))
+    verdict = hosts.on_first_host(lambda: verdict_on(run.Run(workdir).path, config, task, scores))
     if failure := task.failure(scores):
         logger.warning("%s", FAILED.format(failure))
     elif config.train.steps and not scores["step"]:
         logger.warning(_START_WON, initial.name)
-    if is_small_dev_set(config, scores):
-        verdict["small_dev_set"] = True
     return scores | verdict | {"steps": config.train.steps} | counts
 
 

@@ -28,6 +28,7 @@ from structxl_jax.jobs.trials import Trial, Trials, claim_trials, or_worst, stor
 from structxl_jax.tasks.sets import StoredSets, TrainingSets
 from structxl_jax.training import upgrade
 from structxl_jax.training.devices import hosts
+from structxl_jax.training.runs.logs import without_tables
 from structxl_jax.training.runs.run import Run
 
 Point = dict[str, Any]  # of the grid, by the axes' names
@@ -140,8 +141,7 @@ def _search(
 
         def scores(run: str) -> dict[str, Any]:
             hosts.on_first_host(lambda: require_unchanged(init, initial, str(trials.path)))
-            result = train(*grid.trial_config(settings), sets, init, run)
-            return {name: value for name, value in result.items() if not isinstance(value, dict)}
+            return without_tables(train(*grid.trial_config(settings), sets, init, run))
 
         return (
             settings

@@ -1,13 +1,14 @@
 """How a config's arithmetic is done on a platform."""
 
 import logging
+from dataclasses import replace
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from structxl_jax.config.backbones import backbones_with
 from structxl_jax.config.keys import require
-from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
+from structxl_jax.config.schema import ExecutionConfig, FinetuneConfig, PretrainConfig
 from structxl_jax.models.encoder import Compute
 from structxl_jax.training.devices.utilization import multiplies_bfloat16
 
@@ -47,3 +48,8 @@ def compute_for(config: PretrainConfig | FinetuneConfig, platform: str) -> Compu
         remat=config.execution.remat,
         kernel=kernel,
     )
+
+
+def for_prediction(compute: Compute, execution: ExecutionConfig) -> Compute:
+    """With no backward pass, a scan is as fast on a CPU too, and compiles in half the time."""
+    return replace(compute, scan_layers=execution.scan_layers != "off", frozen_layers=0)

@@ -18,7 +18,14 @@ from structxl_jax.training.devices.utilization import peak_flops
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.runs import checksums
 from structxl_jax.training.runs.checkpoint_folder import BEST
-from structxl_jax.training.runs.logs import TENSORBOARD, UNLOGGED, Logs, complete_log, finite_or_none
+from structxl_jax.training.runs.logs import (
+    TENSORBOARD,
+    UNLOGGED,
+    Logs,
+    complete_log,
+    finite_or_none,
+    without_tables,
+)
 from structxl_jax.training.runs.restoring import Restored, restore_newest
 from structxl_jax.training.runs.run import Claim, RunSpec, changed_keys, claim_run
 from structxl_jax.training.runs.saving import Saver
@@ -242,9 +249,7 @@ class _Loop:
             self.best = {"step": self.step, **self.evaluation}
             hosts.on_first_host(self.job.on_best)
         # Tables, such as scores by class, are kept for the best checkpoint alone.
-        return {
-            f"heldout_{name}": score for name, score in self.evaluation.items() if not isinstance(score, dict)
-        }
+        return {f"heldout_{name}": score for name, score in without_tables(self.evaluation).items()}
 
     def _log(self, line: dict[str, Any]) -> None:
         if not self.logs:  # only the first host has them, and an observer

@@ -161,7 +161,7 @@ def test_giving_up_accuracy_for_rare_classes_is_no_failure():
 def test_the_interval_of_f1_counts_entities(tmp_path):
     """60 are right, 20 are missed and 20 are made up. Wilson's interval of 60 in 100 is 50.2 to 69.1."""
     scores = {"f1": 75.0, "recall": 75.0, "by_label": {"PER": {"examples": 80}}}
-    verdict = verdict_on(tmp_path, task_for(TaskConfig("tag")), scores)
+    verdict = verdict_on(tmp_path, FinetuneConfig(), task_for(TaskConfig("tag")), scores)
     assert verdict == {"f1_interval": pytest.approx([66.84, 81.70], abs=0.02), "failed": False}
 
 

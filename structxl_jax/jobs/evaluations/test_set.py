@@ -17,7 +17,7 @@ from structxl_jax.interop.runs import TEST_SCORES, stored_test
 from structxl_jax.jobs.evaluations.task import scores_on
 from structxl_jax.tasks.sets import TrainingSets, Variants, read_split
 from structxl_jax.training.devices import hosts
-from structxl_jax.training.runs.logs import finite_or_none
+from structxl_jax.training.runs.logs import finite_or_none, without_tables
 from structxl_jax.training.runs.stored_config import FORMAT_VERSION
 
 logger = logging.getLogger(__name__)
@@ -84,8 +84,7 @@ def _scored(test: Variants, sets: TrainingSets, setup: TaskSetup, workdir: str) 
         scores = scores_on(
             Predictor.of(model, dataclasses.replace(config, execution=setup.execution)), unseen
         )
-    figures = {name: value for name, value in scores.items() if not isinstance(value, dict)}
     return {
         "step": model.history.step if scores and model.history else None,
-        "scores": finite_or_none(figures),
+        "scores": finite_or_none(without_tables(scores)),
     }

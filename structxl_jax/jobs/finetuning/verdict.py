@@ -6,9 +6,11 @@ from typing import Any
 
 from etils import epath
 
+from structxl_jax.config.schema import FinetuneConfig
 from structxl_jax.jobs.evaluations.statistics import correlation_interval, share_interval
 from structxl_jax.jobs.finetuning.suspects import read_suspects
 from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.tasks.data_defaults import is_small_dev_set
 from structxl_jax.training.runs.logs import METRICS, read_lines
 
 Scores = Mapping[str, Any]
@@ -19,7 +21,7 @@ FAILED = (
 )
 
 
-def verdict_on(run: epath.Path, task: FinetuningTask, best: Scores) -> dict[str, Any]:
+def verdict_on(run: epath.Path, config: FinetuneConfig, task: FinetuningTask, best: Scores) -> dict[str, Any]:
     name, lines, verdict = task.score_names[0], read_lines(run / METRICS), dict[str, Any]()
     if best.get(name) is not None and name in _INTERVALS and (interval := _INTERVALS[name](best, name)):
         verdict[f"{name}_interval"] = interval
@@ -27,6 +29,8 @@ def verdict_on(run: epath.Path, task: FinetuningTask, best: Scores) -> dict[str,
         verdict["frozen_accuracy"] = lines[0].get("heldout_accuracy")
     if (suspects := read_suspects(run)) is not None:
         verdict["suspects"] = len(suspects)
+    if is_small_dev_set(config, best):
+        verdict["small_dev_set"] = True
     return verdict | {"failed": bool(task.failure(best))}
 
 

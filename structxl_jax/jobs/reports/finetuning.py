@@ -13,7 +13,6 @@ from structxl_jax.jobs.reports.charts import draw_calibration
 from structxl_jax.jobs.reports.records import RunRecord
 from structxl_jax.jobs.reports.tables import CONFUSION, THRESHOLDS, label_tables, worst_first
 from structxl_jax.tasks.base import FinetuningTask
-from structxl_jax.tasks.data_defaults import is_small_dev_set
 from structxl_jax.tasks.registry import task_for
 from structxl_jax.training import upgrade
 
@@ -37,7 +36,6 @@ class Tuned(NamedTuple):
     confusion: Confusion | None
     calibration: str  # a picture
     shown_suspects: list[Suspect]
-    has_small_dev_set: bool
 
     @classmethod
     def of(cls, run: RunRecord, colour: str, shows_texts: bool) -> "Tuned":
@@ -47,7 +45,7 @@ class Tuned(NamedTuple):
         return cls(
             run,
             task.score_names[0],
-            best | verdict_on(run.path, task, best) if best else {},
+            best | verdict_on(run.path, _config_of(run), task, best) if best else {},
             [name for name in task.score_names[1:] if name in best],
             test.get("scores", {}) if best and test.get("step") == best.get("step") else {},
             {heading: rows for heading, rows in tables.items() if heading != THRESHOLDS},
@@ -55,7 +53,6 @@ class Tuned(NamedTuple):
             _confusion(best) if "confusion" in best else None,
             draw_calibration(best["by_confidence"], colour) if "by_confidence" in best else "",
             (read_suspects(run.path) or [])[:_MOST_SUSPECTS] if shows_texts else [],
-            is_small_dev_set(_config_of(run), best),
         )
 
 

@@ -162,6 +162,10 @@ def heldout_scores(line: Mapping[str, Any]) -> dict[str, Any]:
     return {key.removeprefix("heldout_"): value for key, value in line.items() if key.startswith("heldout_")}
 
 
+def without_tables(scores: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in scores.items() if not isinstance(value, dict)}
+
+
 def json_line(values: dict[str, Any]) -> str:
     """Strict JSON: a number that is not finite becomes null."""
     return json.dumps(finite_or_none(values), allow_nan=False) + "\n"
