@@ -6,13 +6,13 @@ WARN_NO_LIBTPU = echo "WARNING: libtpu could not be installed, so the tests that
 unexport PYTHONDONTWRITEBYTECODE
 UV_INSTALL = .venv/bin/uv pip install --quiet --python
 
-.PHONY: demo test test-all test-full test-optimized test-jax lint
+.PHONY: demo test test-all test-full test-optimized test-cuda test-jax lint
 
 demo: .venv/installed
 	.venv/bin/structxl demo
 
 test: .venv/installed
-	.venv/bin/pytest $(PYTEST_FLAGS) -m "not full" --ignore tests/versions/test_two_devices.py
+	.venv/bin/pytest $(PYTEST_FLAGS) -m "not full and not cuda" --ignore tests/versions/test_two_devices.py
 
 test-all: test test-full test-optimized
 
@@ -22,6 +22,10 @@ test-full: .venv-full/installed
 # With XLA's own optimization level, which tests/conftest.py lowers for all other tests.
 test-optimized: .venv-full/installed
 	XLA_FLAGS= .venv-full/bin/python -m pytest $(PYTEST_FLAGS) -m optimized -rsfE
+
+# Compiles for an H100, and needs none. The wheels take 4 GB.
+test-cuda: .venv-cuda/installed
+	XLA_FLAGS= .venv-cuda/bin/python -m pytest tests/cuda -rsfE
 
 lint: .venv/installed
 	.venv/bin/ruff check
@@ -37,13 +41,19 @@ test-jax-%: .venv/installed
 	PYENV_VERSION=3.12 .venv/bin/uv venv --quiet --clear --python 3.12 .venv-jax/$*
 	$(UV_INSTALL) .venv-jax/$* --upgrade --requirement pyproject.toml \
 		pytest hypothesis psutil $(if $(filter newest,$*),,jax==$*)
-	.venv-jax/$*/bin/python -m pytest tests/versions tests/models/test_stock_attention.py
+	.venv-jax/$*/bin/python -m pytest tests/versions tests/models/test_fused_attention.py
 
 .venv/installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "StructXL needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --constraint requirements.txt uv
 	$(UV_INSTALL) .venv --requirement requirements.txt --editable .
+	touch $@
+
+# Apart from .venv, since every process would load these libraries.
+.venv-cuda/installed: .venv/installed requirements-cuda.txt
+	$(PYTHON) -m venv .venv-cuda
+	$(UV_INSTALL) .venv-cuda --requirement requirements.txt --requirement requirements-cuda.txt --editable .
 	touch $@
 
 # Apart from .venv, so that libtpu stays out of that: wherever libtpu is installed, JAX looks for a TPU.

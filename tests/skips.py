@@ -6,6 +6,7 @@ import fnmatch
 ALLOWED = [
     ("*", "*STRUCTXL_DATA is not set", "The data belongs to third parties."),
     ("*", "*could not import 'libtpu'*", "Only some platforms and package mirrors have the TPU compiler."),
+    ("tests/cuda/*", "*could not import 'jax_cuda13_plugin'*", "Only Linux has the CUDA wheels."),
     ("tests/launch/test_real_*", "* is not on PATH", "gcloud, xpk and Slurm are too large to install."),
     ("tests/launch/test_real_*", "*cannot make a network namespace*", "That takes root."),
     ("tests/analysis/test_report.py::*", "*Chromium is not installed", "Installing it takes root."),

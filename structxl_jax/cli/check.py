@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     default = f"by default {ACCELERATOR_CONFIG} with a batch that fits, or {CPU_CONFIG} on a CPU"
     flags.add_config(parser, f"{flags.PRETRAINING_CONFIGS}; {default}", required=False)
     parser.add_argument(
-        "--minutes", type=float, default=8.0, metavar="N", help="end within this time (default: 8)"
+        "--minutes", type=float, default=15.0, metavar="N", help="end within this time (default: 15)"
     )
     parser.add_argument(
         "--vocab-size",
@@ -80,10 +80,15 @@ def _heading(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
     if "tokens_per_second" in facts:
         share, limit = facts["utilization"], facts["memory_limit_bytes"]
-        yield "speed", f"{facts['tokens_per_second']:,.0f} tokens a second"
+        yield (
+            "speed",
+            f"{facts['tokens_per_second']:,.0f} tokens a second, with execution.kernel={facts['kernel']}",
+        )
         yield "utilization", f"{share:.1%}" if share else "unknown: this device's peak FLOP/s is not known"
         scope = f"of the device's {limit / GIB:.2f} GiB" if limit else "in the process"
         yield "peak memory", f"{facts['peak_memory_bytes'] / GIB:.2f} GiB {scope}"
+    if "texts_per_second" in facts:
+        yield "embedding", f"{facts['texts_per_second']:,.0f} texts of {facts['text_length']} tokens a second"
 
 
 def _records(report: Report) -> Iterator[dict[str, str]]:

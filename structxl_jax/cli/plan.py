@@ -12,10 +12,13 @@ from structxl_jax.training.devices.slices import GIB
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_config(parser)
     parser.add_argument(
-        "--topology", required=True, metavar="SLICE", help="such as v5e-256, v4-512 or v5p-128"
+        "--topology",
+        required=True,
+        metavar="CHIPS",
+        help="TPUs such as v5e-256 or v4-512, or GPUs such as h100-8, h200-64 or a100-4",
     )
     parser.add_argument(
-        "--slices", type=int, default=1, metavar="N", help="how many such slices (default: 1)"
+        "--slices", type=int, default=1, metavar="N", help="how many such TPU slices (default: 1)"
     )
     vocabulary = parser.add_mutually_exclusive_group()
     vocabulary.add_argument("--data", metavar="STORE", help="take the vocabulary's size from this store")
@@ -25,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=0.4,
         metavar="SHARE",
-        help="the share of the chips' peak that the run's length assumes (default: 0.4)",
+        help="the share of the chips' peak to assume, unless the step's bound is lower (default: 0.4)",
     )
 
 
@@ -43,7 +46,9 @@ def _report(result: dict[str, Any]) -> str:
         f"memory a chip  {result['hbm_bytes'] / GIB:.2f} of {result['hbm_limit_bytes'] / GIB:.2f} GiB, "
         f"of which state {result['state_bytes'] / GIB:.2f}",
         f"micro-batches  {result['accumulation']}, with remat {result['remat']}",
+        f"attention      execution.kernel={result['kernel']}",
         f"FLOPs a step   {result['flops_per_step']:.3g}",
+        *_bound_lines(result),
         f"run            {result['steps']:,} steps of {result['step_seconds']:.3g} s "
         f"take {result['run_hours']:,.1f} hours, "
         f"if utilization is {result['utilization']:.0%}",
@@ -57,3 +62,14 @@ def _report(result: dict[str, Any]) -> str:
             "Take a larger slice or chip, or lower train.batch_size, data.length or the model's size."
         )
     return "\n".join(lines)
+
+
+def _bound_lines(result: dict[str, Any]) -> list[str]:
+    if result["utilization_bound"] is None:
+        return []
+    return [
+        f"traffic a chip {result['traffic_bytes'] / 1e9:,.2f} GB a step through its memory, "
+        f"and {result['exchanged_bytes'] / 1e9:,.2f} GB to other chips",
+        f"utilization    at most {result['utilization_bound']:.1%}, bound by {result['bound_by']}. "
+        "This is an estimate; a real run reaches less.",
+    ]

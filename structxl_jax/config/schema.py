@@ -218,7 +218,7 @@ class ExecutionConfig:
     accumulation: Positive = 1
     remat: Literal["none", "attention", "layer"] = "none"
     scan_layers: Literal["auto", "on", "off"] = "auto"
-    kernel: Literal["plain", "pallas", "stock"] = "plain"
+    kernel: Literal["auto", "plain", "stock"] = "auto"
     data_workers: Annotated[int, Ge(-1)] = 0  # processes; 0: one background thread; -1: as suits the devices
     profile_start: Count = 10
     profile_steps: Count = 0

@@ -3,9 +3,10 @@
 import functools
 import logging
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -14,17 +15,25 @@ from jax.sharding import PartitionSpec as P
 from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.data import heartbeat
 from structxl_jax.data.prefetch import Batch
-from structxl_jax.training.devices.placement import AXES, Placement, put_whole
+from structxl_jax.training.devices.placement import AXES, Placement, memory_limit, put_whole
 from structxl_jax.training.runs.state import Params
 
 logger = logging.getLogger(__name__)
 
 QUIET_SECONDS = 60.0
 _CPU_TOKENS = 2048  # of a batch, a device: with more, activations no longer fit in the cache
-_ACCELERATOR_ROW_LENGTH = 512  # longer rows come in smaller batches
+_MOST_TOKENS = 1 << 15  # of a batch, an accelerator: its matrix products gain nothing from more
+_TOKEN_BYTES, _TOKEN_BYTES_LENGTH = (
+    512 << 10,
+    512,
+)  # generous for Large, and growing with a longer row's scores
+_UNTOLD_BYTES = 8 << 30  # assumed of a device that does not tell its memory
+_FEW_ROWS = 16  # an accelerator takes hardly longer for so many than for one
 _SHORTEST = 16
 _MANY_BATCHES = 32  # from here on, less padding pays for compiling another length
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Forward = Callable[[Any, Params, Batch], Any]  # pure; its first argument is static, and hashes by value
 
 
@@ -60,8 +69,9 @@ class Batcher:
     """The shapes follow from the lengths alone, so that hosts agree and a resumed run rounds as it did."""
 
     window: int
-    most_rows: int
+    most_rows: int  # on CPUs. An accelerator gets as many as its memory allows.
     placement: Placement | None = None  # None: the default device
+    texts_per_item: int = 1
 
     def plan(self, lengths: Sequence[int]) -> Iterator[tuple[list[int], int, int]]:
         """Each batch's items, row count and length. The longest items come first."""
@@ -72,18 +82,43 @@ class Batcher:
             if is_many and _SHORTEST < length <= self.window and lengths[order[done]] <= length * 3 // 4:
                 length = length * 3 // 4
             full = self._full_rows(length)
-            rows = full if 2 * len(order) >= full else 1  # a few items do not pay for a full batch
+            # A few items do not pay for a full batch.
+            if self._memory_bytes is None:
+                rows = full if 2 * len(order) >= full else 1
+            else:
+                rows = min(full, _FEW_ROWS) if len(order) <= _FEW_ROWS else full
             rows = self.placement.whole_rows(rows) if self.placement else rows
             yield order[done : done + rows], rows, length
             done += rows
 
+    @functools.cached_property
+    def _memory_bytes(self) -> int | None:
+        """Of one accelerator. None on a CPU."""
+        return self.placement.memory_limit if self.placement else memory_limit(jax.local_devices()[:1])
+
     def _full_rows(self, length: int) -> int:
-        placement = self.placement
-        if (placement.platform if placement else jax.default_backend()) == "cpu":
-            tokens = _CPU_TOKENS * (placement.device_count if placement else 1)
-        else:
-            tokens = self.most_rows * _ACCELERATOR_ROW_LENGTH
-        return max(1, min(self.most_rows, tokens // length))
+        devices = self.placement.device_count if self.placement else 1
+        if self._memory_bytes is None:
+            return max(1, min(self.most_rows, _CPU_TOKENS * devices // length))
+        fitting = (self._memory_bytes or _UNTOLD_BYTES) // (
+            _TOKEN_BYTES * max(1, length // _TOKEN_BYTES_LENGTH)
+        )
+        # A power of two, so that devices whose free memory differs a little round alike.
+        tokens = min(_MOST_TOKENS, 1 << max(1, fitting).bit_length() - 1)
+        return devices * max(1, tokens // (length * self.texts_per_item))
+
+    def overlapped(self, function: Callable[[Item], Result], blocks: Iterable[Item]) -> Iterator[Result]:
+        """As `map`. An accelerator works on one block while the caller's thread makes the next."""
+        if self._memory_bytes is None:
+            yield from map(function, blocks)
+            return
+        with ThreadPoolExecutor(1) as worker:
+            running: list[Future[Result]] = []
+            for block in blocks:
+                running.append(worker.submit(function, block))
+                if len(running) > 1:
+                    yield running.pop(0).result()
+            yield from (last.result() for last in running)
 
     def __call__(
         self,

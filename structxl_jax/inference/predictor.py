@@ -44,7 +44,7 @@ class Predictor:
     task: FinetuningTask
     tokenizer: Tokenizer
     placement: Placement
-    batch_size: int  # of training, which shows how many rows fit on the devices
+    batch_size: int  # of training, which limits the rows that a CPU scores at once
     params: Params = field(default_factory=dict)
 
     @classmethod
@@ -70,9 +70,10 @@ class Predictor:
     def outputs(self, encoded: FeatureSet, with_losses: bool = False) -> Outputs:
         placement = self.placement
         task = replace(self.task, compute=for_prediction(self.task.compute, placement.execution))
-        batcher = Batcher(task.data.length, placement.scoring_rows(self.batch_size), placement)
 
         def through_model(features: Sequence[Feature]) -> Outputs:
+            texts = max((len(feature.rows) for feature in features), default=1)
+            batcher = Batcher(task.data.length, placement.scoring_rows(self.batch_size), placement, texts)
             lengths = [feature.length for feature in features]
             by_index = dict(
                 batcher(type(task).predict, task, self.params, features, lengths, task.collator(features))

@@ -34,16 +34,15 @@ from structxl_jax.models.functional import take_positions
 from structxl_jax.models.pooling import DENSE, MODES, EmbeddingModel, Pooling, TextBatch, embed, pool, project
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Memory
-from structxl_jax.tasks.compute import dtype_for
 from structxl_jax.tasks.embedder import Embedder, Role
 from structxl_jax.tasks.embedding import pooling_of
 from structxl_jax.text.templates import Row, Template
-from structxl_jax.training.devices.placement import Placement
+from structxl_jax.training.devices.placement import Placement, dtype_for
 
 logger = logging.getLogger(__name__)
 
 _DTYPES = ("auto", "float32", "bfloat16")
-_MOST_ROWS = 32  # of a batch, a device
+_MOST_ROWS = 32  # of a batch, a CPU device
 _MOST_UNROLLED_LAYERS = 6  # fewer than in training, since each length is compiled anew
 _CUT = "The rest of each is left out, as in sentence-transformers."
 _IN_PARTS = "Each was read whole, but in parts that do not see one another."
@@ -123,7 +122,7 @@ class TextEncoder:
         prepared = (embedder.prepared(role.prompt, text) for text in texts)
         length = min(role.length, self._window) if role.length and not self._window_is_given else self._window
         room = length - MARKERS
-        first = done = 0
+        first = done = 0  # `done` counts the texts of finished blocks
         if role.prompt and not embedder.pools_prompt:
             first = min(len(self.tokens([embedder.prepared(role.prompt, "")])[0]), length) - 1
 
@@ -141,9 +140,14 @@ class TextEncoder:
                     too_long.add(text)
                 yield embedder.cut(ids, room).copy()  # a view would keep the rest alive
 
-        for block in token_blocks(cut_ids() if role.length else whole_ids(prepared, tokenizer)):
-            yield self._vectors(block, pooling, first, on_parts)
+        def vectors(block: Sequence[np.ndarray]) -> np.ndarray:
+            nonlocal done
+            vector_BD = self._vectors(block, pooling, first, on_parts)
             done += len(block)
+            return vector_BD
+
+        blocks = token_blocks(cut_ids() if role.length else whole_ids(prepared, tokenizer))
+        yield from self._batcher.overlapped(vectors, blocks)
         if not done:  # an empty result still tells the width
             yield self._vectors([], pooling, first, on_parts)
         too_long.warn(length, _CUT if role.length else _IN_PARTS)

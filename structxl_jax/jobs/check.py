@@ -17,7 +17,7 @@ _MIN_VOCAB_SIZE, _MAX_VOCAB_SIZE = 16, 2**20
 def check(
     config: Name | None = None,
     *,
-    minutes: float = 8.0,
+    minutes: float = 15.0,
     vocab_size: int = 32000,
     workdir: Name | None = None,
     overrides: Overrides = None,

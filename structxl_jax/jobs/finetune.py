@@ -37,6 +37,7 @@ from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.compute import suggest_bfloat16
 from structxl_jax.tasks.data_defaults import is_small_dev_set, with_data_defaults
 from structxl_jax.tasks.embedder import Embedder
+from structxl_jax.tasks.kernel_trial import DEVICE_FACT, with_chosen_kernel
 from structxl_jax.tasks.sets import StoredSets, TrainingSets, read_training_sets, with_fitted_lengths
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
 from structxl_jax.text.tokenizer import Tokenizer
@@ -127,8 +128,10 @@ def train(
     config = with_fitted_lengths(config, initial.trained_length, task, tokenizer, sets.train)
     task = task.for_model(config, initial.vocab_size, embedder, placement.platform)
     encoded = Predictor(task, tokenizer, placement, config.train.batch_size).encode(sets.train)
-    began_with = flatten(run_description(workdir, "finetune").get("config", {}))
+    resumed = run_description(workdir, "finetune")
+    began_with = flatten(resumed.get("config", {}))
     config = with_data_defaults(config, source.given, task, sets.train, encoded.features, began_with)
+    config = with_chosen_kernel(config, placement, resumed)
     task = initial.with_pooling(task.for_model(config, initial.vocab_size, embedder, placement.platform))
     suggest_bfloat16(config, placement.platform)
     encoded = _with_made_examples(encoded, sets.train, task, tokenizer)
@@ -176,7 +179,7 @@ def train(
         f"train_{name}": share for name, share in encoded.cuts.shares.items()
     }
     facts = {"parameters": trainer.parameter_count, INIT_FACT: initial.record, HEAD_FACT: task.head.to_json()}
-    facts[EPOCH_FACT] = batches.steps_per_epoch
+    facts |= {EPOCH_FACT: batches.steps_per_epoch, DEVICE_FACT: placement.device_kind}
     sources = [run.RecordedData(examples.fingerprint, 1.0, examples.name) for examples in sets.sources]
     files = kept_embedder(task.trained_embedder(), config.model)
     files[EXAMPLE_HASHES] = (sets.seen_examples | inherited).to_bytes()

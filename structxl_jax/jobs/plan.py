@@ -1,4 +1,4 @@
-"""`plan`: the step that `pretrain` would run, compiled for a TPU slice that is not here."""
+"""`plan`: the step that `pretrain` would run, compiled for TPUs or GPUs that are not here."""
 
 import dataclasses
 import functools
@@ -19,12 +19,15 @@ from structxl_jax.jobs.arguments import (
 )
 from structxl_jax.jobs.messages import messages
 from structxl_jax.jobs.pretrain import blank_trainer
+from structxl_jax.tasks.compute import obstacle_to_kernel, with_kernel
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.text.find_tokenizer import load_tokenizer
 from structxl_jax.training import planning
+from structxl_jax.training.devices.gpus import GPUS, Cluster
 from structxl_jax.training.devices.slices import Slice
 from structxl_jax.training.devices.utilization import peak_flops
 from structxl_jax.training.fitting import fitted
+from structxl_jax.training.traffic import Traffic
 
 
 @messages()
@@ -38,16 +41,17 @@ def plan(
     utilization: float = 0.4,
     overrides: Overrides = None,
 ) -> Result:
-    """Whether the step fits a TPU slice such as `v5e-256`. Afterwards this process cannot use a real TPU.
+    """Whether the step fits TPUs such as `v5e-256` or GPUs such as `h100-8`, and how long it may take.
 
-    Where it does not fit, `remedy` has overrides with which it does, or is None.
+    Where it does not fit, `remedy` has overrides with which it does, or is None. Afterwards this process
+    cannot use a real accelerator.
 
     Args:
         data: a token store, whose vocabulary's size takes the place of `vocab_size`.
-        utilization: the share of the chips' peak that the run's length assumes.
+        utilization: the share of the chips' peak that the run's length assumes, unless its bound is lower.
     """
     resolved = load_pretrain_config(as_name("config", config), as_keys(overrides))
-    target = Slice.named(topology)
+    target = Cluster.named(topology) or Slice.named(topology, [f"{model}-8" for model in GPUS])
     for flag, value in [("--slices", slices), ("--vocab-size", vocab_size)]:
         if value < 1:
             raise InputError(f"{flag} is {value}. Give at least 1.")
@@ -64,16 +68,20 @@ def _vocab_size(store: str) -> int:
 
 
 def _compiled(
-    config: PretrainConfig, vocab_size: int, target: Slice, slices: int, utilization: float
+    config: PretrainConfig, vocab_size: int, target: Slice | Cluster, slices: int, utilization: float
 ) -> dict[str, Any]:
     devices, limit = target.devices(slices), target.hbm_limit_bytes
+    config = _with_assumed_kernel(config, target)
     build = functools.partial(blank_trainer, config, vocab_size, devices)
     trainer, batch = build(fitted(build, config.execution, limit))
     fit = planning.measure(trainer, batch, limit)
     placement, flops = trainer.placement, flops_per_step(config, vocab_size)
     peak = peak_flops(placement.device_kind)
     assert peak is not None
-    step_seconds = flops / (utilization * peak * placement.device_count)
+    seconds_at_peak = flops / (peak * placement.device_count)
+    bound = _bound(seconds_at_peak, fit.traffic, target)
+    utilization = min(utilization, bound["utilization_bound"] or 1)
+    step_seconds = seconds_at_peak / utilization
     result = {
         "fits": fit.fits,
         "hbm_bytes": fit.hbm_bytes,
@@ -83,7 +91,9 @@ def _compiled(
         "chips": placement.device_count,
         "accumulation": placement.execution.accumulation,
         "remat": placement.execution.remat,
+        "kernel": placement.execution.kernel,
         "flops_per_step": flops,
+        **bound,
         "utilization": utilization,
         "step_seconds": step_seconds,
         "run_hours": config.train.steps * step_seconds / 3600,
@@ -95,3 +105,28 @@ def _compiled(
     given, frugal = dataclasses.asdict(config.execution), dataclasses.asdict(found[0])
     remedy = {f"execution.{key}": value for key, value in frugal.items() if value != given[key]}
     return result | {"remedy": remedy, "remedy_hbm_bytes": found[1].hbm_bytes}
+
+
+def _with_assumed_kernel(config: PretrainConfig, target: Slice | Cluster) -> PretrainConfig:
+    """Only a device can settle `auto`. A TPU's plan is of memory alone, and plain attention needs more."""
+    if config.execution.kernel != "auto":
+        return config
+    return with_kernel(config, isinstance(target, Cluster) and not obstacle_to_kernel(config, "gpu"))
+
+
+def _bound(seconds_at_peak: float, traffic: Traffic | None, target: Slice | Cluster) -> dict[str, Any]:
+    """The roofline: arithmetic, memory and links all work at once and at their peaks."""
+    if traffic is None or not isinstance(target, Cluster):
+        return dict.fromkeys(["traffic_bytes", "exchanged_bytes", "utilization_bound", "bound_by"])
+    seconds = {
+        "arithmetic": seconds_at_peak,
+        "memory": traffic.memory_bytes / target.gpu.memory_bandwidth,
+        "links": traffic.sent_bytes / target.link_bandwidth,
+    }
+    slowest = max(seconds, key=seconds.__getitem__)
+    return {
+        "traffic_bytes": traffic.memory_bytes,
+        "exchanged_bytes": traffic.sent_bytes,
+        "utilization_bound": seconds_at_peak / seconds[slowest],
+        "bound_by": slowest,
+    }

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from structxl_jax.jobs.parent_run import PARENT_FACT, Parent
 from structxl_jax.jobs.progress import training_progress
 from structxl_jax.tasks.compute import compute_for, suggest_bfloat16
 from structxl_jax.tasks.flops import flops_per_step
+from structxl_jax.tasks.kernel_trial import DEVICE_FACT, with_chosen_kernel
 from structxl_jax.tasks.pretraining import PretrainingTask
 from structxl_jax.training import loop
 from structxl_jax.training.devices import hosts
@@ -39,7 +40,7 @@ from structxl_jax.training.fitting import fitted
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.runs import run
 from structxl_jax.training.runs.health import diagnose
-from structxl_jax.training.runs.stored_config import stored_config
+from structxl_jax.training.runs.stored_config import run_description, stored_config
 from structxl_jax.training.trainer import Trainer, make_trainer
 
 logger = logging.getLogger(__name__)
@@ -111,7 +112,7 @@ def train(
             )
     tokenizer = sources[0].store.tokenizer
     vocab_size = initial.vocab_size if initial else tokenizer.size
-    config = fitted_config(config, vocab_size)
+    config = fitted_config(config, vocab_size, run_description(workdir, "pretrain"))
     batches = training_batches(config, sources)
     _warn_of_no_pairs(batches, sources)
     placement = Placement(config.execution)
@@ -131,6 +132,7 @@ def train(
     facts = {
         "parameters": trainer.parameter_count,
         "flops_per_step": job.flops_per_step,
+        DEVICE_FACT: placement.device_kind,
         "example": describe_row(batches, step=0, row=0),  # so that a report needs no store
     }
     spec = run.RunSpec(
@@ -168,9 +170,12 @@ def blank_trainer(
     return build_trainer(task, placement), blank_batch(config, 1)
 
 
-def fitted_config(config: PretrainConfig, vocab_size: int) -> PretrainConfig:
+def fitted_config(config: PretrainConfig, vocab_size: int, resumed: Mapping[str, Any] = {}) -> PretrainConfig:
+    """With the kernel that suits the devices, and then the accumulation that suits their memory."""
+    placement = Placement(config.execution)
+    config = with_chosen_kernel(config, placement, resumed)
     build = functools.partial(blank_trainer, config, vocab_size, None)
-    execution = fitted(build, config.execution, Placement(config.execution).memory_limit)
+    execution = fitted(build, config.execution, placement.memory_limit)
     return dataclasses.replace(config, execution=execution)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from structxl_jax.models.dropout import Dropout
-from structxl_jax.models.functional import MASKED, outer_sum, product
+from structxl_jax.models.functional import MASKED, outer_sum, product, stored_as
 from structxl_jax.models.positions import shift_consecutive, shift_scattered
 from structxl_jax.models.streams import Block
 
@@ -42,38 +42,41 @@ def attend(
         )
     if block.bias_BHQK is not None:
         score_BHQK += block.bias_BHQK
-    # Added and not selected: the weights of masked keys are 0, so their gradient needs no second mask.
-    mask_BQK = jnp.where(block.visible_BQK, 0, MASKED)
-    return _softmax_mix(score_BHQK + mask_BQK[:, None], value_BHKE[:, :, :keys], dropout)
+    return _softmax_mix(score_BHQK, block.visible_BQK, value_BHKE[:, :, :keys], dropout)
 
 
 @jax.custom_vjp
-def _softmax_mix(score_BHQK: Array, value_BHKE: Array, dropout: Dropout) -> Array:
+def _softmax_mix(score_BHQK: Array, visible_BQK: Array, value_BHKE: Array, dropout: Dropout) -> Array:
     """dropout(softmax(scores)) @ values, with as few passes over [Q, K] arrays as can be."""
-    return _mix_forward(score_BHQK, value_BHKE, dropout)[0]
+    return _mix_forward(score_BHQK, visible_BQK, value_BHKE, dropout)[0]
 
 
-def _mix_forward(score_BHQK: Array, value_BHKE: Array, dropout: Dropout) -> tuple[Array, tuple]:
+def _mix_forward(
+    score_BHQK: Array, visible_BQK: Array, value_BHKE: Array, dropout: Dropout
+) -> tuple[Array, tuple]:
+    # The weights of masked keys are 0, so their gradient needs no second mask.
+    score_BHQK = jnp.where(visible_BQK[:, None], score_BHQK, MASKED)
     # With the floor, a query that sees nothing gets zero weights and not uniform ones.
     peak = jnp.maximum(score_BHQK.max(-1, keepdims=True), MASKED / 2)
     weight_BHQK = jnp.exp(score_BHQK - peak)
     total = jnp.maximum(weight_BHQK.sum(-1, keepdims=True), 1)  # under 1 only where nothing is seen
     kept_BHQK = dropout.zero(weight_BHQK).astype(value_BHKE.dtype)
-    mixed_BHQE = product("bhqk,bhke->bhqe", kept_BHQK, value_BHKE) / (total * (1 - dropout.rate))
-    saved = weight_BHQK.astype(value_BHKE.dtype), total, value_BHKE, mixed_BHQE, dropout
-    return mixed_BHQE.astype(value_BHKE.dtype), saved
+    wide_BHQE = product("bhqk,bhke->bhqe", kept_BHQK, value_BHKE) / (total * (1 - dropout.rate))
+    mixed_BHQE = wide_BHQE.astype(value_BHKE.dtype)
+    saved = stored_as(weight_BHQK, value_BHKE.dtype), total, value_BHKE, mixed_BHQE, dropout
+    return mixed_BHQE, saved
 
 
-def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, Array, None]:
+def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, None, Array, None]:
     weight_BHQK, total, value_BHKE, mixed_BHQE, dropout = saved
     dtype, rescale = value_BHKE.dtype, 1 / (1 - dropout.rate)
     kept_BHQK = dropout.zero(weight_BHQK)
-    for_values_BHKE = outer_sum(kept_BHQK, (gradient_BHQE * (rescale / total)).astype(dtype))
+    for_values_BHKE = outer_sum(kept_BHQK, (gradient_BHQE * (rescale / total)).astype(dtype), dtype)
     for_weights_BHQK = dropout.zero(product("bhqe,bhke->bhqk", gradient_BHQE, value_BHKE)) * rescale
-    expected = (gradient_BHQE * mixed_BHQE).sum(-1, keepdims=True)
+    expected = (gradient_BHQE.astype(jnp.float32) * mixed_BHQE).sum(-1, keepdims=True)
     # The division comes last. XLA never duplicates a division, so it stores this result for its three
     # consumers. Otherwise it would compute all of it again inside the relative shift, element by element.
-    return weight_BHQK * (for_weights_BHQK - expected) / total, for_values_BHKE.astype(dtype), None
+    return weight_BHQK * (for_weights_BHQK - expected) / total, None, for_values_BHKE, None
 
 
 _softmax_mix.defvjp(_mix_forward, _mix_backward)
@@ -98,7 +101,7 @@ def _dot_products_backward(saved: tuple[Array, Array], gradient_BHQK: Array) -> 
     # Autodiff would keep the gradient float32, and with it both of these products.
     (query_BHQE, key_BHKE), dtype = saved, saved[0].dtype
     for_queries = product("bhqk,bhke->bhqe", gradient_BHQK.astype(dtype), key_BHKE, dtype)
-    return for_queries, outer_sum(gradient_BHQK.astype(dtype), query_BHQE).astype(dtype)
+    return for_queries, outer_sum(gradient_BHQK.astype(dtype), query_BHQE, dtype)
 
 
 _dot_products.defvjp(lambda *pair: (_dot_products(*pair), pair), _dot_products_backward)

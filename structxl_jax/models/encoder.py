@@ -93,9 +93,7 @@ class Encoder(Weighted):
         network, (batch, length) = network_of(self.config, self.compute), rows.token_BL.shape
         weights, layer_weights = self.outer_weights(), self.layers()
         target_BP = jnp.zeros((batch, 0), jnp.int32) if target_BP is None else target_BP
-        # The heads need only shapes to make their weights. A fused kernel is traced anyway, so that it
-        # refuses an unfit model before a run is created.
-        if self.is_initializing() and self.compute.kernel == "plain":
+        if self.is_initializing():  # the heads need only shapes to make their weights
             read = (length if read_BR is None else read_BR.shape[1]) + (
                 tap.position_BT.shape[1] if tap else 0
             )

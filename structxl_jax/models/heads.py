@@ -1,6 +1,7 @@
 """The heads that read the encoder's states. Logits are float32."""
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 from structxl_jax.models.backbones.network import network_of
@@ -31,5 +32,5 @@ class TokenHead(Weighted):
     @nn.compact
     def __call__(self, hidden_BRD: Array, embedding_VD: Array) -> Array:
         hidden_BRD = network_of(self.config).token_transform(self.weight, hidden_BRD)
-        logits_BRV = project(hidden_BRD, embedding_VD.T)
+        logits_BRV = project(hidden_BRD, embedding_VD.T, jnp.float32)
         return logits_BRV + self.weight("output_bias", len(embedding_VD))

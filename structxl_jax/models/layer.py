@@ -1,6 +1,5 @@
 """The post-norm transformer layer of BERT and XLNet, as a function of its weights."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -14,6 +13,7 @@ from structxl_jax.models.attention import RelativeTerms, attend
 from structxl_jax.models.backbones.network import Compute, Shapes, Weights
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import activate, dense, layer_norm
+from structxl_jax.models.fused_attention import attend_fused
 from structxl_jax.models.positions import project_distances
 from structxl_jax.models.streams import Block
 
@@ -87,7 +87,7 @@ class PostNormLayer:
         relative = self._relative_terms(weights)
         queries = jax.lax.split(query_BHQE, [block.visible_BQK.shape[1] for block in blocks], axis=2)
         mixed = [
-            attention_for(block, self.compute)(query, key_BHKE, value_BHKE, block, dropout.at(site), relative)
+            attention_for(self.compute)(query, key_BHKE, value_BHKE, block, dropout.at(site), relative)
             for site, (query, block) in enumerate(zip(queries, blocks, strict=True), _DropoutSite.FIRST_BLOCK)
         ]
         joined_BQD = jnp.concatenate(mixed, axis=2).swapaxes(1, 2).reshape(hidden_BQD.shape)
@@ -111,13 +111,16 @@ class PostNormLayer:
         return layer_norm(inputs, scale, bias, self.config.norm_epsilon)
 
 
-def attention_for(block: Block, compute: Compute) -> Callable[..., Array]:
-    """`attend`, or our Pallas kernel if it is asked for. That takes only consecutive queries and no bias."""
-    if compute.kernel in ("plain", "stock") or block.position_BQ is not None or block.bias_BHQK is not None:
+def attention_for(compute: Compute) -> Callable[..., Array]:
+    """`attend`, or a function like it. A model with dropout or relative terms is never given a kernel."""
+    if (kernel := compute.kernel) is None:
         return jax.checkpoint(attend) if compute.remat == "attention" else attend
-    from structxl_jax.models.fused_attention import attend_fused  # Pallas is slow to import
 
-    return functools.partial(attend_fused, interpret=compute.kernel == "interpreted")
+    def fused(query: Array, key: Array, value: Array, block: Block, dropout: Dropout, *others: None) -> Array:
+        assert not dropout.rate and not any(others) and block.bias_BHQK is None
+        return attend_fused(kernel, query, key, value, block)
+
+    return fused
 
 
 def _project(weights: Weights, name: str, inputs: Array) -> Array:

@@ -63,8 +63,8 @@ shift_consecutive.defvjp(lambda score_BHQT: (shift_consecutive(score_BHQT), None
 
 def _slices(values_BHQT: Array, start_BQ: Array, size: int) -> Array:
     """For each query, the `size` entries from `start_BQ` on."""
-    cpu, default = (partial(way, size=size) for way in (_gathered_slices, _selected_slices))
-    return jax.lax.platform_dependent(values_BHQT, start_BQ, cpu=cpu, default=default)
+    tpu, default = (partial(way, size=size) for way in (_selected_slices, _gathered_slices))
+    return jax.lax.platform_dependent(values_BHQT, start_BQ, tpu=tpu, default=default)
 
 
 def _selected_slices(values_BHQT: Array, start_BQ: Array, size: int) -> Array:

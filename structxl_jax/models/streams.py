@@ -76,6 +76,7 @@ class Block(struct.PyTreeNode):
     first_position: int = struct.field(pytree_node=False, default=0)
     bias_BHQK: Array | None = None  # added to the scores
     is_unordered: bool = struct.field(pytree_node=False, default=False)  # each document sees all of itself
+    reach: int | None = struct.field(pytree_node=False, default=None)  # set by `within`
 
     @property
     def positions(self) -> Array:
@@ -83,6 +84,12 @@ class Block(struct.PyTreeNode):
         if self.position_BQ is not None:
             return self.position_BQ
         return self.first_position + jnp.arange(self.visible_BQK.shape[1])[None]
+
+    def within(self, reach: int, memory_length: int) -> "Block":
+        """For a local layer, whose queries see `reach` positions to either side."""
+        key_position_K = jnp.arange(self.visible_BQK.shape[2]) - memory_length
+        is_near_BQK = abs(self.positions[:, :, None] - key_position_K) <= reach
+        return self.replace(visible_BQK=self.visible_BQK & is_near_BQK, reach=reach)
 
 
 class Visibility:

@@ -35,9 +35,7 @@ def attend_nearby(
     """Each query sees `reach` positions to either side. On consecutive queries the cost is linear."""
     (batch, heads, length, _), keys = query_BHQE.shape, key_BHKE.shape[2]
     if block.position_BQ is not None or not pays_to_tile(reach, length):
-        is_near_BQK = abs(block.positions[:, :, None] - (jnp.arange(keys) - memory_length)) <= reach
-        near = block.replace(visible_BQK=block.visible_BQK & is_near_BQK)
-        return attend(query_BHQE, key_BHKE, value_BHKE, near, dropout)
+        return attend(query_BHQE, key_BHKE, value_BHKE, block.within(reach, memory_length), dropout)
 
     def with_neighbours(values_BHKE: Array, filler: int = 0) -> Array:
         """A tile is as long as the reach, so its keys lie in it and in the two beside it."""

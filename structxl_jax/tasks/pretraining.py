@@ -1,17 +1,19 @@
 """The pretraining losses, each beside the baseline that a model must beat."""
 
+import functools
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.data.objectives.batches import PretrainingBatch, blank_batch
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Tap
-from structxl_jax.models.functional import take_positions
+from structxl_jax.models.functional import stored_as, take_positions
 from structxl_jax.models.pretraining import Predictions, PretrainingModel
 from structxl_jax.models.streams import Memory, Rows
 from structxl_jax.training.runs.state import Params
@@ -89,7 +91,7 @@ class PretrainingTask:
         targets, shuffled = batch.targets, batch.shuffled
         predictions = self.predict(params, carry, batch, noise)
         label_BR = jnp.concatenate([targets.label_BP, shuffled.label_BP], axis=1)
-        loss_BR, is_right_BR = _score(predictions.token_BRV, label_BR)
+        loss_BR, is_right_BR = _score(predictions.token_BRV, label_BR, self.compute.dtype)
         count = targets.label_BP.shape[1]
         terms = {
             "token_loss": _mean(loss_BR[:, :count], targets.weight_BP),
@@ -103,7 +105,7 @@ class PretrainingTask:
             terms["word_order_accuracy"] = _percent(is_right_BR[:, count:], shuffled.weight_BP)
             terms["word_order_baseline"] = _percent(copied_BP == shuffled.label_BP, shuffled.weight_BP)
         if predictions.sentence_BC is not None:
-            loss_B, is_right_B = _score(predictions.sentence_BC, jnp.asarray(batch.relation_B))
+            loss_B, is_right_B = _score(predictions.sentence_BC, jnp.asarray(batch.relation_B), jnp.float32)
             chance = 1 / self.config.objective.sentence_classes
             terms["sentence_loss"] = _mean(loss_B, batch.relation_weight_B)
             terms["sentence_accuracy"] = _percent(is_right_B, batch.relation_weight_B)
@@ -126,22 +128,22 @@ class PretrainingTask:
         )
 
 
-@jax.custom_vjp
-def _score(logits: Array, labels: Array) -> tuple[Array, Array]:
-    """Each label's cross-entropy, and whether it has the highest logit."""
-    return _score_forward(logits, labels)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _score(logits: Array, labels: Array, kept: DTypeLike) -> tuple[Array, Array]:
+    """Each label's cross-entropy, and whether it has the highest logit. `kept` is for the backward pass."""
+    return _score_forward(logits, labels, kept)[0]
 
 
-def _score_forward(logits: Array, labels: Array) -> tuple[tuple[Array, Array], tuple]:
+def _score_forward(logits: Array, labels: Array, kept: DTypeLike) -> tuple[tuple[Array, Array], tuple]:
     label_logits = jnp.take_along_axis(logits, labels[..., None], -1, mode="clip")
     peak = logits.max(-1, keepdims=True)
     weights = jnp.exp(logits - peak)
     total = weights.sum(-1, keepdims=True)
     losses = jnp.log(total) - (label_logits - peak)
-    return (losses[..., 0], (label_logits >= peak)[..., 0]), (weights, total, labels)
+    return (losses[..., 0], (label_logits >= peak)[..., 0]), (stored_as(weights, kept), total, labels)
 
 
-def _score_backward(saved: tuple, gradients: tuple[Array, Array]) -> tuple[Array, None]:
+def _score_backward(_: DTypeLike, saved: tuple, gradients: tuple[Array, Array]) -> tuple[Array, None]:
     # One pass over the vocabulary. Autodiff takes several, and a scatter.
     (weights, total, labels), scale = saved, gradients[0][..., None]
     is_label = labels[..., None] == jnp.arange(weights.shape[-1])

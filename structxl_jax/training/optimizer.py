@@ -11,12 +11,13 @@ import numpy as np
 import optax
 
 from structxl_jax.config.schema import OptimizerConfig
+from structxl_jax.training import orthogonal
+from structxl_jax.training.orthogonal import ALONE, Sharing
 from structxl_jax.training.runs.state import Params
 
 UpdateScales = Callable[[Params], Params]  # a constant factor for each parameter's update
 Stages = dict[str, optax.GradientTransformation]  # checkpoints store their states under these names
 
-_NEWTON_SCHULZ_STEPS = 5
 _ADAM_UPDATE_SIZE = 0.2  # its usual root mean square. At that size, Muon can share its rate and decay.
 
 
@@ -38,51 +39,49 @@ def _layer_matrices(params: Params) -> Params:
     return jax.tree.map_with_path(lambda path, _: is_layer_matrix(path), params)
 
 
-def _adamw(config: OptimizerConfig) -> Stages:
+def _adamw(config: OptimizerConfig, _: Sharing) -> Stages:
     return {"adam": optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)}
 
 
-def _muon(config: OptimizerConfig) -> Stages:
+def _muon(config: OptimizerConfig, sharing: Sharing) -> Stages:
     """The layers' matrices follow their momentum, made orthogonal. Adam takes the rest."""
     by_layer = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
-    orthogonal = optax.contrib.scale_by_muon(
-        ns_steps=_NEWTON_SCHULZ_STEPS,
+    # With no steps of its own, which every device would repeat, it gives the momentum at norm 1.
+    momentum = optax.contrib.scale_by_muon(
+        ns_steps=0,
         beta=config.momentum,
         weight_dimension_numbers=functools.partial(jax.tree.map, lambda _: by_layer),
     )
-    sized = optax.stateless_with_tree_map(
-        lambda update, _: update * (_ADAM_UPDATE_SIZE * max(update.shape[1:]) ** 0.5)
-    )
+
+    def sized(updates: Params, _: Params) -> Params:
+        return jax.tree.map(
+            lambda update: update * (_ADAM_UPDATE_SIZE * max(update.shape[1:]) ** 0.5),
+            orthogonal.orthogonalized(updates, sharing),
+        )
 
     def the_rest(params: Params) -> Params:
         return jax.tree.map(operator.not_, _layer_matrices(params))
 
     return {
-        "adam": optax.masked(_adamw(config)["adam"], the_rest),
-        "muon": optax.masked(orthogonal, _layer_matrices),
-        "size": optax.masked(sized, _layer_matrices),
+        "adam": optax.masked(_adamw(config, sharing)["adam"], the_rest),
+        "muon": optax.masked(momentum, _layer_matrices),
+        "size": optax.masked(optax.stateless(sized), _layer_matrices),
     }
 
 
-def _newton_schulz_products(rows: int, columns: int) -> int:
-    """Each iteration makes the Gram matrix of the shorter side, squares it, and multiplies by it."""
-    short, long = sorted((rows, columns))
-    return _NEWTON_SCHULZ_STEPS * short**2 * (2 * long + short)
-
-
 class Optimizer(NamedTuple):
-    stages: Callable[[OptimizerConfig], Stages]
+    stages: Callable[[OptimizerConfig, Sharing], Stages]
     products: Callable[[int, int], int]  # the multiplications that it spends on a layer's matrix in a step
 
 
 OPTIMIZERS = {
     "adamw": Optimizer(_adamw, lambda rows, columns: 0),
-    "muon": Optimizer(_muon, _newton_schulz_products),
+    "muon": Optimizer(_muon, orthogonal.products),
 }
 
 
 def update_direction(
-    config: OptimizerConfig, scales: UpdateScales | None = None
+    config: OptimizerConfig, scales: UpdateScales | None = None, sharing: Sharing = ALONE
 ) -> optax.GradientTransformation:
     """The update before the learning rate and its sign, which the step applies.
 
@@ -96,7 +95,7 @@ def update_direction(
 
     chain = optax.named_chain(
         ("clip", _clip(config.clip_norm) if config.clip_norm else optax.identity()),
-        *OPTIMIZERS[config.name].stages(config).items(),
+        *OPTIMIZERS[config.name].stages(config, sharing).items(),
         ("decay", optax.add_decayed_weights(config.weight_decay, mask=decays)),
         ("scale", optax.stateless(scaled)),
     )

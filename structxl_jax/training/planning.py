@@ -12,6 +12,7 @@ import jax
 from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.data.prefetch import Batch
 from structxl_jax.training.devices.placement import divisors
+from structxl_jax.training.traffic import Traffic, count_traffic
 from structxl_jax.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -19,12 +20,15 @@ logger = logging.getLogger(__name__)
 Build = Callable[[ExecutionConfig], tuple[Trainer, Batch]]  # the batch shows the shape of a row
 UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 SLACK = 0.9  # memory falls a little less than in proportion to the micro-batch
+# A GPU times cuBLAS against Triton for each product. With none here, assume cuBLAS, which fuses less.
+_GPU_OPTIONS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
 
 
 class Fit(NamedTuple):
     fits: bool
     hbm_bytes: int
     state_bytes: int  # what stays on a chip between steps: parameters, optimizer, carry and frozen arrays
+    traffic: Traffic | None = None  # counted only for a GPU
 
 
 def device_bytes(tree: Any) -> int:
@@ -42,13 +46,20 @@ def measure(trainer: Trainer, batch: Batch, limit_bytes: int) -> Fit:
         "Compiling for %d chips with execution.accumulation=%d, execution.remat=%s and execution.fsdp=%d.",
         *(trainer.placement.device_count, execution.accumulation, execution.remat, execution.fsdp),
     )
+    is_gpu = trainer.placement.platform == "gpu"
     try:
-        memory = trainer.trace(batch).lower().compile().memory_analysis()
+        compiled = trainer.trace(batch).lower().compile(_GPU_OPTIONS if is_gpu else None)
     except jax.errors.JaxRuntimeError as error:
         if (needed := _refused_bytes(str(error), state)) is None:
             raise
         return Fit(False, needed, state)
+    memory = compiled.memory_analysis()
     assert memory is not None
+    if is_gpu:  # it allocates all temporaries as one block, gaps included
+        results = memory.output_size_in_bytes - memory.alias_size_in_bytes
+        needed = memory.argument_size_in_bytes + results + memory.temp_size_in_bytes
+        traffic = count_traffic(compiled.as_text() or "", trainer.placement.device_count)
+        return Fit(needed <= limit_bytes, needed, state, traffic)
     # The peak is what the compiler holds against its limit. Arguments plus temporaries count some twice.
     needed = memory.peak_memory_in_bytes + memory.generated_code_size_in_bytes
     return Fit(needed <= limit_bytes, needed, state)

@@ -13,8 +13,16 @@ from structxl_jax.config.schema import OptimizerConfig, TrainConfig
 from structxl_jax.data.prefetch import Batch
 from structxl_jax.errors import InputError
 from structxl_jax.models.shards import as_parts, as_shards
-from structxl_jax.training.devices.placement import AXES, Placement, hide_if_empty, put_whole, restore_empty
+from structxl_jax.training.devices.placement import (
+    AXES,
+    Placement,
+    dtype_for,
+    hide_if_empty,
+    put_whole,
+    restore_empty,
+)
 from structxl_jax.training.optimizer import UpdateScales, learning_rate, update_direction
+from structxl_jax.training.orthogonal import OnStack, Sharing, in_parts
 from structxl_jax.training.runs.state import Params, TrainState
 from structxl_jax.training.step import (
     Gradient,
@@ -61,7 +69,8 @@ class Trainer(abc.ABC):
         placement.require_divisible(train.batch_size)
         self.task, self.placement, self.train, self.seed = task, placement, train, seed
         self.rate = functools.partial(learning_rate, optimizer, train.steps)
-        self._direction = update_direction(optimizer, update_scales)
+        sharing = Sharing(placement.device_count, self._divided, dtype_for(train.dtype, placement.platform))
+        self._direction = update_direction(optimizer, update_scales, sharing)
         self._gradient = functools.partial(global_gradient, task, placement.execution.accumulation)
         # To skip a step, a select would copy both moments on a CPU, and a branch would stall a GPU.
         self._update = functools.partial(apply_gradient, self._direction, placement.platform == "cpu")
@@ -151,6 +160,10 @@ class Trainer(abc.ABC):
     @abc.abstractmethod
     def _put_rows(self, batch: Batch) -> Batch: ...
 
+    @abc.abstractmethod
+    def _divided(self, function: OnStack, stack: jax.Array) -> jax.Array:
+        """See `Sharing.apply`."""
+
     def _complete(self, params: Params) -> TrainState:
         return TrainState(params, self._direction.init(params), self.task.init_carry(self.train.batch_size))
 
@@ -217,6 +230,12 @@ class MeshTrainer(Trainer):
     def _put_rows(self, batch: Batch) -> Batch:
         return self.placement.put_rows(batch)
 
+    def _divided(self, function: OnStack, stack: jax.Array) -> jax.Array:
+        if self.placement.device_count == 1:
+            return function(stack)
+        # The stack enters whole. Were it divided here, XLA would divide the momentum too, and gather that.
+        return self.placement.shard_map(functools.partial(in_parts, AXES, function), (P(),), P())(stack)
+
 
 class PmapTrainer(Trainer):
     """Every leaf has a leading axis over this host's devices."""
@@ -264,6 +283,9 @@ class PmapTrainer(Trainer):
             return hide_if_empty(rows.reshape(devices, *shape), shape)
 
         return jax.tree.map(by_device, batch)
+
+    def _divided(self, function: OnStack, stack: jax.Array) -> jax.Array:
+        return in_parts("data", function, stack)
 
 
 def make_trainer(

@@ -83,6 +83,7 @@ _ADDED_KEYS = flatten(
         "execution": {"deterministic": False, "fit": False},
     }
 )
+_REPLACED_VALUES = {"execution.kernel": ("pallas", "plain")}
 # The first release recorded no recipe's name. These keys and sizes tell its recipes apart.
 _RECIPE_KEYS = (
     "model.backbone",
@@ -97,7 +98,9 @@ FIRST_DEMO_RECIPE = "structxl:tiny"
 
 def config_values(schema: type, stored: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config by dotted key, with the keys that are newer than it."""
-    return {key: value for key, value in _ADDED_KEYS.items() if key in key_types(schema)} | flatten(stored)
+    added = {key: value for key, value in _ADDED_KEYS.items() if key in key_types(schema)}
+    values = added | flatten(stored)
+    return values | {key: new for key, (old, new) in _REPLACED_VALUES.items() if values.get(key) == old}
 
 
 def config(schema: type[Config], stored: Mapping[str, Any]) -> Config:

@@ -6,6 +6,7 @@ import jax
 import pytest
 
 from structxl_jax.config.schema import ExecutionConfig
+from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.jobs.checks import speed, worker
 from structxl_jax.jobs.checks.gradients import GradientCheck
 from structxl_jax.jobs.checks.learning import is_deterministic
@@ -73,8 +74,11 @@ def test_a_check_is_not_begun_without_time():
 
 
 def test_a_config_that_the_devices_cannot_run_is_refused(tmp_path):
-    request = Request("bert:tiny", {"execution.kernel": "pallas"}, 64, None)
-    assert "needs a TPU" in list(work(Assignment(request, str(tmp_path), math.inf, frozenset())))[-1].refusal
+    request = Request("bert:tiny", {"execution.kernel": "stock"}, 64, None)
+    assert (
+        "needs a GPU or a TPU"
+        in list(work(Assignment(request, str(tmp_path), math.inf, frozenset())))[-1].refusal
+    )
 
 
 @pytest.mark.parametrize(("limit", "rows"), [(0, 1), (15.75, 8), (30, 16), (105, 32)])
@@ -83,6 +87,26 @@ def test_an_accelerator_gets_base_with_a_batch_for_its_memory(monkeypatch, limit
     monkeypatch.setattr(worker.Placement, "memory_limit", int(limit * GIB) or None)
     _, config = worker.chosen_config(Request(None, {"execution.devices": "3"}, 64, None))
     assert (config.model.width, config.train.batch_size) == (768, 3 * rows)
+    assert (config.model.backbone, config.optimizer.name) == ("rotary", "muon")
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu", "tpu"])
+def test_an_accelerator_is_also_checked_with_its_kernel(tmp_path, monkeypatch, platform):
+    monkeypatch.setattr(worker, "Placement", lambda execution: SimpleNamespace(platform=platform))
+    assignment = Assignment(Request(None, {}, 64, None), str(tmp_path), math.inf, frozenset())
+    names = [check.name for check in worker.schedule(load_pretrain_config("structxl2:tiny", {}), assignment)]
+    fused = ["gradient rotary bfloat16 stock", "gradient absolute bfloat16 stock"]
+    assert [name for name in names if "stock" in name] == fused * (platform != "cpu")
+
+
+@pytest.mark.parametrize(("kernel", "status"), [("auto", "skipped"), ("stock", "failed")])
+def test_a_kernel_that_the_machine_lacks_fails_only_if_it_is_asked_for(kernel, status):
+    def compare(*_):
+        raise NotImplementedError("too old")
+
+    check = SimpleNamespace(compare=compare, execution=ExecutionConfig(kernel=kernel))
+    result = results_of([Check("gradient", "", lambda: worker._compare_kernel(check))])["gradient"]
+    assert result.status == status and "too old" in result.note
 
 
 def test_peak_memory_is_the_fullest_devices_with_what_programs_reserve():

@@ -1,5 +1,7 @@
 """The batcher, with a function that compiles nothing."""
 
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -59,3 +61,49 @@ def test_results_come_while_exactly_one_more_batch_runs():
     started, items = [], [5] * 12
     results = Batcher(16, 4)(lambda batch: started.append(batch) or batch, None, {}, items, items, collate)
     assert [len(started) for _ in results] == [2] * 4 + [3] * 8
+
+
+def on_accelerator(monkeypatch, gibibytes, window=512, **fields):
+    monkeypatch.setattr(batching, "memory_limit", lambda devices: int(gibibytes * 2**30))
+    return Batcher(window, 32, **fields)
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "length", "texts", "rows"),
+    [
+        (59, 512, 1, 64),
+        (59, 16, 1, 2048),
+        (15.75, 512, 1, 32),
+        (15.75, 512, 4, 8),
+        (3, 512, 1, 8),
+        (0, 512, 1, 32),
+        (59, 2048, 1, 8),
+        (15.75, 8192, 1, 1),
+    ],
+)
+def test_an_accelerators_batch_follows_its_memory(monkeypatch, gibibytes, length, texts, rows):
+    batcher = on_accelerator(monkeypatch, gibibytes, 8192, texts_per_item=texts)
+    assert {batch[1:] for batch in batcher.plan([length] * 3000)} == {(rows, length)}
+
+
+def test_an_accelerator_takes_a_short_list_in_one_batch(monkeypatch):
+    batcher = on_accelerator(monkeypatch, 59)
+    planned = [[rows for _, rows, _ in batcher.plan([10] * count)] for count in (1, 16, 17, 900)]
+    assert planned == [[16], [16], [2048], [2048]]
+
+
+def test_an_accelerator_works_on_one_block_while_the_caller_makes_the_next(monkeypatch):
+    made = [threading.Event() for _ in range(4)]
+
+    def blocks():
+        for number, event in enumerate(made):
+            assert threading.current_thread() is caller, "a database's cursor would refuse another thread"
+            event.set()
+            yield number
+
+    def work(number):
+        return number, made[min(number + 1, 3)].wait(10)
+
+    caller = threading.current_thread()
+    results = on_accelerator(monkeypatch, 59).overlapped(work, blocks())
+    assert list(results) == [(number, True) for number in range(4)]

@@ -71,9 +71,7 @@ def gradient_under(compute):
     ("compute", "tolerance"),
     [
         pytest.param(Compute(scan_layers=True, remat="layer"), 1e-5, id="scanned"),
-        pytest.param(
-            Compute(remat="attention", kernel="interpreted"), 1e-5, id="kernel", marks=pytest.mark.full
-        ),
+        pytest.param(Compute(remat="attention"), 1e-5, id="remat", marks=pytest.mark.full),
         pytest.param(Compute(jnp.bfloat16), 5e-2, id="bfloat16", marks=pytest.mark.full),
     ],
 )

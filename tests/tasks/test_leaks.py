@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from structxl_jax.data.objectives.layout import NOT_TEXT
 from structxl_jax.models.streams import Visibility
+from tests.models.kernels import INTERPRETED
 from tests.models.patching import patched_model
 from tests.objectives.corpora import batches_of, config_of, laid_out, positions, random_documents, store_of
 from tests.tasks.tiny import random_task
@@ -26,9 +27,10 @@ SETTINGS = {
 class Lane:
     """Reads up to a step, through the memory, with chosen places of the store holding other tokens."""
 
-    def __init__(self, store, config):
+    def __init__(self, store, config, kernel=None):
         self.store, self.config = store, config
-        self.task, self.params = random_task(config)
+        task, self.params = random_task(config)
+        self.task = dataclasses.replace(task, compute=dataclasses.replace(task.compute, kernel=kernel))
         self.predict = jax.jit(self.task.predict)
 
     def start(self, seed, step):
@@ -64,13 +66,19 @@ ROTARY = {
 }
 ROTARY |= {"objective__masked_share": 0.0, "objective__last_targets_share": 1.0}
 STRUCTURAL = {"objective__word_order": True, "objective__sentence": "order", "objective__word_order_layer": 1}
-LANES = [("xlnet", {}), ("structxl", {}), ("structxl2", ROTARY), ("structxl2", ROTARY | STRUCTURAL)]
+LANES = {
+    "xlnet": ("xlnet", {}, None),
+    "structxl": ("structxl", {}, None),
+    "structxl2": ("structxl2", ROTARY, None),
+    "structxl2-structural": ("structxl2", ROTARY | STRUCTURAL, None),
+    **{name: ("structxl2", ROTARY, kernel) for name, kernel in INTERPRETED.items()},
+}
 
 
-@pytest.fixture(scope="module", params=LANES, ids=["xlnet", "structxl", "structxl2", "structxl2-structural"])
+@pytest.fixture(scope="module", params=LANES)
 def lane(request, store):
-    recipe, keys = request.param
-    return Lane(store, config_of(recipe, objective__tokens_per_target=4, **SETTINGS, **keys))
+    recipe, keys, kernel = LANES[request.param]
+    return Lane(store, config_of(recipe, objective__tokens_per_target=4, **SETTINGS, **keys), kernel)
 
 
 def moved_targets(lane, seed, step, turn):
@@ -92,12 +100,22 @@ def test_a_target_sees_earlier_targets_but_never_its_own_token_or_a_later_one(la
         assert moved[turn + 1 :].all()
 
 
-def test_a_local_layer_shows_a_target_no_more(store):
+@pytest.mark.parametrize("kernel", [None, *INTERPRETED])
+def test_a_local_layer_shows_a_target_no_more(store, kernel):
     keys = ROTARY | {"model__layer_pattern": "LG", "model__local_reach": 2}
-    local = Lane(store, config_of("structxl2", objective__tokens_per_target=4, **SETTINGS, **keys))
+    config = config_of("structxl2", objective__tokens_per_target=4, **SETTINGS, **keys)
+    local = Lane(store, config, INTERPRETED.get(kernel))
     for turn in range(6):
         assert not any(moved[: turn + 1].any() for moved in moved_targets(local, turn, turn, turn))
     assert all(moved[1:].any() for moved in moved_targets(local, seed=0, step=1, turn=0))
+
+
+@pytest.mark.parametrize("kernel", INTERPRETED)
+def test_a_kernel_shows_nothing_to_a_target_whose_neighbours_all_come_later(store, kernel):
+    keys = {"model__layer_pattern": "L", "model__local_reach": 1, "objective__masked_share": 0.0}
+    config = config_of("structxl2", objective__tokens_per_target=1, **SETTINGS, **keys)
+    blind = Lane(store, config, INTERPRETED[kernel])
+    assert not any(moved[0] for seed in range(4) for moved in moved_targets(blind, seed, step=0, turn=0))
 
 
 def test_the_check_notices_a_query_that_sees_its_own_rank(store):

@@ -10,11 +10,13 @@ import pytest
 from structxl_jax.config.backbones import BACKBONES
 from structxl_jax.config.keys import flatten, nest
 from structxl_jax.config.schema import ModelConfig, OptimizerConfig, PretrainConfig
+from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.jobs.pretrain import build_task
 from structxl_jax.models.functional import dense
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.training.loop import Job, train
 from structxl_jax.training.optimizer import learning_rate, update_direction
+from structxl_jax.training.orthogonal import Sharing
 from structxl_jax.training.runs.saving import by_path
 from structxl_jax.training.task import Noise
 from structxl_jax.training.trainer import step_seed
@@ -188,3 +190,31 @@ def test_muon_takes_each_layers_matrices_and_the_flops_count_what_it_multiplies(
 def test_the_wsd_rate_rises_holds_and_falls(warmup, cooldown, expected):
     config = OptimizerConfig(1, warmup, schedule="wsd", cooldown_share=cooldown)
     assert [learning_rate(config, 10, step) for step in range(10)] == pytest.approx(expected)
+
+
+def test_muon_in_bfloat16_is_close_to_float32_and_the_same_on_several_devices(naive_muon):
+    start = stacked_trainer(MUON).init_state().params["layers"]["inner_kernel"]
+
+    def moved(devices):
+        trainer = stacked_trainer(MUON | {"execution": {"devices": devices}, "train.dtype": "bfloat16"})
+        return np.asarray(advance(trainer, 4)[0].params["layers"]["inner_kernel"]) - np.asarray(start)
+
+    alone, true = moved(1), naive_muon["layers"]["inner_kernel"] - np.asarray(start)
+    assert 1e-4 < np.linalg.norm(alone - true) / np.linalg.norm(true) < 0.1
+    assert np.linalg.norm(moved(8) - alone) < 0.02 * np.linalg.norm(alone)
+
+
+@pytest.mark.parametrize("size", ["base", "large"])
+def test_muon_costs_each_of_64_devices_under_a_tenth_of_its_model_work(size):
+    config = load_pretrain_config(f"structxl2:{size}", {})
+    params = jax.eval_shape(
+        build_task(config, np.zeros(50, np.float32), "gpu").init_params, jax.random.key(0)
+    )
+
+    def first_devices_part(function, stack):
+        return jnp.concatenate([function(stack[: len(stack) // 64])] * 64)
+
+    direction = update_direction(config.optimizer, sharing=Sharing(64, first_devices_part, jnp.bfloat16))
+    traced = jax.make_jaxpr(direction.update)(params, jax.eval_shape(direction.init, params), params)
+    model_work = flops_per_step(dataclasses.replace(config, optimizer=OptimizerConfig()), 32000) / 64
+    assert 0 < 2 * products_in(traced.jaxpr) < 0.1 * model_work

@@ -33,6 +33,12 @@ def test_a_name_counts_cores_or_chips_as_its_generation_does():
     [
         (["--topology=v5e-100"], "v5e-64, v5e-128"),
         (["--topology=5e-256"], "Did you mean v5e-256"),
+        (["--topology=h100"], "as in h100-8"),
+        (["--topology=h100-12"], "a multiple of 8"),
+        (["--topology=a100-40gb"], "as in a100-40gb-8"),
+        (["--topology=h10-8"], "Did you mean h100-8"),
+        (["--topology=H200-8", "--slices=2"], "--slices is for TPUs"),
+        (["--topology=h100-8"], "`cuda13` extra"),
         (["--topology=v5e-4", "--utilization=40"], "such as 0.4"),
         (["--topology=v5e-4", "--slices=0"], "at least 1"),
         (["--topology=v5e-4", "--data=nowhere"], "no such token store"),
@@ -98,10 +104,10 @@ def test_the_step_compiles_for_two_small_slices(store):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("recipe", "topology"), [("structxl", "v5e-4"), ("xlnet", "v5p-8"), ("structbert", "v6e-4")]
+    ("recipe", "topology"), [("structxl2", "v5e-4"), ("modernbert", "v5p-8"), ("structbert", "v6e-4")]
 )
-def test_the_sharded_step_compiles_with_the_pallas_kernel(recipe, topology):
-    keys = ["execution.kernel=pallas", "execution.fsdp=2", "model.dropout=0.1", "train.batch_size=4"]
+def test_the_sharded_step_compiles_with_splash(recipe, topology):
+    keys = ["execution.kernel=stock", "execution.fsdp=2", "model.heads=2", "train.batch_size=4"]
     words = [f"--config={recipe}:tiny", "--vocab-size=256", *(f"--config.{key}" for key in keys)]
     assert plan(*words, f"--topology={topology}")[0]["fits"]
 

@@ -13,7 +13,6 @@ import numpy as np
 from structxl_jax.config.keys import nest
 from structxl_jax.config.schema import ExecutionConfig, OptimizerConfig, PretrainConfig
 from structxl_jax.data.objectives.batches import PretrainingBatch, training_batches
-from structxl_jax.errors import InputError
 from structxl_jax.jobs.checks.miniature import (
     VOCAB_SIZE,
     Weights,
@@ -40,7 +39,7 @@ class Tolerance(NamedTuple):
 TOLERANCES = {"float32": Tolerance(1e-4, 1e-3), "bfloat16": Tolerance(1e-2, 0.1)}
 SLOPE_TOLERANCES = {"along the gradient": 0.01, "at random": 0.05}
 
-# Two scanned layers and the last. Rows are longer than a kernel's tile, and no multiple of it.
+# Two layers and the last. Rows are longer than a kernel's tile, and no multiple of it.
 _SIZES = {"model.layers": 3, "data.length": 160}
 _STEP = 5  # rows have a memory by then
 _REFERENCE_ROWS = 2  # at a time, so that the reference is the same small program for a pod's batch
@@ -63,13 +62,6 @@ class GradientCheck:
     execution: ExecutionConfig
     scratch: Path
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-
-    def can_use(self, kernel: str) -> bool:
-        try:
-            Placement(self.config("float32", kernel).execution)
-        except InputError:
-            return False
-        return True
 
     def config(self, dtype: str, kernel: str) -> PretrainConfig:
         keys = {**_SIZES, **self.overrides, "train.dtype": dtype, "execution.kernel": kernel}

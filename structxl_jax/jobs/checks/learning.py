@@ -59,7 +59,8 @@ class ShortRun:
     """Trains a very small model with the config's backbone, dtype and execution keys."""
 
     def __init__(self, config: PretrainConfig, scratch: Path, workdir: str | None) -> None:
-        for_kernel = FOR_STOCK_KERNEL if config.execution.kernel == "stock" else {}
+        # Under `auto`, the run that is resumed and the one beside it might choose differently.
+        for_kernel = FOR_STOCK_KERNEL if config.execution.kernel == "stock" else {"execution.kernel": "plain"}
         keys = {**_KEYS, **for_kernel, "train.dtype": config.train.dtype}
         self._config = miniature_config(config.model.backbone, config.execution, 16, keys)
         self._placement, self._scratch, self._workdir = Placement(self._config.execution), scratch, workdir

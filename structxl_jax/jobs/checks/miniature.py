@@ -23,13 +23,7 @@ VOCAB_SIZE = 128
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[EOD]"]
 _TOPIC_WORDS, _SENTENCE_WORDS = 4, 16
 _DOCUMENT_ROWS, _MIN_DOCUMENTS = 4, 256
-# Splash attention supports neither dropout nor a factorization order.
-FOR_STOCK_KERNEL = {
-    "model.dropout": 0.0,
-    "model.heads": 3,
-    "model.layer_pattern": "GLG",
-    "objective.tokens": "masked",
-}
+FOR_STOCK_KERNEL = {"model.dropout": 0.0, "model.heads": 2}  # a kernel has no dropout, and wants wide heads
 
 Weights = dict[str, np.ndarray]  # by path, in float64
 
@@ -49,10 +43,14 @@ def miniature_config(
     return load_pretrain_config(f"{BACKBONES[backbone].recipes[-1]}:tiny", keys | dict(overrides))
 
 
+def synthetic_tokenizer(vocab_size: int) -> WordPieceTokenizer:
+    """Its words are w0, w1 and so on."""
+    return WordPieceTokenizer([*_SPECIAL, *(f"w{number}" for number in range(vocab_size - len(_SPECIAL)))])
+
+
 def synthetic_stores(config: PretrainConfig, vocab_size: int, scratch: Path) -> list[WeightedStore]:
     """The same on every host. Each document keeps to the few words of one topic, which is quickly learnt."""
-    words = vocab_size - len(_SPECIAL)
-    tokenizer = WordPieceTokenizer([*_SPECIAL, *(f"w{number}" for number in range(words))])
+    words, tokenizer = vocab_size - len(_SPECIAL), synthetic_tokenizer(vocab_size)
     random = np.random.default_rng(0)
 
     def documents(count: int) -> list[list[list[int]]]:

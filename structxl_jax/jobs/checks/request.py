@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from structxl_jax.jobs.checks.results import CheckResult
 
-ACCELERATOR_CONFIG, CPU_CONFIG = "structxl:base", "structxl:tiny"
+ACCELERATOR_CONFIG, CPU_CONFIG = "structxl2:base", "structxl2:tiny"
 
 
 class Request(NamedTuple):

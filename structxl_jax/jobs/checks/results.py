@@ -67,6 +67,8 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         verdict = {"passed": self.passed, "complete": not self.count("skipped")}
-        unknown = dict.fromkeys(["device_kind", "tokens_per_second", "utilization", "peak_memory_bytes"])
+        unknown = dict.fromkeys(
+            ["device_kind", "tokens_per_second", "texts_per_second", "utilization", "peak_memory_bytes"]
+        )
         checks = [result.to_json() for result in self.results.values()]
         return verdict | unknown | self.facts | {"checks": checks}

@@ -59,6 +59,7 @@ def measure_speed(config: PretrainConfig, vocab_size: int, scratch: Path, deadli
         "tokens_per_second": config.train.batch_size * config.data.length / seconds,
         "utilization": peak
         and flops_per_step(config, vocab_size) / (seconds * peak * placement.device_count),
+        "kernel": config.execution.kernel,
         "peak_memory_bytes": used,
         "memory_limit_bytes": limit,
     }

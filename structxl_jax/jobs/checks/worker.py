@@ -15,17 +15,17 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from structxl_jax.config.backbones import BACKBONES
-from structxl_jax.config.keys import key_types
 from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.errors import InputError, StructXLError, first_line
-from structxl_jax.jobs.checks.gradients import GradientCheck
+from structxl_jax.jobs.checks.embedding import measure_embedding
+from structxl_jax.jobs.checks.gradients import TOLERANCES, GradientCheck
 from structxl_jax.jobs.checks.learning import ShortRun
 from structxl_jax.jobs.checks.miniature import FOR_STOCK_KERNEL
 from structxl_jax.jobs.checks.request import ACCELERATOR_CONFIG, CPU_CONFIG, Assignment, Message, Request
@@ -39,7 +39,7 @@ from structxl_jax.jobs.checks.results import (
 )
 from structxl_jax.jobs.checks.speed import measure_speed
 from structxl_jax.jobs.checks.supervisor import START
-from structxl_jax.tasks.compute import compute_for
+from structxl_jax.tasks.compute import compute_for, obstacle_to_kernel
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.devices.slices import GIB
@@ -136,35 +136,46 @@ def _base_rows(placement: Placement) -> int:
 def schedule(config: PretrainConfig, assignment: Assignment) -> list[Check]:
     """The checks that apply here. One of each kind comes first, in case the time runs out."""
     scratch, request = Path(assignment.scratch), assignment.request
-    config_dtype = jnp.dtype(compute_for(config, Placement(config.execution).platform).dtype).name
-    dtypes = [dtype for dtype in _choices("train.dtype", config_dtype) if dtype != "auto"]
+    backend = Placement(config.execution).platform
+    dtypes = dict.fromkeys([jnp.dtype(compute_for(config, backend).dtype).name, *TOLERANCES])
     gradients, later = [], []
     for backbone in dict.fromkeys([config.model.backbone, *BACKBONES]):
-        gradient_check = GradientCheck(backbone, config.execution, scratch)
-        by_kernel = dict.fromkeys(_choices("execution.kernel", config.execution.kernel), gradient_check)
-        if BACKBONES[backbone].stock_kernels:
-            by_kernel["stock"] = GradientCheck(backbone, config.execution, scratch, FOR_STOCK_KERNEL)
-        else:
-            del by_kernel["stock"]
+        plain = GradientCheck(backbone, config.execution, scratch)
         first, *others = (
-            Check(
-                "gradient", f"{backbone} {dtype} {kernel}", functools.partial(variant.compare, dtype, kernel)
-            )
-            for kernel, variant in by_kernel.items()
-            if variant.can_use(kernel)
+            Check("gradient", f"{backbone} {dtype} plain", functools.partial(plain.compare, dtype, "plain"))
             for dtype in dtypes
-            if (kernel, dtype) != ("stock", "float32")  # Splash multiplies at a TPU's default precision
         )
-        gradients += [first, Check("slope", backbone, gradient_check.compare_slopes)]
+        gradients += [first, Check("slope", backbone, plain.compare_slopes)]
+        fused = GradientCheck(backbone, config.execution, scratch, FOR_STOCK_KERNEL)
+        if not obstacle_to_kernel(fused.config("bfloat16", "stock"), backend):
+            gradients.append(
+                Check("gradient", f"{backbone} bfloat16 stock", functools.partial(_compare_kernel, fused))
+            )
         later += others
     run = ShortRun(config, scratch, request.workdir)
-    speed = functools.partial(measure_speed, config, request.vocab_size, scratch, assignment.deadline)
-    once = [Check("speed", "", speed), Check("learning", "", run.learn), Check("resume", "", run.resume)]
+    once = [
+        Check(
+            "speed",
+            "",
+            functools.partial(measure_speed, config, request.vocab_size, scratch, assignment.deadline),
+        ),
+        Check("learning", "", run.learn),
+        Check("resume", "", run.resume),
+        Check("embedding", "", functools.partial(measure_embedding, config)),
+    ]
     return [*gradients[:2], *once, *gradients[2:], *later]
 
 
-def _choices(key: str, first: str) -> list[str]:
-    return list(dict.fromkeys([first, *get_args(key_types(PretrainConfig)[key])]))
+def _compare_kernel(check: GradientCheck) -> Measurement:
+    """A healthy machine may lack the kernel, as older GPUs do. That is a fault only if it is asked for."""
+    try:
+        return check.compare("bfloat16", "stock")
+    except Exception as error:
+        if check.execution.kernel == "stock":
+            raise
+        raise Skipped(
+            f"the kernel does not run here, so runs use plain attention ({_explained(error)})"
+        ) from None
 
 
 def run_each(checks: list[Check], deadline: float) -> Iterator[Message]:

@@ -15,6 +15,7 @@ from jax.typing import DTypeLike
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.functional import dense
+from structxl_jax.models.fused_attention import Kernel
 from structxl_jax.models.streams import Block, Rows
 
 Shapes = dict[str, tuple[int, ...]]  # weights are drawn in this order
@@ -31,8 +32,7 @@ class Compute:
     dtype: DTypeLike = jnp.float32
     scan_layers: bool = False
     remat: Literal["none", "attention", "layer"] = "none"
-    # Of attention. "stock" is JAX's Splash, and "interpreted" runs our Pallas kernel slowly on any device.
-    kernel: Literal["plain", "stock", "pallas", "interpreted"] = "plain"
+    kernel: Kernel | None = None  # of attention; None: plain array operations
     frozen_layers: int = 0  # the backward pass stops above them
 
 

@@ -22,6 +22,8 @@ from structxl_jax.models.layer import PROJECTIONS, attention_for
 from structxl_jax.models.streams import Block, Rows
 from structxl_jax.models.tiled_attention import attend_in_strips, attend_nearby, needs_strips, pays_to_tile
 
+_MOST_MASKED_KEYS = 1024  # with more, a local layer in tiles costs less than a kernel that scores all keys
+
 
 class _DropoutSite(IntEnum):
     WEIGHTS = 0
@@ -66,12 +68,12 @@ class Rotary(Network):
         return reach is None or not pays_to_tile(reach, length)
 
     def finish(self, weights: Weights, hidden_BQD: Array, dropout: Dropout) -> Array:
-        return self._norm(hidden_BQD, weights["norm_scale"]).astype(self.compute.dtype)
+        return self._norm(hidden_BQD, weights["norm_scale"])
 
     def token_transform(self, weight: NewWeight, hidden_BRD: Array) -> Array:
         width = self.config.width
         inner = activate(dense(hidden_BRD, weight("kernel", width, width)), self.config.activation)
-        return self._norm(inner, weight("norm_scale", width))
+        return layer_norm(inner, weight("norm_scale", width), None, self.config.norm_epsilon)
 
     def pool(self, weight: NewWeight, cls_BD: Array) -> Array:
         return self.token_transform(weight, cls_BD).astype(jnp.float32)
@@ -91,11 +93,13 @@ class Rotary(Network):
         memory_BMD: Array | None,
         dropout: Dropout,
     ) -> Array:
-        normed_BQD, *sources = (
-            self._norm(states, weights["attention_norm_scale"])
-            for states in (hidden_BQD, memory_BMD, content_BLD)
-            if states is not None
+        norm = functools.partial(self._norm, scale=weights["attention_norm_scale"])
+        normed_BQD = norm(hidden_BQD)
+        # Unless the layer runs only where a head reads it, its first queries are the content stream.
+        row_BLD = (
+            normed_BQD[:, : content_BLD.shape[1]] if blocks[0].position_BQ is None else norm(content_BLD)
         )
+        sources = [row_BLD] if memory_BMD is None else [norm(memory_BMD), row_BLD]
         # ModernBERT norms the embeddings, and its first layer has no attention norm. We store the former as
         # the latter, so in the first layer the normed states also replace the residual stream.
         hidden_BQD = jnp.where(
@@ -104,9 +108,9 @@ class Rotary(Network):
         attended = self._attention(reach, backward_B, weights, normed_BQD, blocks, sources, dropout)
         hidden_BQD += dropout.at(_DropoutSite.ATTENDED)(attended)
 
-        normed_BQD = self._norm(hidden_BQD, weights["inner_norm_scale"]).astype(self.compute.dtype)
-        inner = activate(dense(normed_BQD, weights["inner_kernel"]), self.config.activation)
-        inner *= dense(normed_BQD, weights["gate_kernel"])
+        normed_BQD = self._norm(hidden_BQD, weights["inner_norm_scale"])
+        inner, gate = (dense(normed_BQD, weights[f"{name}_kernel"]) for name in ("inner", "gate"))
+        inner = activate(inner, self.config.activation, gate)
         return hidden_BQD + dense(dropout.at(_DropoutSite.INNER)(inner), weights["outer_kernel"])
 
     def _attention(
@@ -126,7 +130,7 @@ class Rotary(Network):
 
         def by_head(name: str, *parts: Array) -> Array:
             # Projected apart, so that no gradient is computed for the memory's states.
-            projected = [dense(part.astype(self.compute.dtype), weights[f"{name}_kernel"]) for part in parts]
+            projected = [dense(part, weights[f"{name}_kernel"]) for part in parts]
             joined = jnp.concatenate(projected, axis=1)
             return joined.reshape(*joined.shape[:2], config.heads, -1).swapaxes(1, 2)
 
@@ -148,22 +152,18 @@ class Rotary(Network):
 
     def _attention_for(self, block: Block, reach: int | None, memory_length: int) -> Callable[..., Array]:
         """A function like `attend` that suits the block, the layer's reach and the chosen kernel."""
-        chosen: Callable[..., Array]
-        if reach is not None:
-            nearby = functools.partial(attend_nearby, reach, memory_length)
-            chosen = jax.checkpoint(nearby) if self.compute.remat == "attention" else nearby
-        elif needs_strips(block) and self.compute.kernel in ("plain", "stock"):
-            chosen = attend_in_strips
-        else:
-            chosen = attention_for(block, self.compute)
-        if self.compute.kernel != "stock" or block.position_BQ is not None:  # Splash takes only whole rows
-            return chosen
-        from structxl_jax.models.stock_attention import attend_stock  # Pallas is slow to import
-
-        return functools.partial(attend_stock, reach)
+        kernel, whole = self.compute.kernel, attention_for(self.compute)
+        if reach is None:
+            return attend_in_strips if needs_strips(block) and not kernel else whole
+        tiles_are_better = block.position_BQ is None and block.visible_BQK.shape[2] > _MOST_MASKED_KEYS
+        if kernel and (not tiles_are_better or (kernel.skips_far_keys and block.is_unordered)):
+            near = block.within(reach, memory_length)
+            return lambda query, key, value, _, dropout: whole(query, key, value, near, dropout)
+        nearby = functools.partial(attend_nearby, reach, memory_length)
+        return jax.checkpoint(nearby) if self.compute.remat == "attention" else nearby
 
     def _norm(self, inputs: Array, scale: Array) -> Array:
-        return layer_norm(inputs, scale, None, self.config.norm_epsilon)
+        return layer_norm(inputs, scale, None, self.config.norm_epsilon, self.compute.dtype)
 
 
 def _rotated(vector_BHLE: Array, position_BL: Array, base: float) -> Array:

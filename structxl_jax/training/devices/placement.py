@@ -12,6 +12,7 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jax.typing import DTypeLike
 
 from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.data.prefetch import Batch
@@ -22,11 +23,22 @@ from structxl_jax.training.devices import hosts
 AXES = ("data", FSDP)
 _MAX_SCORED_ROWS_PER_DEVICE = 32  # a pod's batch would not fit on the one machine that scores its model
 _WORKERS_PER_DEVICE = 2
-PALLAS_CHIPS = ("TPU v5 lite", "TPU v5", "TPU v6 lite")  # v4 cannot roll each row by another amount
+
+
+def dtype_for(name: str, platform: str) -> DTypeLike:
+    """What `train.dtype` means on a platform."""
+    return jnp.float32 if name == "float32" or (name == "auto" and platform == "cpu") else jnp.bfloat16
 
 
 def divisors(number: int) -> list[int]:
     return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+
+
+def memory_limit(devices: Sequence[Any]) -> int | None:
+    """The bytes of the smallest of these local devices: 0 if one does not tell, and None on a CPU."""
+    if devices[0].platform == "cpu":
+        return None
+    return min((device.memory_stats() or {}).get("bytes_limit", 0) for device in devices)
 
 
 class Placement:
@@ -39,16 +51,6 @@ class Placement:
         self.device_count = len(chosen)
         self.platform: str = chosen[0].platform
         self.device_kind: str = chosen[0].device_kind
-        if execution.kernel == "pallas" and self.device_kind not in PALLAS_CHIPS:
-            raise InputError(
-                f"config: execution.kernel=pallas needs a TPU v5e, v5p or v6e, and this is a "
-                f"{self.device_kind}. Set execution.kernel=plain."
-            )
-        if execution.kernel == "stock" and self.platform != "tpu":
-            raise InputError(
-                f"config: execution.kernel=stock needs a TPU, and this is a {self.device_kind}. "
-                "Set execution.kernel=plain."
-            )
         self.by_row = NamedSharding(self.mesh, P(AXES))
         self.replicated = NamedSharding(self.mesh, P())
 
@@ -67,10 +69,8 @@ class Placement:
     @property
     def memory_limit(self) -> int | None:
         """The memory of the smallest device in bytes, or None on a CPU. Every host must read it."""
-        if self.platform == "cpu":
-            return None
-        local = min((device.memory_stats() or {}).get("bytes_limit", 0) for device in self.mesh.local_devices)
-        return min(hosts.gather(local))
+        local = memory_limit(self.mesh.local_devices)
+        return None if local is None else min(hosts.gather(local))
 
     def shard_map(self, function: Callable[..., Any], in_specs: tuple, out_specs: Any) -> Callable[..., Any]:
         """`jax.shard_map` over the mesh, for arguments that may hold arrays of size 0."""

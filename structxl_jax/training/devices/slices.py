@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from structxl_jax.errors import InputError, suggest
@@ -42,7 +43,8 @@ class Slice(NamedTuple):
     chips: int
 
     @classmethod
-    def named(cls, name: str) -> "Slice":
+    def named(cls, name: str, others: Iterable[str] = ()) -> "Slice":
+        """`others` are names of other hardware, to suggest."""
         known = {
             f"{generation}-{chips * spec.counted_per_chip}": cls(generation, chips)
             for generation, spec in GENERATIONS.items()
@@ -52,8 +54,8 @@ class Slice(NamedTuple):
         if spelled in known:
             return known[spelled]
         sizes = [other for other in known if other.partition("-")[0] == spelled.partition("-")[0]]
-        cure = f"Choose from: {', '.join(sizes)}." if sizes else suggest(spelled, known)
-        raise InputError(f"--topology {name}: no such TPU slice is known. {cure}")
+        cure = f"Choose from: {', '.join(sizes)}." if sizes else suggest(spelled, [*known, *others])
+        raise InputError(f"--topology {name}: no such TPU slice or GPU is known. {cure}")
 
     @property
     def hbm_limit_bytes(self) -> int:
