@@ -28,7 +28,7 @@ COMMANDS = {
     "predict": "write a fine-tuned model's predictions",
     "embed": "write a vector for each text of a file",
     "export": "write a folder that transformers loads",
-    "plan": "compile the training step for a TPU slice, and say whether it fits",
+    "plan": "compile the training step for TPUs or GPUs, and say whether it fits",
     "check": "test this machine's devices: gradients, learning, resuming, speed and memory",
     "report": "write an HTML page that shows one run, or several side by side",
 }

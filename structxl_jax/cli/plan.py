@@ -71,5 +71,5 @@ def _bound_lines(result: dict[str, Any]) -> list[str]:
         f"traffic a chip {result['traffic_bytes'] / 1e9:,.2f} GB a step through its memory, "
         f"and {result['exchanged_bytes'] / 1e9:,.2f} GB to other chips",
         f"utilization    at most {result['utilization_bound']:.1%}, bound by {result['bound_by']}. "
-        "This is an estimate; a real run reaches less.",
+        "This is an estimate; expect a real run to reach less.",
     ]

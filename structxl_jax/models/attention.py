@@ -55,7 +55,7 @@ def _mix_forward(
     score_BHQK: Array, visible_BQK: Array, value_BHKE: Array, dropout: Dropout
 ) -> tuple[Array, tuple]:
     # The weights of masked keys are 0, so their gradient needs no second mask.
-    score_BHQK = jnp.where(visible_BQK[:, None], score_BHQK, MASKED)
+    score_BHQK = _masked(score_BHQK, visible_BQK[:, None])
     # With the floor, a query that sees nothing gets zero weights and not uniform ones.
     peak = jnp.maximum(score_BHQK.max(-1, keepdims=True), MASKED / 2)
     weight_BHQK = jnp.exp(score_BHQK - peak)
@@ -65,6 +65,16 @@ def _mix_forward(
     mixed_BHQE = wide_BHQE.astype(value_BHKE.dtype)
     saved = stored_as(weight_BHQK, value_BHKE.dtype), total, value_BHKE, mixed_BHQE, dropout
     return mixed_BHQE, saved
+
+
+def _masked(score_BHQK: Array, visible_B1QK: Array) -> Array:
+    """A CPU is quicker to add. For that, a GPU would write out the mask of every head."""
+    return jax.lax.platform_dependent(
+        score_BHQK,
+        visible_B1QK,
+        cpu=lambda score, visible: score + jnp.where(visible, 0, MASKED),
+        default=lambda score, visible: jnp.where(visible, score, MASKED),
+    )
 
 
 def _mix_backward(saved: tuple, gradient_BHQE: Array) -> tuple[Array, None, Array, None]:

@@ -18,6 +18,7 @@ from structxl_jax.jobs.checks.request import ACCELERATOR_CONFIG
 from structxl_jax.jobs.compare import Comparison
 from structxl_jax.jobs.evaluate import evaluation_of
 from structxl_jax.jobs.sweep import Grid
+from structxl_jax.training.devices.gpus import Cluster
 from structxl_jax.training.devices.slices import Slice
 from tests.manual.pages import OTHERS_PROGRAMS, OUR_PROGRAMS, PAGES, PROGRAMS, blocks, commands
 from tests.processes import CHECKOUT
@@ -55,7 +56,7 @@ def test_a_structxl_command_parses_with_its_config(words):
         kind = evaluation_of(arguments.config).config
         build(kind, read_config(kind, "eval", arguments.config, arguments.overrides).values)
     if arguments.command == "plan":
-        Slice.named(arguments.topology)
+        assert Cluster.named(arguments.topology) or Slice.named(arguments.topology)
 
 
 @pytest.mark.parametrize("words", BENCHMARKS, ids=" ".join)

@@ -9,6 +9,7 @@ from structxl_jax.models import tiled_attention
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.streams import Rows
 from structxl_jax.training.task import Noise
+from tests.models.kernels import INTERPRETED
 from tests.models.oracles import random_params
 from tests.objectives.corpora import batches_of, config_of, laid_out, random_documents, store_of
 
@@ -39,16 +40,16 @@ def test_one_sentence_documents_leave_little_padding_and_stay_apart(sentences, r
 @pytest.mark.parametrize(
     ("backbone", "shape", "kernel"),
     [
-        ("absolute", {}, "plain"),
-        ("relative", {}, "plain"),
-        ("rotary", {"layer_pattern": "GL", "local_reach": 8}, "plain"),
-        pytest.param("rotary", {}, "interpreted", marks=pytest.mark.full),
+        ("absolute", {}, None),
+        ("relative", {}, None),
+        ("rotary", {"layer_pattern": "GL", "local_reach": 8}, None),
+        *(("rotary", {"layer_pattern": "GL", "local_reach": 8}, kernel) for kernel in INTERPRETED),
     ],
 )
 def test_a_packed_document_has_the_states_that_it_has_alone(patch_model, backbone, shape, kernel):
     patch_model(tiled_attention, "_MOST_SCORES", 2**12)
     config = ModelConfig(backbone, layers=2, width=32, heads=2, inner_width=8, **shape)
-    encoder = Encoder(config, PIECES, Compute(kernel=kernel))
+    encoder = Encoder(config, PIECES, Compute(kernel=INTERPRETED.get(kernel)))
     token_L, document_L = (
         np.random.default_rng(0).integers(PIECES, size=140),
         np.repeat([0, 1, 2], [50, 30, 60]),
