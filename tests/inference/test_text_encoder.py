@@ -10,7 +10,7 @@ import pytest
 
 import structxl_jax
 from structxl_jax.errors import InputError
-from structxl_jax.inference import text_encoder
+from structxl_jax.inference import batching, text_encoder
 from structxl_jax.models.encoder import Encoder
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Rows
@@ -163,3 +163,13 @@ def test_wrong_arguments_are_named(load, tmp_path):
 def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, structxl_jax; print(*{'jax', 'numpy', 'tokenizers', 'etils'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_an_accelerators_batches_give_the_same_vectors_and_name_the_same_long_text(load, monkeypatch, caplog):
+    listed = [spelled(ids(30 if number == 7 else 1 + number % 9, number)) for number in range(11)]
+    expected = load("bert", window=16).embed(listed)
+    caplog.clear()
+    monkeypatch.setattr(batching, "memory_limit", lambda devices: 32 << 20)
+    monkeypatch.setattr("structxl_jax.inference.texts._BLOCK_TEXTS", 3)
+    np.testing.assert_allclose(load("bert", window=16).embed(listed), expected, atol=1e-5)
+    assert "1 of the texts, such as texts[7]" in caplog.text
