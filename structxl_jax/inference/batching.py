@@ -28,7 +28,9 @@ _TOKEN_BYTES, _TOKEN_BYTES_LENGTH = (
     512,
 )  # generous for Large, and growing with a longer row's scores
 _UNTOLD_BYTES = 8 << 30  # assumed of a device that does not tell its memory
-_FEW_ROWS = 16  # an accelerator takes hardly longer for so many than for one
+_FEW_ROWS = [
+    16 * 4**power for power in range(16)
+]  # far apart, since an accelerator pads faster than it compiles
 _SHORTEST = 16
 _MANY_BATCHES = 32  # from here on, less padding pays for compiling another length
 
@@ -86,7 +88,7 @@ class Batcher:
             if self._memory_bytes is None:
                 rows = full if 2 * len(order) >= full else 1
             else:
-                rows = min(full, _FEW_ROWS) if len(order) <= _FEW_ROWS else full
+                rows = min(full, next(few for few in _FEW_ROWS if few >= min(full, len(order) - done)))
             rows = self.placement.whole_rows(rows) if self.placement else rows
             yield order[done : done + rows], rows, length
             done += rows
@@ -112,10 +114,16 @@ class Batcher:
         if self._memory_bytes is None:
             yield from map(function, blocks)
             return
+        device = jax.config.jax_default_device  # type: ignore[attr-defined]  # each thread has its own
+
+        def on_device(block: Item) -> Result:
+            with jax.default_device(device):
+                return function(block)
+
         with ThreadPoolExecutor(1) as worker:
             running: list[Future[Result]] = []
             for block in blocks:
-                running.append(worker.submit(function, block))
+                running.append(worker.submit(on_device, block))
                 if len(running) > 1:
                     yield running.pop(0).result()
             yield from (last.result() for last in running)

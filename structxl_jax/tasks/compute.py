@@ -11,7 +11,7 @@ from structxl_jax.config.keys import require
 from structxl_jax.config.schema import ExecutionConfig, FinetuneConfig, PretrainConfig
 from structxl_jax.models.encoder import Compute
 from structxl_jax.models.fused_attention import KERNELS
-from structxl_jax.training.devices.placement import dtype_for
+from structxl_jax.training.devices.placement import asks_determinism, dtype_for
 from structxl_jax.training.devices.utilization import multiplies_bfloat16
 
 logger = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ def obstacle_to_kernel(config: PretrainConfig | FinetuneConfig, platform: str) -
         f"has no dropout, and model.dropout is {model.dropout}": not model.dropout,
         "needs train.dtype=bfloat16": dtype_for(config.train.dtype, platform) == jnp.bfloat16,
         "needs heads whose width is a multiple of 8, up to 128": model.head_width in _HEAD_WIDTHS,
-        "does not repeat bit for bit, as execution.deterministic asks": (
-            kernel.is_deterministic or not config.execution.deterministic
+        "may not repeat bit for bit, as execution.deterministic or XLA_FLAGS asks": (
+            kernel.is_deterministic or not asks_determinism(config.execution)
         ),
     }
     return next((obstacle for obstacle, is_met in needs.items() if not is_met), None)

@@ -13,6 +13,7 @@ from structxl_jax.training.runs.state import Params
 
 _STEPS = 5
 _COEFFICIENTS = 3.4445, -4.7750, 2.0315  # Jordan et al. 2024
+_LARGEST_GROUP = 32  # a model has about 100 matrices of a shape, so more devices would gather mostly padding
 
 OnStack = Callable[[Array], Array]  # treats each matrix of a stack alone
 
@@ -20,7 +21,7 @@ OnStack = Callable[[Array], Array]  # treats each matrix of a stack alone
 class Sharing(NamedTuple):
     """How the devices share the work."""
 
-    devices: int = 1
+    devices: int = 1  # of a group
     # Applies a function to each device's part of a stack, and gives every device all the results.
     apply: Callable[[OnStack, Array], Array] = lambda function, stack: function(stack)
     dtype: DTypeLike = jnp.float32
@@ -29,10 +30,17 @@ class Sharing(NamedTuple):
 ALONE = Sharing()
 
 
+def group_size(devices: int) -> int:
+    """How many neighbouring devices share the matrices. Each such group does all the work."""
+    return max(size for size in range(1, _LARGEST_GROUP + 1) if devices % size == 0)
+
+
 def in_parts(axes: str | tuple[str, ...], function: OnStack, stack: Array) -> Array:
     """`Sharing.apply`, as each device along these axes runs it."""
-    parts = stack.reshape(jax.lax.axis_size(axes), -1, *stack.shape[1:])
-    return jax.lax.all_gather(function(parts[jax.lax.axis_index(axes)]), axes, tiled=True)
+    size = group_size(devices := jax.lax.axis_size(axes))
+    part = stack.reshape(size, -1, *stack.shape[1:])[jax.lax.axis_index(axes) % size]
+    groups = [list(range(first, first + size)) for first in range(0, devices, size)]
+    return jax.lax.all_gather(function(part), axes, axis_index_groups=groups, tiled=True)
 
 
 def products(rows: int, columns: int) -> int:

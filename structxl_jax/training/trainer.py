@@ -22,7 +22,7 @@ from structxl_jax.training.devices.placement import (
     restore_empty,
 )
 from structxl_jax.training.optimizer import UpdateScales, learning_rate, update_direction
-from structxl_jax.training.orthogonal import OnStack, Sharing, in_parts
+from structxl_jax.training.orthogonal import OnStack, Sharing, group_size, in_parts
 from structxl_jax.training.runs.state import Params, TrainState
 from structxl_jax.training.step import (
     Gradient,
@@ -69,7 +69,9 @@ class Trainer(abc.ABC):
         placement.require_divisible(train.batch_size)
         self.task, self.placement, self.train, self.seed = task, placement, train, seed
         self.rate = functools.partial(learning_rate, optimizer, train.steps)
-        sharing = Sharing(placement.device_count, self._divided, dtype_for(train.dtype, placement.platform))
+        sharing = Sharing(
+            group_size(placement.device_count), self._divided, dtype_for(train.dtype, placement.platform)
+        )
         self._direction = update_direction(optimizer, update_scales, sharing)
         self._gradient = functools.partial(global_gradient, task, placement.execution.accumulation)
         # To skip a step, a select would copy both moments on a CPU, and a branch would stall a GPU.

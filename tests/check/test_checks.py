@@ -9,7 +9,6 @@ from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.jobs.checks import speed, worker
 from structxl_jax.jobs.checks.gradients import GradientCheck
-from structxl_jax.jobs.checks.learning import is_deterministic
 from structxl_jax.jobs.checks.request import Assignment, Request
 from structxl_jax.jobs.checks.results import Figure, Measurement
 from structxl_jax.jobs.checks.worker import Check, run_each, work
@@ -113,10 +112,3 @@ def test_peak_memory_is_the_fullest_devices_with_what_programs_reserve():
     counts = [{"peak_bytes_in_use": used, "peak_bytes_reserved": 4, "bytes_limit": 16} for used in (2, 3)]
     mesh = SimpleNamespace(local_devices=[SimpleNamespace(memory_stats=stats.copy) for stats in counts])
     assert speed._peak_memory(SimpleNamespace(mesh=mesh)) == (7, 16)
-
-
-@pytest.mark.parametrize(("suffix", "expected"), [("", True), ("=true --other", True), ("=false", False)])
-def test_a_gpu_is_held_to_the_last_bit_only_when_asked_to_be_deterministic(monkeypatch, suffix, expected):
-    monkeypatch.setenv("XLA_FLAGS", f"--xla_gpu_deterministic_ops{suffix}")
-    assert is_deterministic("gpu") is expected
-    assert is_deterministic("tpu")

@@ -94,3 +94,9 @@ def test_every_layer_and_stream_goes_through_cudnn_and_muon_gathers_each_shape_o
     assert len(re.findall(r'custom_call_target="__cudnn\$fmha\w+Backward"', program)) == 5
     gathered = " ".join(re.findall(r"= (.*) all-gather-start\(", program))
     assert sorted(re.findall(r"(\w+)\[12,(\d+,\d+)\]", gathered)) == [("bf16", "96,160"), ("bf16", "96,96")]
+
+
+def test_muon_gathers_no_more_on_a_large_pod_than_on_a_small_one(capsys):
+    words = ["--config=structxl2:tiny", "--config.model.layers=1", "--config.train.batch_size=512"]
+    small, large = (plan(capsys, *words, f"--topology=h100-{chips}")[0] for chips in (32, 512))
+    assert large["exchanged_bytes"] < 1.05 * small["exchanged_bytes"]

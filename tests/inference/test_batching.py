@@ -2,6 +2,8 @@
 
 import threading
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -83,13 +85,13 @@ def on_accelerator(monkeypatch, gibibytes, window=512, **fields):
 )
 def test_an_accelerators_batch_follows_its_memory(monkeypatch, gibibytes, length, texts, rows):
     batcher = on_accelerator(monkeypatch, gibibytes, 8192, texts_per_item=texts)
-    assert {batch[1:] for batch in batcher.plan([length] * 3000)} == {(rows, length)}
+    assert {batch[1:] for batch in batcher.plan([length] * 4096)} == {(rows, length)}
 
 
-def test_an_accelerator_takes_a_short_list_in_one_batch(monkeypatch):
+def test_an_accelerator_takes_a_short_list_in_one_small_batch(monkeypatch):
     batcher = on_accelerator(monkeypatch, 59)
-    planned = [[rows for _, rows, _ in batcher.plan([10] * count)] for count in (1, 16, 17, 900)]
-    assert planned == [[16], [16], [2048], [2048]]
+    planned = [[rows for _, rows, _ in batcher.plan([10] * count)] for count in (1, 16, 17, 900, 2100)]
+    assert planned == [[16], [16], [64], [1024], [2048, 64]]
 
 
 def test_an_accelerator_works_on_one_block_while_the_caller_makes_the_next(monkeypatch):
@@ -102,8 +104,10 @@ def test_an_accelerator_works_on_one_block_while_the_caller_makes_the_next(monke
             yield number
 
     def work(number):
+        assert jnp.zeros(1).device == jax.devices()[3]
         return number, made[min(number + 1, 3)].wait(10)
 
     caller = threading.current_thread()
     results = on_accelerator(monkeypatch, 59).overlapped(work, blocks())
-    assert list(results) == [(number, True) for number in range(4)]
+    with jax.default_device(jax.devices()[3]):
+        assert list(results) == [(number, True) for number in range(4)]

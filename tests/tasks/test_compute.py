@@ -8,7 +8,7 @@ from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.objectives.batches import blank_batch
 from structxl_jax.errors import InputError
 from structxl_jax.jobs.pretrain import build_task
-from structxl_jax.tasks.compute import compute_for, suggest_bfloat16
+from structxl_jax.tasks.compute import compute_for, obstacle_to_kernel, suggest_bfloat16
 from structxl_jax.training.devices import utilization as processor
 
 
@@ -75,3 +75,11 @@ def test_the_backward_pass_keeps_next_to_nothing_in_float32(recipe):
 
     wide, narrow = kept_bytes(2) - kept_bytes(1)
     assert wide < 0.1 * narrow
+
+
+@pytest.mark.parametrize(("suffix", "is_asked"), [("", True), ("=true --other", True), ("=false", False)])
+def test_xlas_flag_for_determinism_rules_out_cudnn_but_not_splash(monkeypatch, suffix, is_asked):
+    monkeypatch.setenv("XLA_FLAGS", f"--xla_gpu_deterministic_ops{suffix}")
+    config = load_pretrain_config("structxl2:base", {})
+    assert bool(obstacle_to_kernel(config, "gpu")) == is_asked
+    assert obstacle_to_kernel(config, "tpu") is None

@@ -14,6 +14,7 @@ from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.jobs.pretrain import build_task
 from structxl_jax.models.functional import dense
 from structxl_jax.tasks.flops import flops_per_step
+from structxl_jax.training import orthogonal
 from structxl_jax.training.loop import Job, train
 from structxl_jax.training.optimizer import learning_rate, update_direction
 from structxl_jax.training.orthogonal import Sharing
@@ -108,6 +109,16 @@ def naive_muon():
     ids=str,
 )
 def test_muon_takes_the_naive_steps_layer_by_layer_on_any_devices(naive_muon, execution):
+    state, _ = advance(stacked_trainer(MUON | {"execution": execution}), 4)
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-5), state.params, naive_muon)
+
+
+@pytest.mark.parametrize(
+    "execution", [{"devices": 8, "fsdp": 2}, {"devices": 8, "strategy": "pmap"}], ids=str
+)
+def test_a_pod_divides_the_matrices_within_groups(naive_muon, monkeypatch, execution):
+    assert [orthogonal.group_size(devices) for devices in (1, 8, 40, 1024)] == [1, 8, 20, 32]
+    monkeypatch.setattr(orthogonal, "_LARGEST_GROUP", 4)
     state, _ = advance(stacked_trainer(MUON | {"execution": execution}), 4)
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-5), state.params, naive_muon)
 
@@ -211,10 +222,12 @@ def test_muon_costs_each_of_64_devices_under_a_tenth_of_its_model_work(size):
         build_task(config, np.zeros(50, np.float32), "gpu").init_params, jax.random.key(0)
     )
 
-    def first_devices_part(function, stack):
-        return jnp.concatenate([function(stack[: len(stack) // 64])] * 64)
+    group = orthogonal.group_size(64)
 
-    direction = update_direction(config.optimizer, sharing=Sharing(64, first_devices_part, jnp.bfloat16))
+    def first_devices_part(function, stack):
+        return jnp.concatenate([function(stack[: len(stack) // group])] * group)
+
+    direction = update_direction(config.optimizer, sharing=Sharing(group, first_devices_part, jnp.bfloat16))
     traced = jax.make_jaxpr(direction.update)(params, jax.eval_shape(direction.init, params), params)
     model_work = flops_per_step(dataclasses.replace(config, optimizer=OptimizerConfig()), 32000) / 64
     assert 0 < 2 * products_in(traced.jaxpr) < 0.1 * model_work

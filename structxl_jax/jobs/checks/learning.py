@@ -1,8 +1,6 @@
 """A short run: its loss must fall, and after a stop and a resume it must end with the same weights."""
 
 import functools
-import os
-import re
 import signal
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,7 +25,7 @@ from structxl_jax.jobs.checks.miniature import (
 from structxl_jax.jobs.checks.results import Figure, Measurement, Skipped
 from structxl_jax.jobs.pretrain import build_task, build_trainer, train
 from structxl_jax.training.devices import hosts
-from structxl_jax.training.devices.placement import Placement
+from structxl_jax.training.devices.placement import Placement, asks_determinism
 from structxl_jax.training.observer import Observer
 from structxl_jax.training.runs.logs import STARTS, read_lines
 from structxl_jax.training.runs.run import Run
@@ -85,7 +83,7 @@ class ShortRun:
             raise StructXLError("the run did not stop on SIGTERM and go on from its checkpoint")
         resumed, (_, first, last) = by_path(Run(folder).params()[1]), self._uninterrupted
         drift, note = _distance(resumed, last) / _distance(last, first), f"from step {start} of {STEPS}"
-        if self._placement.compiler_options or is_deterministic(self._placement.platform):
+        if self._placement.platform != "gpu" or asks_determinism(self._config.execution):
             return Measurement([Figure("weights' drift", drift, 0)], note)
         note += "; for an exact resume, set execution.deterministic=true"
         return Measurement([Figure("weights' drift", drift, MAX_DRIFT)], note)
@@ -119,11 +117,6 @@ class ShortRun:
             term = metrics.terms["token_loss"]
             losses.append(float(term.total / term.weight) if metrics.finite else np.nan)
         return _Uninterrupted(losses, first, gather_weights(trainer.global_params(state), placement))
-
-
-def is_deterministic(platform: str) -> bool:
-    asked = re.search(r"--xla_gpu_deterministic_ops(=true|=1)?(\s|$)", os.environ.get("XLA_FLAGS", ""), re.I)
-    return platform != "gpu" or asked is not None
 
 
 def _distance(one: Weights, other: Weights) -> float:

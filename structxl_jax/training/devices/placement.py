@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,12 @@ _WORKERS_PER_DEVICE = 2
 def dtype_for(name: str, platform: str) -> DTypeLike:
     """What `train.dtype` means on a platform."""
     return jnp.float32 if name == "float32" or (name == "auto" and platform == "cpu") else jnp.bfloat16
+
+
+def asks_determinism(execution: ExecutionConfig) -> bool:
+    """Of a GPU, by the key or by XLA's flag. Other devices need no asking."""
+    flag = re.search(r"--xla_gpu_deterministic_ops(=true|=1)?(\s|$)", os.environ.get("XLA_FLAGS", ""), re.I)
+    return execution.deterministic or flag is not None
 
 
 def divisors(number: int) -> list[int]:
