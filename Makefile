@@ -25,7 +25,7 @@ test-optimized: .venv-full/installed
 
 # Compiles for an H100, and needs none. The wheels take 4 GB.
 test-cuda: .venv-cuda/installed
-	XLA_FLAGS= .venv-cuda/bin/python -m pytest tests/cuda -rsfE
+	XLA_FLAGS= JAX_ENABLE_COMPILATION_CACHE=false .venv-cuda/bin/python -m pytest tests/cuda -rsfE
 
 lint: .venv/installed
 	.venv/bin/ruff check

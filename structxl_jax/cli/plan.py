@@ -8,6 +8,8 @@ import structxl_jax
 from structxl_jax.cli import flags
 from structxl_jax.training.devices.slices import GIB
 
+_FUSED = "the stock kernel, if the device accepts it"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_config(parser)
@@ -15,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--topology",
         required=True,
         metavar="CHIPS",
-        help="TPUs such as v5e-256 or v4-512, or GPUs such as h100-8, h200-64 or a100-4",
+        help="TPUs such as v5e-256 or v4-512, or GPUs such as h100-8, h200-64 or a100-40gb-4",
     )
     parser.add_argument(
         "--slices", type=int, default=1, metavar="N", help="how many such TPU slices (default: 1)"
@@ -39,23 +41,26 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _report(result: dict[str, Any]) -> str:
+    hours = result["run_hours"]
+    duration = f"{hours:,.1f} hours" if hours >= 1 else f"{60 * hours:.1f} minutes"
+    is_at_bound = result["utilization"] == result["utilization_bound"]
     lines = [
         f"The step {'fits' if result['fits'] else 'does NOT fit'}. It was compiled, not run.",
-        f"chips          {result['chips']}",
+        f"chips          {result['chips']} x {result['device_kind']}",
         f"parameters     {result['parameters']:,}",
         f"memory a chip  {result['hbm_bytes'] / GIB:.2f} of {result['hbm_limit_bytes'] / GIB:.2f} GiB, "
         f"of which state {result['state_bytes'] / GIB:.2f}",
         f"micro-batches  {result['accumulation']}, with remat {result['remat']}",
-        f"attention      execution.kernel={result['kernel']}",
-        f"FLOPs a step   {result['flops_per_step']:.3g}",
+        f"attention      {'plain' if result['kernel'] == 'plain' else _FUSED}",
+        f"FLOPs a step   {result['flops_per_step']:.3g}, on all chips together",
         *_bound_lines(result),
-        f"run            {result['steps']:,} steps of {result['step_seconds']:.3g} s "
-        f"take {result['run_hours']:,.1f} hours, "
-        f"if utilization is {result['utilization']:.0%}",
+        f"run            {result['steps']:,} steps of {result['step_seconds']:.3g} s take {duration}, "
+        f"if utilization {'reaches its bound of' if is_at_bound else 'is'} {result['utilization']:.0%}",
     ]
     if result.get("remedy"):
         overrides = " ".join(f"--config.{key}={value}" for key, value in result["remedy"].items())
         lines.append(f"It fits, in {result['remedy_hbm_bytes'] / GIB:.2f} GiB, with {overrides}")
+        lines.append("Plan again with these for its duration.")
     elif not result["fits"]:
         lines.append(
             "No accumulation, rematerialization or sharding makes it fit. "

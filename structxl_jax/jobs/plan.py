@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 from typing import Any
 
 from structxl_jax.config.schema import PretrainConfig
@@ -23,7 +24,7 @@ from structxl_jax.tasks.compute import obstacle_to_kernel, with_kernel
 from structxl_jax.tasks.flops import flops_per_step
 from structxl_jax.text.find_tokenizer import load_tokenizer
 from structxl_jax.training import planning
-from structxl_jax.training.devices.gpus import GPUS, Cluster
+from structxl_jax.training.devices.gpus import GPU_NAMES, Cluster
 from structxl_jax.training.devices.slices import Slice
 from structxl_jax.training.devices.utilization import peak_flops
 from structxl_jax.training.fitting import fitted
@@ -51,12 +52,12 @@ def plan(
         utilization: the share of the chips' peak that the run's length assumes, unless its bound is lower.
     """
     resolved = load_pretrain_config(as_name("config", config), as_keys(overrides))
-    target = Cluster.named(topology) or Slice.named(topology, [f"{model}-8" for model in GPUS])
+    target = Cluster.named(str(topology)) or Slice.named(str(topology), GPU_NAMES)
     for flag, value in [("--slices", slices), ("--vocab-size", vocab_size)]:
-        if value < 1:
-            raise InputError(f"{flag} is {value}. Give at least 1.")
-    if not 0 < utilization <= 1:
-        raise InputError(f"--utilization is {utilization}. Give a share above 0 and up to 1, such as 0.4.")
+        if not isinstance(value, numbers.Integral) or value < 1:
+            raise InputError(f"{flag} is {value!r}. Give a whole number that is at least 1.")
+    if not isinstance(utilization, numbers.Real) or not 0 < utilization <= 1:
+        raise InputError(f"--utilization is {utilization!r}. Give a share above 0 and up to 1, such as 0.4.")
     size = _vocab_size(as_name("data", data)) if data else vocab_size
     return {"steps": resolved.train.steps} | _compiled(resolved, size, target, slices, utilization)
 
@@ -73,7 +74,7 @@ def _compiled(
     devices, limit = target.devices(slices), target.hbm_limit_bytes
     config = _with_assumed_kernel(config, target)
     build = functools.partial(blank_trainer, config, vocab_size, devices)
-    trainer, batch = build(fitted(build, config.execution, limit))
+    trainer, batch = build(fitted(build, config.execution, target.memory_limit))
     fit = planning.measure(trainer, batch, limit)
     placement, flops = trainer.placement, flops_per_step(config, vocab_size)
     peak = peak_flops(placement.device_kind)
@@ -91,6 +92,7 @@ def _compiled(
         "chips": placement.device_count,
         "accumulation": placement.execution.accumulation,
         "remat": placement.execution.remat,
+        "device_kind": placement.device_kind,
         "kernel": placement.execution.kernel,
         "flops_per_step": flops,
         **bound,

@@ -100,3 +100,8 @@ def test_muon_gathers_no_more_on_a_large_pod_than_on_a_small_one(capsys):
     words = ["--config=structxl2:tiny", "--config.model.layers=1", "--config.train.batch_size=512"]
     small, large = (plan(capsys, *words, f"--topology=h100-{chips}")[0] for chips in (32, 512))
     assert large["exchanged_bytes"] < 1.05 * small["exchanged_bytes"]
+
+
+def test_a_batch_that_several_hosts_cannot_divide_gets_advice_that_works(capsys):
+    assert main(["plan", "--config=structxl2:base", "--topology=h100-24"]) == 2
+    assert "Set train.batch_size to 240 or 264." in capsys.readouterr().err

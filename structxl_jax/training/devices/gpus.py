@@ -1,6 +1,7 @@
 """NVIDIA GPUs by name, as devices that can be compiled for with no GPU present."""
 
 import importlib.util
+import os
 import re
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from structxl_jax.training.devices.slices import GIB
 
 _PER_HOST, _MOST_HOSTS = 8, 256
 _PREALLOCATED = 0.75  # of a GPU's memory, which is all that JAX uses unless told otherwise
+_SCRATCH = 0.05  # of that, kept back for what cuDNN asks for only on a device
 
 
 class Architecture(NamedTuple):
@@ -53,10 +55,11 @@ _AMPERE = Architecture(8, 108, 64, 1.41, 164 << 10, 40 << 20, 300e9, 200e9)
 _HOPPER = Architecture(9, 132, 128, 1.98, 228 << 10, 50 << 20, 450e9, 400e9)
 GPUS = {
     "a100-40gb": Gpu("NVIDIA A100-SXM4-40GB", _AMPERE, 39 * GIB, 1.555e12),
-    "a100": Gpu("NVIDIA A100-SXM4-80GB", _AMPERE, 79 * GIB, 2.039e12),
+    **dict.fromkeys(["a100-80gb", "a100"], Gpu("NVIDIA A100-SXM4-80GB", _AMPERE, 79 * GIB, 2.039e12)),
     "h100": Gpu("NVIDIA H100 80GB HBM3", _HOPPER, 79 * GIB, 3.35e12),
     "h200": Gpu("NVIDIA H200", _HOPPER, 139 * GIB, 4.8e12),
 }
+GPU_NAMES = ", ".join(f"{model}-N" for model in sorted(GPUS))
 
 
 class Cluster(NamedTuple):
@@ -73,14 +76,19 @@ class Cluster(NamedTuple):
         chips = int(counted[1]) if counted else 0
         if not 0 < chips <= _PER_HOST * _MOST_HOSTS or (chips > _PER_HOST and chips % _PER_HOST):
             raise InputError(
-                f"--topology {name}: give the number of GPUs as in {model}-8. It is from 1 to {_PER_HOST} on "
-                f"one host, or a multiple of {_PER_HOST} up to {_PER_HOST * _MOST_HOSTS}."
+                f"--topology {name}: give one of {GPU_NAMES}. N is the number of GPUs: from 1 to "
+                f"{_PER_HOST}, or a multiple of {_PER_HOST} up to {_PER_HOST * _MOST_HOSTS}."
             )
         return cls(GPUS[model], chips)
 
     @property
-    def hbm_limit_bytes(self) -> int:
+    def memory_limit(self) -> int:
+        """As a run would read it from a device."""
         return int(_PREALLOCATED * self.gpu.memory_bytes)
+
+    @property
+    def hbm_limit_bytes(self) -> int:
+        return int((1 - _SCRATCH) * self.memory_limit)
 
     @property
     def link_bandwidth(self) -> float:
@@ -97,6 +105,8 @@ class Cluster(NamedTuple):
                 "planning for a GPU needs JAX's CUDA compiler, though no GPU. Install StructXL with the "
                 "`cuda` or `cuda13` extra, on Linux."
             )
+        # Of a step that is too large, the compiler logs its own rough guesses as errors.
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         import jax
         from jax.experimental import topologies
 

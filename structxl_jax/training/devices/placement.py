@@ -136,7 +136,10 @@ class Placement:
         if batch_size % self.device_count == 0:
             fitting = divisors(batch_size // self.device_count)
             cures.append(f"execution.accumulation to {min(fitting, key=lambda n: abs(n - accumulation))}")
-        elif jax.process_count() == 1 and batch_size % accumulation == 0:
+        elif (
+            len({device.process_index for device in self.mesh.devices.flat}) == 1
+            and batch_size % accumulation == 0
+        ):
             counts = [n for n in divisors(batch_size // accumulation) if n < self.device_count]
             cures.append(f"execution.devices to {counts[-1]}")
         raise InputError(

@@ -3,10 +3,9 @@
 import importlib.util
 import os
 import re
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from structxl_jax.errors import InputError, suggest
+from structxl_jax.errors import InputError
 
 GIB = 2**30
 FLAT = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
@@ -43,8 +42,8 @@ class Slice(NamedTuple):
     chips: int
 
     @classmethod
-    def named(cls, name: str, others: Iterable[str] = ()) -> "Slice":
-        """`others` are names of other hardware, to suggest."""
+    def named(cls, name: str, gpus: str = "") -> "Slice":
+        """`gpus` are their names, for the message."""
         known = {
             f"{generation}-{chips * spec.counted_per_chip}": cls(generation, chips)
             for generation, spec in GENERATIONS.items()
@@ -54,12 +53,17 @@ class Slice(NamedTuple):
         if spelled in known:
             return known[spelled]
         sizes = [other for other in known if other.partition("-")[0] == spelled.partition("-")[0]]
-        cure = f"Choose from: {', '.join(sizes)}." if sizes else suggest(spelled, [*known, *others])
+        tpus = ", ".join(f"{generation}-N" for generation in GENERATIONS)
+        cure = f"Choose from: {', '.join(sizes)}." if sizes else f"The TPUs are {tpus}. The GPUs are {gpus}."
         raise InputError(f"--topology {name}: no such TPU slice or GPU is known. {cure}")
 
     @property
     def hbm_limit_bytes(self) -> int:
         return GENERATIONS[self.generation].hbm_limit_bytes
+
+    @property
+    def memory_limit(self) -> int:
+        return self.hbm_limit_bytes
 
     def devices(self, count: int = 1) -> list[Any]:
         """The chips of `count` such slices. Afterwards this process cannot use a real TPU."""
