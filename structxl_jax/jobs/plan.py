@@ -2,9 +2,14 @@
 
 import dataclasses
 import functools
+import logging
 import numbers
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
+from structxl_jax.config.keys import require
 from structxl_jax.config.schema import PretrainConfig
 from structxl_jax.config_files import load_pretrain_config
 from structxl_jax.data.mixture import open_sources
@@ -29,6 +34,10 @@ from structxl_jax.training.devices.slices import Slice
 from structxl_jax.training.devices.utilization import peak_flops
 from structxl_jax.training.fitting import fitted
 from structxl_jax.training.traffic import Traffic
+
+logger = logging.getLogger(__name__)
+
+_NO_CUDNN = "this JAX compiles cuDNN's attention only on a GPU. JAX 0.10.2 and 0.11.2 do so without one."
 
 
 @messages()
@@ -72,7 +81,7 @@ def _compiled(
     config: PretrainConfig, vocab_size: int, target: Slice | Cluster, slices: int, utilization: float
 ) -> dict[str, Any]:
     devices, limit = target.devices(slices), target.hbm_limit_bytes
-    config = _with_assumed_kernel(config, target)
+    config = _with_assumed_kernel(config, devices[0])
     build = functools.partial(blank_trainer, config, vocab_size, devices)
     trainer, batch = build(fitted(build, config.execution, target.memory_limit))
     fit = planning.measure(trainer, batch, limit)
@@ -109,11 +118,28 @@ def _compiled(
     return result | {"remedy": remedy, "remedy_hbm_bytes": found[1].hbm_bytes}
 
 
-def _with_assumed_kernel(config: PretrainConfig, target: Slice | Cluster) -> PretrainConfig:
+def _with_assumed_kernel(config: PretrainConfig, device: Any) -> PretrainConfig:
     """Only a device can settle `auto`. A TPU's plan is of memory alone, and plain attention needs more."""
-    if config.execution.kernel != "auto":
-        return config
-    return with_kernel(config, isinstance(target, Cluster) and not obstacle_to_kernel(config, "gpu"))
+    asked = config.execution.kernel
+    may_be_cudnn = asked != "plain" and device.platform == "gpu" and not obstacle_to_kernel(config, "gpu")
+    if may_be_cudnn and not _compiles_cudnn(device):
+        require(
+            asked == "auto", f"execution.kernel is stock, but {_NO_CUDNN} Install one, or leave the key out."
+        )
+        logger.warning("The plan is for plain attention, which needs more memory and traffic: %s", _NO_CUDNN)
+        may_be_cudnn = False
+    return with_kernel(config, may_be_cudnn or asked == "stock")
+
+
+def _compiles_cudnn(device: Any) -> bool:
+    sharding = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "one"), jax.sharding.PartitionSpec())
+    operand = jax.ShapeDtypeStruct((1, 64, 1, 64), jnp.bfloat16, sharding=sharding)
+    attend = jax.jit(functools.partial(jax.nn.dot_product_attention, implementation="cudnn"))
+    try:
+        attend.lower(operand, operand, operand).compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def _bound(seconds_at_peak: float, traffic: Traffic | None, target: Slice | Cluster) -> dict[str, Any]:

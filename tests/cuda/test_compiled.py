@@ -105,3 +105,10 @@ def test_muon_gathers_no_more_on_a_large_pod_than_on_a_small_one(capsys):
 def test_a_batch_that_several_hosts_cannot_divide_gets_advice_that_works(capsys):
     assert main(["plan", "--config=structxl2:base", "--topology=h100-24"]) == 2
     assert "Set train.batch_size to 240 or 264." in capsys.readouterr().err
+
+
+def test_a_jax_that_compiles_cudnn_only_on_a_gpu_plans_plain_attention(capsys, monkeypatch):
+    monkeypatch.setattr("structxl_jax.jobs.plan._compiles_cudnn", lambda device: False)
+    words = ["--config=modernbert:tiny", "--config.model.layers=1", "--topology=h100-1"]
+    assert plan(capsys, *words)[0]["kernel"] == "plain"
+    assert main(["plan", *words, "--config.execution.kernel=stock"]) == 2
