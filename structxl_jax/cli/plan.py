@@ -55,7 +55,7 @@ def _report(result: dict[str, Any]) -> str:
         f"FLOPs a step   {result['flops_per_step']:.3g}, on all chips together",
         *_bound_lines(result),
         f"run            {result['steps']:,} steps of {result['step_seconds']:.3g} s take {duration}, "
-        f"if utilization {'reaches its bound of' if is_at_bound else 'is'} {result['utilization']:.0%}",
+        f"if utilization {'reaches its bound of' if is_at_bound else 'is'} {result['utilization']:.1%}",
     ]
     if result.get("remedy"):
         overrides = " ".join(f"--config.{key}={value}" for key, value in result["remedy"].items())
