@@ -29,9 +29,7 @@ from structxl_jax.training.runs.state import Params
 logger = logging.getLogger(__name__)
 
 DEVICE_FACT = "device_kind"
-TOLERANCE = (
-    0.1  # of the worst weight's gradient. Rounding gives a fifth of it, and a wrong mask several times it
-)
+_TOLERANCE = 0.1  # of the worst matrix's gradient: rounding gives about 0.01, and a wrong mask over 0.5
 _TOKENS, _VOCAB_SIZE, _DOCUMENTS, _TIMINGS = 8192, 256, 4, 5
 
 
@@ -103,7 +101,7 @@ def try_kernel(model: ModelConfig, compute: Compute, shape: Shape) -> Outcome:
     except Exception as error:  # each version of JAX, cuDNN and the TPU compiler refuses in its own way
         return Outcome(f"does not run here ({type(error).__name__}: {first_line(error)})")
     errors = [np.linalg.norm(gradient[name] - true) / np.linalg.norm(true) for name, true in expected.items()]
-    if not (worst := np.max(errors)) <= TOLERANCE:  # so that NaN fails too
+    if not (worst := np.max(errors)) <= _TOLERANCE:  # so that NaN fails too
         return Outcome(f"gave another gradient, off by {worst:.2g} of its size")
     return Outcome("", plain_seconds / seconds)
 

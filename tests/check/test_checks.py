@@ -7,7 +7,7 @@ import pytest
 
 from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.config_files import load_pretrain_config
-from structxl_jax.jobs.checks import speed, worker
+from structxl_jax.jobs.checks import embedding, speed, worker
 from structxl_jax.jobs.checks.gradients import GradientCheck
 from structxl_jax.jobs.checks.request import Assignment, Request
 from structxl_jax.jobs.checks.results import Figure, Measurement
@@ -112,3 +112,13 @@ def test_peak_memory_is_the_fullest_devices_with_what_programs_reserve():
     counts = [{"peak_bytes_in_use": used, "peak_bytes_reserved": 4, "bytes_limit": 16} for used in (2, 3)]
     mesh = SimpleNamespace(local_devices=[SimpleNamespace(memory_stats=stats.copy) for stats in counts])
     assert speed._peak_memory(SimpleNamespace(mesh=mesh)) == (7, 16)
+
+
+@pytest.mark.full
+def test_the_embedding_check_notices_vectors_in_the_wrong_rows(monkeypatch):
+    config = load_pretrain_config("structxl2:tiny", {"model.layers": 1, "execution.devices": 1})
+    monkeypatch.setattr(embedding, "_SECONDS", 0)
+    assert holding(embedding.measure_embedding(config)) == [True, True]
+    in_order = embedding.TextEncoder.embed
+    monkeypatch.setattr(embedding.TextEncoder, "embed", lambda *arguments: in_order(*arguments)[::-1])
+    assert holding(embedding.measure_embedding(config)) == [True, False]

@@ -41,7 +41,7 @@ def test_every_check_passes(check, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     monkeypatch.setattr(gradients, "_SIZES", gradients._SIZES)  # put back after the config has changed it
     code, result, table = check("--minutes=60", "--vocab-size=64", f"--config={QUICK}")
-    names = ["speed", "learning", "resume", *(f"slope {backbone}" for backbone in BACKBONES)]
+    names = ["speed", "learning", "resume", "embedding", *(f"slope {backbone}" for backbone in BACKBONES)]
     names += [f"gradient {name} {dtype} plain" for name in BACKBONES for dtype in ("float32", "bfloat16")]
     assert statuses(result) == dict.fromkeys(names, "passed"), table
     assert (code, result["passed"], result["complete"]) == (0, True, True)
