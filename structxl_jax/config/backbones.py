@@ -20,7 +20,7 @@ class Backbone:
     embeds_segments: bool = False  # so model.segment_types binds it
     released_permuted: bool = False  # its released models predict from the query stream, and not from MASK
     averages_by_layer: bool = False  # transformers cannot pool its mean, but one more layer computes it
-    stock_kernels: bool = False  # its scores are plain dot products, which is all that they can compute
+    stock_kernels: bool = False  # its scores are plain dot products, as cuDNN and Splash need
 
     @property
     def streams_long_texts(self) -> bool:

@@ -23,14 +23,11 @@ logger = logging.getLogger(__name__)
 QUIET_SECONDS = 60.0
 _CPU_TOKENS = 2048  # of a batch, a device: with more, activations no longer fit in the cache
 _MOST_TOKENS = 1 << 15  # of a batch, an accelerator: its matrix products gain nothing from more
-_TOKEN_BYTES, _TOKEN_BYTES_LENGTH = (
-    512 << 10,
-    512,
-)  # generous for Large, and growing with a longer row's scores
+_TOKEN_BYTES = 512 << 10  # generous for Large
+_TOKEN_BYTES_LENGTH = 512  # a token of a longer row needs more, for its scores
 _UNTOLD_BYTES = 8 << 30  # assumed of a device that does not tell its memory
-_FEW_ROWS = [
-    16 * 4**power for power in range(16)
-]  # far apart, since an accelerator pads faster than it compiles
+# Far apart, since an accelerator pads faster than it compiles.
+_FEW_ROWS = [16 * 4**power for power in range(16)]
 _SHORTEST = 16
 _MANY_BATCHES = 32  # from here on, less padding pays for compiling another length
 
@@ -102,9 +99,8 @@ class Batcher:
         devices = self.placement.device_count if self.placement else 1
         if self._memory_bytes is None:
             return max(1, min(self.most_rows, _CPU_TOKENS * devices // length))
-        fitting = (self._memory_bytes or _UNTOLD_BYTES) // (
-            _TOKEN_BYTES * max(1, length // _TOKEN_BYTES_LENGTH)
-        )
+        token_bytes = _TOKEN_BYTES * max(1, length // _TOKEN_BYTES_LENGTH)
+        fitting = (self._memory_bytes or _UNTOLD_BYTES) // token_bytes
         # A power of two, so that devices whose free memory differs a little round alike.
         tokens = min(_MOST_TOKENS, 1 << max(1, fitting).bit_length() - 1)
         return devices * max(1, tokens // (length * self.texts_per_item))

@@ -38,7 +38,7 @@ def attend(
         score_BHQK = (
             _scores(query_BHQE, relative.content_bias_HE, key_BHKE[:, :, :keys])
             + _position_scores(query_BHQE, relative, block, key_BHKE.shape[2])
-            + jnp.where(block.other_segment_BQK[:, None], segment_gain(query_BHQE, relative), 0)
+            + jnp.where(block.other_segment_BQK[:, None], _segment_gain(query_BHQE, relative), 0)
         )
     if block.bias_BHQK is not None:
         score_BHQK += block.bias_BHQK
@@ -120,12 +120,12 @@ _dot_products.defvjp(lambda *pair: (_dot_products(*pair), pair), _dot_products_b
 def _position_scores(query_BHQE: Array, relative: RelativeTerms, block: Block, all_keys: int) -> Array:
     table_BHTE, bias_HE = relative.position_key_BHTE, relative.position_bias_HE
     if block.position_BQ is None:
-        return shift_consecutive(_scores(query_BHQE, bias_HE, distance_band(relative, block, all_keys)))
+        return shift_consecutive(_scores(query_BHQE, bias_HE, _distance_band(relative, block, all_keys)))
     length = table_BHTE.shape[2] - all_keys + 1
     return shift_scattered(_scores(query_BHQE, bias_HE, table_BHTE), block.position_BQ, length)
 
 
-def distance_band(relative: RelativeTerms, block: Block, all_keys: int) -> Array:
+def _distance_band(relative: RelativeTerms, block: Block, all_keys: int) -> Array:
     """The Q + K position keys that a block of consecutive queries needs."""
     table_BHTE, (queries, keys) = relative.position_key_BHTE, block.visible_BQK.shape[1:]
     first = table_BHTE.shape[2] - all_keys + 1 - block.first_position - queries
@@ -133,7 +133,7 @@ def distance_band(relative: RelativeTerms, block: Block, all_keys: int) -> Array
     return jnp.pad(table_BHTE[:, :, first : first + queries + keys - 1], [(0, 0), (0, 0), (0, 1), (0, 0)])
 
 
-def segment_gain(query_BHQE: Array, relative: RelativeTerms) -> Array:
+def _segment_gain(query_BHQE: Array, relative: RelativeTerms) -> Array:
     """How much more a key of another segment scores. Softmax ignores the term that all keys share."""
     difference_HE = relative.segment_embedding[1] - relative.segment_embedding[0]
     return (scaled_query(query_BHQE, relative.segment_bias_HE) * difference_HE[:, None]).sum(

@@ -26,7 +26,7 @@ def _derive(seed: Array, number: Array | int) -> Array:
     return _scramble(_scramble(seed + (jnp.asarray(number, jnp.uint32) + 1) * _GOLDEN_RATIO))
 
 
-def is_kept(counter: Array, seed: Array, rate: float) -> Array:
+def _is_kept(counter: Array, seed: Array, rate: float) -> Array:
     return _scramble(counter * _GOLDEN_RATIO + seed) >= np.uint32(rate * 2**32)
 
 
@@ -61,7 +61,7 @@ class Dropout(struct.PyTreeNode):
             return values
         counter = jax.lax.iota(jnp.uint32, math.prod(values.shape[1:])).reshape(1, *values.shape[1:])
         seed = self.seed_B.reshape(-1, *[1] * (values.ndim - 1))
-        return jnp.where(is_kept(counter, seed, self.rate), values, 0)
+        return jnp.where(_is_kept(counter, seed, self.rate), values, 0)
 
     def __call__(self, values: Array) -> Array:
         if self.rate == 0:

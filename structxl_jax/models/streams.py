@@ -69,7 +69,7 @@ class Block(struct.PyTreeNode):
 
     visible_BQK: Array
     other_segment_BQK: Array
-    # What those two masks are made from, for a kernel that never holds a [Q, K] array. See `sees`.
+    # What those two masks are made from, for attention that never holds a whole [Q, K] array. See `sees`.
     query_marks_BQ3: Array
     key_marks_BK3: Array
     position_BQ: Array | None  # None: consecutive positions, from `first_position`

@@ -41,6 +41,6 @@ def flops_per_step(config: PretrainConfig, vocab_size: int) -> int:
 
 
 def _optimizer_products(config: PretrainConfig) -> int:
-    """Muon's products, which the devices share."""
+    """Muon's products, counted once a step although each group of devices repeats them."""
     shapes, products = network_of(config.model).layer_shapes(), OPTIMIZERS[config.optimizer.name].products
     return config.model.layers * sum(products(*shapes[name]) for name in shapes if is_matrix(name))

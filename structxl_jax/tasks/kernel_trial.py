@@ -106,6 +106,15 @@ def try_kernel(model: ModelConfig, compute: Compute, shape: Shape) -> Outcome:
     return Outcome("", plain_seconds / seconds)
 
 
+def random_weights(shapes: Params, deviation: float, random: np.random.Generator) -> Params:
+    """Scales about 1, and all others about 0. Unlike fresh weights, no two are alike."""
+
+    def weight(path: Any, like: jax.ShapeDtypeStruct) -> np.ndarray:
+        return random.normal(path[-1].key.endswith("scale"), deviation, like.shape).astype(like.dtype)
+
+    return jax.tree.map_with_path(weight, shapes)
+
+
 def _inputs(model: ModelConfig, compute: Compute, shape: Shape) -> tuple[Params, Rows, dict[str, Any]]:
     """Rows with several documents, and one with padding. The weights are so large that a wrong mask shows."""
     random, rows, length = np.random.default_rng(0), max(2, _TOKENS // shape.length), shape.length
@@ -124,12 +133,8 @@ def _inputs(model: ModelConfig, compute: Compute, shape: Shape) -> tuple[Params,
     read_BR = order_BL[:, : shape.read] % text_B1
     reads = {"read_BR": read_BR[:, :0], "target_BP": read_BR} if shape.is_ordered else {"read_BR": read_BR}
     memory = Memory.empty(model, rows, shape.memory_length, compute.dtype) if shape.memory_length else None
-
-    def weight(path: Any, like: jax.ShapeDtypeStruct) -> np.ndarray:
-        return random.normal(path[-1].key.endswith("scale"), model.width**-0.5, like.shape).astype(like.dtype)
-
     shapes = jax.eval_shape(Encoder(model, _VOCAB_SIZE).init, jax.random.key(0), batch)
-    return jax.tree.map_with_path(weight, shapes), batch, reads | {"memory": memory}
+    return random_weights(shapes, model.width**-0.5, random), batch, reads | {"memory": memory}
 
 
 def _timed(model: ModelConfig, compute: Compute, inputs: tuple) -> tuple[dict[str, np.ndarray], float]:

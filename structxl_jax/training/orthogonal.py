@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from structxl_jax.training.devices.placement import divisors
 from structxl_jax.training.runs.state import Params
 
 _STEPS = 5
@@ -32,7 +33,7 @@ ALONE = Sharing()
 
 def group_size(devices: int) -> int:
     """How many neighbouring devices share the matrices. Each such group does all the work."""
-    return max(size for size in range(1, _LARGEST_GROUP + 1) if devices % size == 0)
+    return max(size for size in divisors(devices) if size <= _LARGEST_GROUP)
 
 
 def in_parts(axes: str | tuple[str, ...], function: OnStack, stack: Array) -> Array:
@@ -51,28 +52,30 @@ def products(rows: int, columns: int) -> int:
 
 def orthogonalized(stacks: Params, sharing: Sharing) -> Params:
     """Brings the singular values of stacked matrices, each of norm 1, close to 1."""
-    leaves, structure = jax.tree.flatten(stacks)
-    if sharing.devices == 1:
-        groups = [[index] for index in range(len(leaves))]  # joining them would only copy them
-    else:
-        by_shape = collections.defaultdict(list)
-        for index, leaf in enumerate(leaves):
-            by_shape[tuple(sorted(leaf.shape[1:]))].append(index)
-        groups = list(by_shape.values())
 
-    def turned(stack: Array, index: int) -> Array:
+    def turned(stack: Array, like: Array) -> Array:
         """A tall matrix is transposed, and then back: its Gram matrix is the smaller that way."""
-        return stack.mT if leaves[index].shape[1] > leaves[index].shape[2] else stack
+        return stack.mT if like.shape[1] > like.shape[2] else stack
 
-    results = {}
-    for group in groups:
-        parts = [turned(leaves[index].astype(sharing.dtype), index) for index in group]
-        counts = [len(part) for part in parts]
+    leaves, structure = jax.tree.flatten(stacks)
+    wide = [turned(leaf.astype(sharing.dtype), leaf) for leaf in leaves]
+    results = map(_newton_schulz, wide) if sharing.devices == 1 else _shared(wide, sharing)
+    restored = [turned(result, leaf).astype(leaf.dtype) for result, leaf in zip(results, leaves, strict=True)]
+    return jax.tree.unflatten(structure, restored)
+
+
+def _shared(stacks: list[Array], sharing: Sharing) -> list[Array]:
+    """The stacks of one shape are joined, so that they divide more evenly and are gathered once."""
+    by_shape, results = collections.defaultdict(list), dict[int, Array]()
+    for index, stack in enumerate(stacks):
+        by_shape[stack.shape[1:]].append(index)
+    for indices in by_shape.values():
+        counts = [len(stacks[index]) for index in indices]
         spare = -sum(counts) % sharing.devices
-        stack = sharing.apply(_newton_schulz, jnp.pad(jnp.concatenate(parts), [(0, spare), (0, 0), (0, 0)]))
-        for index, part in zip(group, jax.lax.split(stack, [*counts, spare]), strict=False):
-            results[index] = turned(part, index).astype(leaves[index].dtype)
-    return jax.tree.unflatten(structure, [results[index] for index in range(len(leaves))])
+        joined = jnp.pad(jnp.concatenate([stacks[index] for index in indices]), [(0, spare), (0, 0), (0, 0)])
+        *parts, _ = jax.lax.split(sharing.apply(_newton_schulz, joined), [*counts, spare])
+        results |= dict(zip(indices, parts, strict=True))
+    return [results[index] for index in range(len(stacks))]
 
 
 def _newton_schulz(stack: Array) -> Array:

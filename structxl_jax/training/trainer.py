@@ -233,8 +233,6 @@ class MeshTrainer(Trainer):
         return self.placement.put_rows(batch)
 
     def _divided(self, function: OnStack, stack: jax.Array) -> jax.Array:
-        if self.placement.device_count == 1:
-            return function(stack)
         # The stack enters whole. Were it divided here, XLA would divide the momentum too, and gather that.
         return self.placement.shard_map(functools.partial(in_parts, AXES, function), (P(),), P())(stack)
 

@@ -13,24 +13,25 @@ from structxl_jax.interop.model import LoadedModel
 from structxl_jax.jobs.checks.miniature import VOCAB_SIZE, synthetic_tokenizer
 from structxl_jax.jobs.checks.results import Figure, Measurement
 from structxl_jax.models.encoder import Encoder
-from structxl_jax.models.streams import Rows
+from structxl_jax.tasks.base import init_network, sample_rows
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
 
 _LENGTH = 128
-_TEXTS, _SECONDS, _MOST_ROUNDS = 256, 3.0, 64  # a device's texts in one round
+_TEXTS, _CPU_TEXTS = 256, 16  # a device's, in one round
+_SECONDS, _MOST_ROUNDS = 3.0, 64
 _TOLERANCE = 0.05  # batches of other shapes round otherwise, and another text's vector is far more different
 
 
 def measure_embedding(config: PretrainConfig) -> Measurement:
     placement = Placement(ExecutionConfig(devices=config.execution.devices))
     tokenizer, length = synthetic_tokenizer(VOCAB_SIZE), min(_LENGTH, config.data.length)
-    blank_BL = np.zeros((1, length), np.int32)
-    rows = Rows(blank_BL, blank_BL, blank_BL == 0)  # type: ignore[arg-type]
-    params = jax.jit(Encoder(config.model, VOCAB_SIZE).init)(jax.random.key(0), rows)["params"]
+    params = jax.jit(init_network, static_argnums=0)(
+        Encoder(config.model, VOCAB_SIZE), jax.random.key(0), sample_rows()
+    )
     model = LoadedModel("check", config.model, tokenizer, {"encoder": jax.device_get(params)})
     encoder = TextEncoder(model, length, None, config.train.dtype, placement)
-    count = 16 if placement.platform == "cpu" else _TEXTS
+    count = _CPU_TEXTS if placement.platform == "cpu" else _TEXTS
     topic_N = np.arange(count * placement.device_count) % (VOCAB_SIZE // 2)
     texts = [" ".join([f"w{topic}"] * (length - MARKERS)) for topic in topic_N]
 

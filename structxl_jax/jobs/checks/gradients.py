@@ -23,6 +23,7 @@ from structxl_jax.jobs.checks.miniature import (
 )
 from structxl_jax.jobs.checks.results import Figure, Measurement
 from structxl_jax.jobs.pretrain import build_task, build_trainer
+from structxl_jax.tasks.kernel_trial import random_weights
 from structxl_jax.tasks.pretraining import PretrainingTask
 from structxl_jax.training.devices.placement import Placement, put_whole
 from structxl_jax.training.runs.state import Carry, Params
@@ -142,9 +143,6 @@ class GradientCheck:
         task, random = self._task, np.random.default_rng(0)
         config, rows = task.config, task.config.train.batch_size
 
-        def weight(path: Any, like: jax.ShapeDtypeStruct) -> np.ndarray:
-            return random.normal(path[-1].key.endswith("scale"), _DEVIATION, like.shape).astype(like.dtype)
-
         def carry_leaf(like: jax.ShapeDtypeStruct) -> np.ndarray:
             is_count = jnp.issubdtype(like.dtype, jnp.integer)
             values = (
@@ -153,7 +151,7 @@ class GradientCheck:
             return values.astype(like.dtype)
 
         return _Inputs(
-            jax.tree.map_with_path(weight, jax.eval_shape(lambda: task.init_params(jax.random.key(0)))),
+            random_weights(jax.eval_shape(lambda: task.init_params(jax.random.key(0))), _DEVIATION, random),
             jax.tree.map(carry_leaf, jax.eval_shape(lambda: task.init_carry(rows))),
             training_batches(config, synthetic_stores(config, VOCAB_SIZE, self.scratch))(
                 _STEP, np.arange(rows)
