@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from structxl_jax.config.schema import ProbesConfig
 from structxl_jax.data.store import TokenStore
 from structxl_jax.interop.load import kept_checkpoints, load_model
-from structxl_jax.jobs.evaluations.labelled import LabelledSet, open_labelled
+from structxl_jax.jobs.evaluations.labelled import LabelledSet, open_sets
 from structxl_jax.jobs.evaluations.probes import ProbeSet, probe
 from structxl_jax.jobs.reports.charts import palette
 from structxl_jax.jobs.reports.records import read_runs
@@ -63,7 +63,7 @@ def main() -> None:
     journal = json.loads((arguments.workdir / "compare.json").read_bytes())
     config = ProbesConfig(fit_pairs=2, length=journal["identity"]["probes.length"])
     examples, variants = ProbeSet(TokenStore.open(arguments.data), config), {}
-    tags = open_labelled(f"tag={arguments.tags}", by_finetuning=False)
+    (tags,) = open_sets(f"tag={arguments.tags}")
     for row in csv.DictReader((arguments.workdir / "results.csv").read_text("utf-8-sig").splitlines()):
         runs = sorted(arguments.workdir.glob(f"{row['variant']}_rate{float(row['rate']):g}_seed*"))
         if finished := [run for run in runs if journal["results"].get(run.name)]:

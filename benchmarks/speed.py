@@ -40,6 +40,22 @@ RACES: dict[str, dict[str, Side]] = {
     "batches": {"ours": feeding.batches},
     "prepare": {"ours": feeding.prepare, "SentencePiece alone": feeding.encode},
 }
+USUAL = [*RACES, "headline"]
+
+# The whole of Base, with the rows that one of eight GPUs gets. These are for an accelerator.
+_BASE = {"train.dtype": "bfloat16", "train.batch_size": 32, "model.layers": 12}
+_DEEP = _BASE | {"model.layers": 22}
+_MUON = _DEEP | {"optimizer.name": "muon"}
+RACES |= {
+    "base-modernbert": steps.race("modernbert", _DEEP),
+    "base-structbert": steps.race("structbert", _BASE),
+    "base-xlnet": steps.race("xlnet", _BASE | {"train.batch_size": 16}),
+    "base-structxl2": {
+        "ours": steps.side(steps.ours, "structxl2", _MUON),
+        "plain": steps.side(steps.ours, "structxl2", _MUON | {"execution.kernel": "plain"}),
+        "scanned": steps.side(steps.ours, "structxl2", _MUON | {"execution.scan_layers": "on"}),
+    },
+}
 
 
 def run(race: str, on_cpu: bool) -> str:
@@ -48,7 +64,7 @@ def run(race: str, on_cpu: bool) -> str:
     seconds = {name: times for group in groups for name, times in take_turns(race, group).items()}
     ours = seconds.pop("ours")
     ratios = (f"{name} {np.median(np.divide(times, ours)):.2f}" for name, times in seconds.items())
-    return f"{race:16}{np.median(ours):6.2f} s   {', '.join(ratios)}"
+    return f"{race:16}{np.median(ours):7.3f} s   {', '.join(ratios)}"
 
 
 def main() -> None:
@@ -56,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="the public data")
     parser.add_argument("--store", required=True, help="its enwiki, prepared with 4,000 pieces")
-    parser.add_argument("--only", nargs="+", choices=[*RACES, "headline"], default=[*RACES, "headline"])
+    parser.add_argument("--only", nargs="+", choices=[*RACES, "headline"], default=USUAL)
     parser.add_argument("--minutes", type=float, default=10, help="that the headline's peers train")
     parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args(words)

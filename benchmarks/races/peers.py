@@ -90,8 +90,13 @@ class Peer:
             fused=True,
         )
 
+    def inputs(self, batch: PretrainingBatch) -> dict[str, Any]:
+        return {name: values.to(self._device) for name, values in self._inputs_of(batch).items()}
+
     def step(self, batch: PretrainingBatch, rate: float) -> float:
-        inputs = {name: values.to(self._device) for name, values in self._inputs_of(batch).items()}
+        return self.update(self.inputs(batch), rate)
+
+    def update(self, inputs: dict[str, Any], rate: float) -> float:
         with torch.autocast(self._device, torch.bfloat16, enabled=self._uses_bfloat16):
             outputs = self._forward(**inputs, **self._memory_inputs)
         outputs["loss"].backward()

@@ -22,15 +22,15 @@ _SHAPE = {
 _VOCAB_SIZE = 32_000  # the store uses only the first of them
 _WARM_UP_STEPS = 3  # compile, and fill the memory
 
-Update = Callable[[PretrainingBatch], object]
+Update = Callable[[PretrainingBatch], Step]  # prepares the batch, which a data worker would do in a run
 
 
 def ours(config: PretrainConfig) -> Update:
-    from structxl_jax.jobs.pretrain import blank_trainer
+    from structxl_jax.jobs.pretrain import blank_trainer, fitted_config
     from structxl_jax.training.devices.hosts import start_jax
 
     start_jax()
-    trainer, _ = blank_trainer(config, _VOCAB_SIZE, None, config.execution)
+    trainer, _ = blank_trainer(config, _VOCAB_SIZE, None, fitted_config(config, _VOCAB_SIZE).execution)
     state = trainer.init_state()
 
     def update(batch: PretrainingBatch) -> object:
@@ -38,13 +38,14 @@ def ours(config: PretrainConfig) -> Update:
         state, metrics = trainer.step(state, batch, 0)
         return trainer.fetch(metrics)
 
-    return update
+    return lambda batch: functools.partial(update, batch)
 
 
 def peer(config: PretrainConfig, compiled: bool) -> Update:
     from races.peers import Peer
 
-    return functools.partial(Peer(config, _VOCAB_SIZE, compiled).step, rate=1e-6)
+    model = Peer(config, _VOCAB_SIZE, compiled)
+    return lambda batch: functools.partial(model.update, model.inputs(batch), rate=1e-6)
 
 
 def side(make: Callable[[PretrainConfig], Update], recipe: str, keys: Mapping[str, Any]) -> Side:
@@ -52,7 +53,7 @@ def side(make: Callable[[PretrainConfig], Update], recipe: str, keys: Mapping[st
         config = load_pretrain_config(f"{recipe}:base", {**_SHAPE, **keys, **inputs.overrides})
         update, batches = make(config), training_batches(config, open_sources([inputs.store]))
         rows = np.arange(config.train.batch_size)
-        every = [functools.partial(update, batches(step, rows)) for step in range(_WARM_UP_STEPS + ROUNDS)]
+        every = [update(batches(step, rows)) for step in range(_WARM_UP_STEPS + ROUNDS)]
         for step in every[:_WARM_UP_STEPS]:
             step()
         return [*every[_WARM_UP_STEPS:]]

@@ -17,14 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_stores(parser)
     parser.add_argument("--workdir", required=True, metavar="DIR", help="a new folder, or one to resume")
-    parser.add_argument(
-        "--labelled",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="TASK=PATH",
-        help="also score every trial on these, as in tag=entities.conll or minimal_pairs=blimp",
-    )
+    flags.add_labelled(parser, "after each trial")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:

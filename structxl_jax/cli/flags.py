@@ -45,6 +45,17 @@ def add_finetuning(parser: argparse.ArgumentParser) -> None:
     add_skipping(parser)
 
 
+def add_labelled(parser: argparse.ArgumentParser, when: str) -> None:
+    parser.add_argument(
+        "--labelled",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="TASK=PATH",
+        help=f"also score the model on these {when}, as in tag=entities.conll or minimal_pairs=blimp",
+    )
+
+
 def add_skipping(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--skip-bad-records",

@@ -22,6 +22,7 @@ COMMANDS = {
     "inspect": "print a training example with its targets and labels",
     "pretrain": "pretrain a model, or resume a run",
     "finetune": "train a model on labelled examples, or resume a run",
+    "shrink": "make a smaller model that does the same job, from unlabelled text",
     "sweep": "fine-tune over a grid and several seeds, and print the table",
     "compare": "pretrain several recipes at equal FLOPs over several seeds, and probe them",
     "evaluate": "score a model on held-out text or labelled examples, or score a file of predictions",

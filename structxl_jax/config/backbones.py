@@ -20,6 +20,7 @@ class Backbone:
     embeds_segments: bool = False  # so model.segment_types binds it
     released_permuted: bool = False  # its released models predict from the query stream, and not from MASK
     averages_by_layer: bool = False  # transformers cannot pool its mean, but one more layer computes it
+    patterns_layers: bool = False  # it reads model.layer_pattern
     stock_kernels: bool = False  # its scores are plain dot products, as cuDNN and Splash need
 
     @property
@@ -31,7 +32,7 @@ class Backbone:
 BACKBONES = {
     "absolute": Backbone(
         "structxl_jax.models.backbones.absolute:Absolute",
-        ("bert", "structbert"),
+        ("bert", "modernbert", "structbert"),
         "bert",
         embeds_segments=True,
         averages_by_layer=True,
@@ -58,6 +59,7 @@ BACKBONES = {
         memory=True,
         reversed_rows=True,
         paired="head_width",
+        patterns_layers=True,
         stock_kernels=True,
     ),
 }

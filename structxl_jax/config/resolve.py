@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from structxl_jax.config.backbones import BACKBONES
 from structxl_jax.config.keys import Values, assemble, checked_values, dotted
-from structxl_jax.config.model_defaults import MODEL_DEFAULTS, TrainedModel
+from structxl_jax.config.model_defaults import MODEL_DEFAULTS, ModelDefaults, TrainedModel
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 
@@ -86,7 +86,7 @@ def resolve(
     stored: StoredConfig | None = None,
     model: TrainedModel | None = None,
     *,
-    model_defaults: Values | None = None,
+    model_defaults: ModelDefaults | None = None,
     announce: bool = False,
 ) -> Config:
     """Each beats those before it: the shipped config, the model, a user's file, the stored run, given keys.
@@ -94,7 +94,7 @@ def resolve(
     Args:
         stored: of the run that is resumed.
         model: the one that is trained further or applied. It decides the architecture.
-        model_defaults: in the place of the training defaults that follow from the model.
+        model_defaults: in the place of the usual training defaults that follow from the model.
         announce: logs where the config departs from the shipped one without having been told to.
     """
     schema, kept = source.schema, kept_values(source, stored)
@@ -104,9 +104,8 @@ def resolve(
     fitted: Values = {}
     if model:
         architecture = _architecture(source, requested, model, is_resumed=bool(kept))
-        if model_defaults is None:
-            model_defaults = MODEL_DEFAULTS[schema](requested, from_file | given, model)
-        fitted = {**architecture, **model_defaults}
+        defaults_for = model_defaults or MODEL_DEFAULTS[schema]
+        fitted = {**architecture, **defaults_for(requested, from_file | given, model)}
         from_file = {key: value for key, value in from_file.items() if key not in architecture}
         given = {key: fitted[key] if key in architecture else value for key, value in given.items()}
     new_run = {**requested, **fitted, **from_file, **given}

@@ -184,6 +184,14 @@ class OptimizerConfig:
 
 
 @dataclass(frozen=True)
+class NewWeightsConfig:
+    """How a run with --init trains fresh heads, and the embeddings of a new vocabulary."""
+
+    rate_factor: Amount = 1.0
+    alone_share: Annotated[float, Interval(ge=0, le=0.9)] = 0.0  # of the steps
+
+
+@dataclass(frozen=True)
 class TrainConfig:
     """How long a run is, and how often it reports and saves."""
 
@@ -240,6 +248,7 @@ class PretrainConfig:
     data: DataConfig = field(default_factory=DataConfig)
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    new_weights: NewWeightsConfig = field(default_factory=NewWeightsConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     heldout: HeldoutConfig = field(default_factory=HeldoutConfig)
     execution: ExecutionConfig = field(default_factory=ExecutionConfig)
@@ -390,6 +399,50 @@ class FinetuneConfig(TaskSetup):
             f"optimizer.frozen_layers is {self.optimizer.frozen_layers}, which leaves none of the model's "
             f"{self.model.layers} to train. Lower it.",
         )
+
+
+@dataclass(frozen=True)
+class UnlabelledDataConfig:
+    """Which texts a student learns from. The first five keys are those of labelled data."""
+
+    text_columns: str = ""
+    ignore_columns: str = ""
+    format: Literal["auto", "lines", "csv", "tsv", "jsonl", "json", "parquet"] = "auto"
+    encoding: str = ""
+    skip_bad_records: bool = False
+    length: Count = 0  # 0: as the teacher reads, up to 256
+    buckets: Positive = 4
+    most_texts: Annotated[int, Ge(20)] = 100_000
+
+    def __post_init__(self) -> None:
+        require(not 0 < self.length < 8, f"data.length is {self.length}. It must be at least 8.")
+
+
+@dataclass(frozen=True)
+class LessonsConfig(TrainConfig):
+    """Unless they are given, the steps and the evaluations follow from the epochs."""
+
+    epochs: Amount = 3.0
+    batch_size: Annotated[int, Interval(ge=1, le=_MOST_ROWS)] = 32
+    log_every: Positive = 50
+    checkpoint_every: Count = 0
+
+
+@dataclass(frozen=True)
+class StudentOptimizerConfig(OptimizerConfig):
+    weight_decay: Amount = 0.0  # it would wear away the heads that a student only carries along
+
+
+@dataclass(frozen=True)
+class ShrinkConfig:
+    """The model is the student. Only its layers may be chosen."""
+
+    seed: Seed = 0
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: UnlabelledDataConfig = field(default_factory=UnlabelledDataConfig)
+    optimizer: StudentOptimizerConfig = field(default_factory=StudentOptimizerConfig)
+    train: LessonsConfig = field(default_factory=LessonsConfig)
+    execution: ExecutionConfig = field(default_factory=ExecutionConfig)
 
 
 @dataclass(frozen=True)

@@ -29,12 +29,13 @@ def optimizer_uses(optimizer: OptimizerConfig) -> Iterator[tuple[str, bool, str]
 
 
 def refuse_unused_in_pretraining(
-    given: Collection[str], config: PretrainConfig, training: bool = True
+    given: Collection[str], config: PretrainConfig, training: bool = True, continues: bool = False
 ) -> None:
     objective, permutes = config.objective, config.objective.tokens == "permutation"
     permutation_keys = "objective.tokens_per_target objective.*span* objective.masked_share"
     uses = [
         (TRAINING_KEYS, training, "training"),
+        ("new_weights.*", continues, "--init"),
         ("objective.mask_rate objective.whole_words", not permutes, "objective.tokens=masked"),
         (permutation_keys, permutes, "objective.tokens=permutation"),
         ("objective.max_span_words", objective.spans, "objective.spans=true"),

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structxl_jax.data.store import MANIFEST, TokenStore
+from structxl_jax.data.store import MANIFEST, Split, TokenStore
 from structxl_jax.errors import InputError
 from structxl_jax.files.staging import staged
+
+MOST_SAMPLED_TOKENS, _STRETCH = 1 << 24, 1 << 16
 
 
 class WeightedStore(NamedTuple):
@@ -42,6 +44,13 @@ def log_frequencies(sources: Sequence[WeightedStore]) -> np.ndarray:
         counts = np.where(source.store.tokenizer.is_special, 0, source.store.token_counts) + 1
         mixed += share * counts / counts.sum()
     return np.log(mixed).astype(np.float32)
+
+
+def sampled_ranges(split: Split, share: float) -> list[tuple[int, int]]:
+    """All of the text, or stretches from all over it that hold `share` of `MOST_SAMPLED_TOKENS`."""
+    starts = range(0, split.num_tokens, _STRETCH)
+    step = math.ceil(split.num_tokens / (share * MOST_SAMPLED_TOKENS))
+    return [(start, min(start + _STRETCH, split.num_tokens)) for start in starts[:: max(1, step)]]
 
 
 def _split_weight(name: str) -> tuple[str, float | None]:

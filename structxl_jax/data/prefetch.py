@@ -5,10 +5,8 @@ import multiprocessing
 import pickle
 import queue
 import signal
-import sys
 import threading
 import traceback
-import types
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from structxl_jax.data import heartbeat
+from structxl_jax.data.spawning import without_main_module
 from structxl_jax.errors import StructXLError
 
 Batch = Any  # a tree of arrays, rows on the first axis
@@ -74,7 +73,7 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # forking a process that runs JAX can deadlock
         self._inbox, outbox = context.Pipe(duplex=False)
         self.process = context.Process(target=_work, args=(batches, steps, rows, outbox), daemon=True)
-        with contextlib.nullcontext() if b"__main__" in pickle.dumps(batches) else _without_main_module():
+        with contextlib.nullcontext() if b"__main__" in pickle.dumps(batches) else without_main_module():
             self.process.start()
         outbox.close()
 
@@ -86,16 +85,6 @@ class _Worker:
                 f"a process that builds batches (pid {self.process.pid}) died. "
                 "If memory ran out, lower execution.data_workers. The same command resumes the run."
             ) from None
-
-
-@contextlib.contextmanager
-def _without_main_module() -> Iterator[None]:
-    """A new process would import the user's script, and run it again if it has no guard."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
 
 
 def _work(batches: Batches, steps: range, rows: np.ndarray, outbox: Connection) -> None:

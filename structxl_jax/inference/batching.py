@@ -59,7 +59,8 @@ def on_devices(params: Params, placement: Placement | None) -> Params:
     params = jax.tree.map(lambda leaf: leaf.astype(np.float32, copy=False), params)
     if placement is None:
         return jax.device_put(params)
-    put = jax.device_put if jax.process_count() == 1 else put_whole
+    is_on_host = any(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(params))
+    put = put_whole if is_on_host and jax.process_count() > 1 else jax.device_put
     return put(params, placement.split_weights(params))
 
 

@@ -6,7 +6,7 @@ from structxl_jax.config.resolve import ConfigSource, StoredConfig, resolve
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
-from structxl_jax.interop.model import LoadedModel
+from structxl_jax.interop.model import THRESHOLDS, LoadedModel
 from structxl_jax.interop.task_heads import head_of
 from structxl_jax.tasks.registry import TASKS, task_for
 from structxl_jax.tasks.sets import with_lengths
@@ -31,7 +31,7 @@ def heldout_config(model: LoadedModel, given: Values) -> PretrainConfig:
         length = {"data.length": min(PretrainConfig().data.length, model.trained_length)}
         source = read_config(PretrainConfig, "pretrain", model.config.traits.recipes[0], {**length, **given})
     sentence = _SENTENCE_OBJECTIVES[model.sentence_classes]
-    config = resolve(source, model=model, model_defaults={"objective.sentence": sentence})
+    config = resolve(source, model=model, model_defaults=lambda *_: {"objective.sentence": sentence})
     if config.objective.sentence_classes not in (0, model.sentence_classes):
         raise InputError(
             f"config: objective.sentence is {config.objective.sentence}, but {model.name} has no head for "
@@ -44,7 +44,7 @@ def heldout_config(model: LoadedModel, given: Values) -> PretrainConfig:
 def fitted_thresholds(model: LoadedModel) -> dict[str, float]:
     """The thresholds that training fitted on the dev set, by their keys under `task`."""
     scores = model.history.heldout if model.history and model.history.head else {}
-    return {key: scores[key] for key in ("threshold", "no_answer_threshold") if key in scores}
+    return {key: scores[key] for key in THRESHOLDS if key in scores}
 
 
 def tuned_config(model: LoadedModel, given: Values, scoring: bool = False) -> FinetuneConfig:

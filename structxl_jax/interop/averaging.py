@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from structxl_jax.config.schema import ModelConfig
-from structxl_jax.interop.architecture import write_architecture
 from structxl_jax.interop.model import History, LoadedModel
+from structxl_jax.interop.student import without_stale_keys
 from structxl_jax.training import upgrade
 
 
@@ -57,12 +57,5 @@ def _layers(model: LoadedModel) -> dict[str, np.ndarray]:
 
 
 def _changed(model: LoadedModel, config: ModelConfig, layers: dict[str, np.ndarray]) -> LoadedModel:
-    before, after = (write_architecture(each, model.vocab_size) for each in (model.config, config))
-    return dataclasses.replace(
-        model,
-        config=config,
-        params={**model.params, "encoder": {**model.params["encoder"], "layers": layers}},
-        source_config={
-            key: value for key, value in model.source_config.items() if before.get(key) == after.get(key)
-        },
-    )
+    params = {**model.params, "encoder": {**model.params["encoder"], "layers": layers}}
+    return without_stale_keys(dataclasses.replace(model, config=config, params=params), model)

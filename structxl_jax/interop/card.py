@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 from structxl_jax.config.keys import flatten
@@ -13,7 +12,7 @@ from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.interop.averaging import averages
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
-from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
+from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel, Shrinking
 from structxl_jax.interop.task_heads import head_of, read_length
 from structxl_jax.interop.usage import usage_of
 from structxl_jax.tasks.data_defaults import is_small_dev_set
@@ -25,15 +24,22 @@ _SENTENCE_OBJECTIVES = {"none": [], "next": ["next sentence"], "order": ["three-
 
 def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequence[str]) -> str:
     """Of the model as it is exported, with any layer that the export adds."""
-    history = model.history
-    if history:
+    history, shrinking = model.history, model.shrinking
+    base: str | None
+    if shrinking:
+        base, is_on_hub, origin = (
+            shrinking.teacher,
+            shrinking.teacher_revision,
+            f"shrunk from {_code(shrinking.teacher)}",
+        )
+    elif history:
         base, is_on_hub = history.base_model, history.base_revision
         verb = "fine-tuned" if history.head else "continued"
         origin = f"{verb} from {_code(base)}" if base else "pretrained from scratch"
     else:
-        base, is_on_hub = model.name if model.revision else PurePath(model.name).name, model.revision
+        base, is_on_hub = model.public_name, model.revision
         origin = f"converted from {_code(base)}"
-    is_untrained = bool(history and base and not history.step)
+    is_untrained = bool(history and base and not history.step and not shrinking)
     usage = usage_of(model, title)
     metadata = {
         "library_name": usage.library,
@@ -61,7 +67,9 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
             "on. It holds no text, but whoever has a text can tell whether it was one of them. "
             "The model works without it."
         )
-    if history and history.head:
+    if shrinking:
+        sections += ["## Shrinking", _table(("Property", "Value"), _shrinking(shrinking))]
+    elif history and history.head:
         sections += ["## Fine-tuning", _table(("Setting", "Value"), _finetuning(history, head_of(model)))]
         sections += _task_scores(history, head_of(model))
     elif history:
@@ -129,6 +137,14 @@ def _properties(model: LoadedModel) -> list[tuple[str, str]]:
         ("Vocabulary", f"{tokenizer.size:,} pieces, {tokenizer.kind}"),
         ("Case", "lowered" if tokenizer.normalizer.lowercase else "kept"),
     ]
+
+
+def _shrinking(made: Shrinking) -> Iterable[tuple[str, str]]:
+    shape = f"{made.teacher_layers} layers and {made.teacher_pieces:,} pieces"
+    yield "Teacher", f"{_code(made.teacher)}, with {shape}: {made.teacher_parameters:,} parameters"
+    yield "Training", f"{made.step:,} steps on {made.texts:,} unlabelled texts"
+    if made.agreement is not None:
+        yield f"On {made.heldout_texts:,} held-out texts", f"{made.agreement:.1f}% {made.agreement_meaning}"
 
 
 def _training(history: History) -> list[tuple[str, str]]:

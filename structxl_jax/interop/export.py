@@ -22,8 +22,14 @@ from structxl_jax.interop.embedder import embedder_files
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.families.family import EXTRA_PREFIX
 from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
-from structxl_jax.interop.load import HISTORY_KEY, HISTORY_VERSION
-from structxl_jax.interop.model import EXAMPLE_HASHES, IDLE_KEYS, LoadedModel, spelled_out
+from structxl_jax.interop.model import (
+    EXAMPLE_HASHES,
+    HISTORY_KEY,
+    HISTORY_VERSION,
+    IDLE_KEYS,
+    LoadedModel,
+    spelled_out,
+)
 from structxl_jax.interop.staging import require_empty, staged
 from structxl_jax.interop.task_heads import activation_of, head_config, read_length
 from structxl_jax.interop.tensors import class_for, to_tensors
@@ -68,7 +74,7 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
         ) from error
     return {
         "out": os.fspath(out),
-        "step": model.history.step if model.history else None,
+        "step": model.step,
         "architecture": config["architectures"][0],
         "tensors": len(tensors) + len(aside),
         "files": sorted([*weights, *files]),
@@ -104,6 +110,7 @@ def _config(model: LoadedModel, fingerprint: str) -> dict[str, Any]:
             "format_version": HISTORY_VERSION,
             "fingerprint": fingerprint,
             "history": history,
+            **({"shrinking": dataclasses.asdict(model.shrinking)} if model.shrinking else {}),
         },
     }
 

@@ -15,15 +15,21 @@ from structxl_jax.interop.cross_encoder import cross_encoder_length, score_activ
 from structxl_jax.interop.embedder import read_embedder
 from structxl_jax.interop.families import family_named_in, family_of
 from structxl_jax.interop.folder import ModelFolder, holds_weights, named_path, read_json
-from structxl_jax.interop.model import EXAMPLE_HASHES, IDLE_KEYS, History, LoadedModel
+from structxl_jax.interop.model import (
+    EXAMPLE_HASHES,
+    HISTORY_KEY,
+    HISTORY_VERSION,
+    IDLE_KEYS,
+    History,
+    LoadedModel,
+    Shrinking,
+)
 from structxl_jax.interop.tensors import to_params
 from structxl_jax.interop.text_settings import tokenizer_length, truncation_side
 from structxl_jax.interop.tokenizer import read_tokenizer
 from structxl_jax.interop.weight_files import read_tensors
 from structxl_jax.text.find_tokenizer import find_tokenizer
 from structxl_jax.text.tokenizer import SETTINGS_FILE, Tokenizer
-
-HISTORY_KEY, HISTORY_VERSION = "structxl", 1  # in an export's config.json
 
 
 def load_model(model: epath.PathLike) -> LoadedModel:
@@ -117,12 +123,16 @@ def _with_history(model: LoadedModel, place: object) -> LoadedModel:
     try:
         stored = model.source_config[HISTORY_KEY]
         if stored["format_version"] == HISTORY_VERSION:
+            shrinking = Shrinking(**stored["shrinking"]) if stored.get("shrinking") else None
             if not stored["history"]:
-                return model
+                is_student = shrinking and stored["fingerprint"] == model.fingerprint
+                return dataclasses.replace(model, shrinking=shrinking) if is_student else model
             history = History(**stored["history"])
             trained = as_trained(model, history)
             is_unchanged = _has_fingerprint(trained, history, stored["fingerprint"])
-            return dataclasses.replace(trained, history=history) if is_unchanged else model
+            return (
+                dataclasses.replace(trained, history=history, shrinking=shrinking) if is_unchanged else model
+            )
     except (KeyError, TypeError) as error:
         raise InputError(f"{place}: the key {HISTORY_KEY} is damaged. Export the model again.") from error
     raise InputError(

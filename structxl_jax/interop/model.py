@@ -4,8 +4,10 @@ import dataclasses
 import functools
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ from structxl_jax.training import upgrade
 # transformers' config of a family lacks those of these keys that its backbone does not use.
 IDLE_KEYS = ("max_positions", "segment_types", "clamp_distance")
 EXAMPLE_HASHES = "trained_rows.hashes"  # a file of a fine-tuning run, and of its export
+HISTORY_KEY, HISTORY_VERSION = "structxl", 1  # in an export's config.json
+THRESHOLDS = ("threshold", "no_answer_threshold")  # among the dev scores, and under `task`
 _USUAL_LENGTH = 512  # of a released model that has no limit and names no length
 
 
@@ -50,6 +54,22 @@ class History:
         return {name.removeprefix(TEST_PREFIX): self.heldout[name] for name in named}
 
 
+@dataclass(frozen=True)
+class Shrinking:
+    """How `shrink` made a model. An export keeps it, so it holds no path."""
+
+    teacher: str  # its hub id, or its folder's name
+    teacher_revision: str | None
+    teacher_parameters: int
+    teacher_layers: int
+    teacher_pieces: int
+    texts: int
+    heldout_texts: int
+    agreement_meaning: str
+    agreement: float | None = None  # at this step, if it was evaluated
+    step: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
     name: str  # as the user gave it
@@ -57,7 +77,8 @@ class LoadedModel:
     tokenizer: Tokenizer
     params: dict[str, Any]  # `encoder` and the heads that it has, as NumPy arrays of the stored dtype
     revision: str | None = None  # the hub's commit
-    history: History | None = None
+    history: History | None = None  # of a student: its teacher's, without the scores
+    shrinking: Shrinking | None = None
     embedder: Embedder | None = None
     stated_length: int | None = None  # in a released model's files
     truncation_side: str = "right"  # of a released model's tokenizer
@@ -67,6 +88,35 @@ class LoadedModel:
     unused_tensors: Tensors = field(default_factory=dict)
     redundant_tensors: Tensors = field(default_factory=dict)  # copies of tied weights, and index buffers
     source_config: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def public_name(self) -> str:
+        """The hub id, or the folder's name without its path."""
+        run_path, _, _ = self.name.partition("/checkpoints/")
+        return self.name if self.revision else PurePath(os.path.abspath(run_path)).name  # noqa: PTH100
+
+    @property
+    def step(self) -> int | None:
+        """Of the run that it comes from."""
+        made = self.shrinking or self.history
+        return made.step if made else None
+
+    @property
+    def parameter_count(self) -> int:
+        dense = self.embedder.dense_params if self.embedder else {}
+        return sum(array.size for array in [*flatten(self.params).values(), *flatten(dense).values()])
+
+    @property
+    def has_token_head(self) -> bool:
+        return "token_head" in self.params
+
+    @property
+    def fills_masks(self) -> bool:
+        """A model that was trained only by permutation has never read MASK among its tokens."""
+        if not self.has_token_head or self.config.traits.released_permuted:
+            return False
+        objective = self.history.config.get("objective", {}) if self.history else {}
+        return objective.get("tokens") != "permutation" or bool(objective.get("masked_share"))
 
     @property
     def vocab_size(self) -> int:
@@ -103,20 +153,20 @@ class LoadedModel:
         return digest.hexdigest()[:32]
 
     def require_token_head(self, purpose: str) -> None:
-        if "token_head" not in self.params:
+        if not self.has_token_head:
             raise InputError(
                 f"{self.name} has no token head, which {purpose} needs. Use a pretraining checkpoint, "
                 f"or train a head with `structxl pretrain --init {self.name}`."
             )
 
-    def require_tokenizer_of(self, store: object, tokenizer: Tokenizer) -> None:
+    def require_tokenizer_of(self, store: object, tokenizer: Tokenizer, other_cure: str = "") -> None:
         if not self.tokenizer.gives_same_ids(tokenizer):
             difference = (
                 "normalizers" if self.tokenizer.vocabulary == tokenizer.vocabulary else "vocabularies"
             )
             raise InputError(
                 f"{store} was made with another tokenizer than {self.name}: their {difference} differ. "
-                f"Prepare the text again with --tokenizer {self.name}."
+                f"Prepare the text again with --tokenizer {self.name}{other_cure}."
             )
 
 

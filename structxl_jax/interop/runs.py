@@ -11,7 +11,8 @@ from structxl_jax.data.labelled.splits import TEST_PREFIX
 from structxl_jax.errors import InputError
 from structxl_jax.interop.embedder import embedder_files, read_embedder
 from structxl_jax.interop.folder import ModelFolder
-from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel
+from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel, Shrinking
+from structxl_jax.interop.student import INHERITED_FACT, SHRINKING_FACT, inherited_fields
 from structxl_jax.models.pooling import DENSE
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.registry import TASKS
@@ -39,6 +40,20 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
     if not is_named:
         refuse_diverged(name, run, step)
         _warn_if_unfinished(name, run, step)
+    config = upgrade.model_config(run.config_values["model"])
+    hashes = (path / EXAMPLE_HASHES).read_bytes() if (path / EXAMPLE_HASHES).exists() else None
+    if SHRINKING_FACT in run.facts:
+        scored = {"step": step, "agreement": _scores_at(run, step).get("agreement")}
+        return LoadedModel(
+            name,
+            config,
+            run.tokenizer(),
+            dict(params),
+            shrinking=Shrinking(**run.facts[SHRINKING_FACT] | scored),
+            embedder=embedder_of_run(name, path, config),
+            example_hashes=hashes,
+            **inherited_fields(run.facts[INHERITED_FACT]),
+        )
     base = run.facts.get(INIT_FACT, {"name": None, "revision": None})
     score_activation, heldout = None, _scores_at(run, step)
     if head := run.facts.get(HEAD_FACT):
@@ -60,7 +75,6 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         head=head,
         base_length=base.get("trained_length"),
     )
-    config = upgrade.model_config(run.config_values["model"])
     params, embedder = dict(params), embedder_of_run(name, path, config) if head else None
     if embedder and DENSE in params:
         embedder = embedder.with_dense_params(params.pop(DENSE))
@@ -72,7 +86,7 @@ def load_run(name: str, path: epath.Path, step: int | None) -> LoadedModel:
         history=history,
         embedder=embedder,
         score_activation=score_activation,
-        example_hashes=(path / EXAMPLE_HASHES).read_bytes() if (path / EXAMPLE_HASHES).exists() else None,
+        example_hashes=hashes,
     )
 
 

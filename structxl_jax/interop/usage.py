@@ -41,15 +41,7 @@ def usage_of(model: LoadedModel, folder: str) -> Usage:
         return _embedding(model.embedder, name)
     if head := trained_head(model):
         return _of_task(task_for(TaskConfig(), head), model, name)
-    return _filling(model, name) if _fills_masks(model) else _encoding(name)
-
-
-def _fills_masks(model: LoadedModel) -> bool:
-    """A model that was trained only by permutation has never read MASK among its tokens."""
-    if "token_head" not in model.params or model.config.traits.released_permuted:
-        return False
-    objective = model.history.config.get("objective", {}) if model.history else {}
-    return objective.get("tokens") != "permutation" or bool(objective.get("masked_share"))
+    return _filling(model, name) if model.fills_masks else _encoding(name)
 
 
 def _filling(model: LoadedModel, name: str) -> Usage:

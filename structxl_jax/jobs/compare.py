@@ -19,7 +19,7 @@ from structxl_jax.data.objectives.batches import training_batches
 from structxl_jax.errors import InputError
 from structxl_jax.interop.load import load_model
 from structxl_jax.jobs.arguments import Name, Overrides, Result, as_keys, as_name, as_names
-from structxl_jax.jobs.evaluations.labelled import LabelledSet, open_labelled
+from structxl_jax.jobs.evaluations.labelled import LabelledSet, open_sets
 from structxl_jax.jobs.evaluations.probes import ProbeSet, probe, require_trained_positions
 from structxl_jax.jobs.evaluations.statistics import verdicts
 from structxl_jax.jobs.messages import messages
@@ -54,10 +54,7 @@ def compare(
     comparison = Comparison.load(as_name("config", config), as_keys(overrides), workdir)
     stores = open_sources(as_names("data", data))
     hosts.start_jax()
-    given = [labelled] if isinstance(labelled, str) else labelled
-    sets = [open_labelled(name, comparison.config.compare.finetune) for name in given]
-    if len({examples.title for examples in sets}) < len(sets):
-        raise InputError("--labelled: two sets have one file name. Rename one.")
+    sets = open_sets(labelled, comparison.config.compare.finetune)
     variants = comparison.at_equal_flops(stores[0].store.tokenizer.size)
     probes = ProbeSet(stores[0].store, comparison.config.probes)
     for variant in variants.values():

@@ -104,7 +104,7 @@ def _minimal_pair_scorer(data: list[str], settings: Mapping[str, Any]) -> Scorer
     def scores_of(name: str) -> Result:
         model = load_model(name)
         encoder = TextEncoder(model, None, None, "auto", Placement(config.execution))
-        return {"step": model.history.step if model.history else 0} | pairs.score(encoder)
+        return {"step": model.step or 0} | pairs.score(encoder)
 
     return scores_of
 

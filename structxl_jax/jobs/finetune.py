@@ -23,7 +23,7 @@ from structxl_jax.data.labelled.features import FeatureSet
 from structxl_jax.data.labelled.seen import SeenExamples
 from structxl_jax.inference.predictor import Predictor
 from structxl_jax.inference.unseen import NO_HASHES, seen_examples
-from structxl_jax.interop.model import EXAMPLE_HASHES, LoadedModel
+from structxl_jax.interop.model import EXAMPLE_HASHES
 from structxl_jax.interop.runs import EPOCH_FACT, HEAD_FACT, INIT_FACT, kept_embedder, stored_sets
 from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_examples, as_keys, as_name
 from structxl_jax.jobs.evaluations.test_set import score_test_set
@@ -110,7 +110,7 @@ def train(
     source: ConfigSource[FinetuneConfig],
     stored: StoredConfig | None,
     sets: TrainingSets,
-    init: str | LoadedModel,
+    init: str,
     workdir: str,
 ) -> dict[str, Any]:
     """Starts or resumes the run. Returns the step that scored best on the dev set, and its scores."""

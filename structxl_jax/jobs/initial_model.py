@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 from etils import epath
+from jax.experimental import multihost_utils
 
 from structxl_jax.config.keys import flatten
 from structxl_jax.config.schema import ModelConfig
@@ -27,6 +28,7 @@ from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.runs import INIT_FACT, embedder_of_run
 from structxl_jax.interop.task_heads import trained_head
 from structxl_jax.interop.tensors import class_for, to_tensors
+from structxl_jax.interop.vocabulary import VOCABULARY_WEIGHTS, with_vocabulary_of
 from structxl_jax.interop.weight_files import Tensors
 from structxl_jax.models.pooling import DENSE
 from structxl_jax.tasks.base import FinetuningTask
@@ -61,40 +63,61 @@ class InitialModel:
             "revision": model.revision,
             "fingerprint": model.fingerprint,
             "stamp": stamp,
-            "step": model.history.step if model.history else None,
+            "step": model.step,
             "vocab_size": model.vocab_size,
             "trained_length": model.trained_length,
+            "has_token_head": model.has_token_head,
             "score_activation": model.score_activation,
             "model": dataclasses.asdict(model.config),
         }
         return cls(model.name, record, model)
 
     @classmethod
-    def open(cls, init: str | LoadedModel, sources: Sequence[WeightedStore], workdir: str) -> "InitialModel":
+    def open(
+        cls, name: str, sources: Sequence[WeightedStore], workdir: str, new_vocabulary: bool = False
+    ) -> "InitialModel":
         """Refuses a model that the run in `workdir` did not start from, or whose tokenizer a store lacks."""
-        name = init if isinstance(init, str) else init.name
         existing = run.Run(workdir) if run.is_run(workdir) else None
         recorded = existing.facts.get(INIT_FACT) if existing else None
         if existing and not recorded:
             raise _another_run(workdir, None, name)
-        is_same_name = (
-            isinstance(init, str)
-            and recorded
-            and {_resolved(name), str(Path(name).resolve())} & _names_of(recorded)
-        )
+        if recorded and recorded.get("new_vocabulary", False) != new_vocabulary:
+            began, cure = ("without", "Drop") if new_vocabulary else ("with", "Add")
+            raise InputError(
+                f"{workdir} holds another run: it began {began} --new-vocabulary. {cure} that flag to resume "
+                "it, or give another --workdir for a new run."
+            )
+        is_same_name = recorded and {_resolved(name), str(Path(name).resolve())} & _names_of(recorded)
         if existing and recorded and is_same_name and existing.checkpoints.steps():
             hosts.on_first_host(lambda: require_unchanged(name, recorded, workdir))
             initial = cls(name, recorded)
         else:
-            stamp, model = (file_stamp(init), load_model(init)) if isinstance(init, str) else (None, init)
+            stamp, model = file_stamp(name), load_model(name)
             if recorded and recorded["fingerprint"] != model.fingerprint:
                 raise _another_run(workdir, recorded, f"{name} (fingerprint {model.fingerprint[:12]})")
-            for store, _ in sources[:1]:
-                model.require_tokenizer_of(store.path, store.tokenizer)
             initial = cls.of(model, stamp)
+            if new_vocabulary:
+                initial = initial._with_vocabulary_of(model, sources)
+            elif sources:
+                cure = ", or add --new-vocabulary to move the model to the store's tokenizer"
+                model.require_tokenizer_of(sources[0].store.path, sources[0].store.tokenizer, cure)
         if len(set(hosts.gather(initial.record["fingerprint"]))) > 1:
             raise InputError(f"{name} is not the same model on every host. Give one that all of them share.")
         return initial
+
+    def _with_vocabulary_of(self, model: LoadedModel, sources: Sequence[WeightedStore]) -> "InitialModel":
+        """The fingerprint stays that of the model's files, which a resume compares."""
+        if model.tokenizer.gives_same_ids(sources[0].store.tokenizer):
+            raise InputError(
+                f"--new-vocabulary: {sources[0].store.path} has the tokenizer of {model.name} already. Drop "
+                "the flag, or prepare the text with --vocab-size in the place of --tokenizer."
+            )
+        moved = with_vocabulary_of(model, sources)
+        # An SVD rounds differently on other processors, and all hosts must start from the same weights.
+        encoder = moved.params["encoder"]
+        encoder["token_embedding"] = multihost_utils.broadcast_one_to_all(encoder["token_embedding"])
+        shape = {"vocab_size": moved.vocab_size, "model": dataclasses.asdict(moved.config)}
+        return InitialModel(self.name, self.record | shape | {"new_vocabulary": True}, moved)
 
     @property
     def config(self) -> ModelConfig:
@@ -107,6 +130,10 @@ class InitialModel:
     @property
     def trained_length(self) -> int:
         return self.record.get("trained_length", self.config.fitted_length(sys.maxsize))
+
+    @property
+    def has_token_head(self) -> bool:
+        return self.record.get("has_token_head", True)
 
     def embedder(self, workdir: str) -> Embedder | None:
         return (
@@ -124,6 +151,15 @@ class InitialModel:
         else:
             averages = task.fits_head and task.data.long_text != "memory"
         return dataclasses.replace(task, head=dataclasses.replace(task.head, averages=averages))
+
+    def new_weights(self, task: Any) -> list[str]:
+        """The names of those that the model has not trained. The record keeps them for a resume."""
+        if self.loaded:
+            wanted = _init_params.eval_shape(task, jax.random.key(0))
+            fresh = wanted.keys() - _kept(self.loaded, {}, wanted).keys()
+            moved = VOCABULARY_WEIGHTS if self.record.get("new_vocabulary") else ()
+            self.record["new_weights"] = sorted({*fresh, *moved})
+        return self.record.get("new_weights", [])
 
     def take_params(self, task: Any, seed: int) -> Params:
         """For any hashable task: the model's modules that fit it, and fresh ones for the rest.
@@ -157,14 +193,7 @@ class InitialModel:
         self, model: LoadedModel, head: Params, task: Any, key: jax.Array
     ) -> tuple[Params, Params]:
         wanted = _init_params.eval_shape(task, key)
-        offered = {module: tree for module, tree in model.params.items() if module not in TASK_HEADS} | head
-        kept = {
-            module: tree
-            for module, tree in offered.items()
-            if module in wanted and _shapes(tree) == _shapes(wanted[module])
-        }
-        if "pooler" not in kept:
-            kept.pop("sentence_head", None)  # it would read a pooler that it was not trained with
+        kept = _kept(model, head, wanted)
         absent = frozenset(wanted.keys() - kept.keys())
         fresh = jax.device_get(_fresh_modules(task, absent, key)) if absent else {}
         # Dense layers start as the embedder's.
@@ -172,6 +201,18 @@ class InitialModel:
         self.is_whole = not random
         _report(model, kept, random)
         return kept, fresh
+
+
+def _kept(model: LoadedModel, head: Params, wanted: Params) -> Params:
+    offered = {module: tree for module, tree in model.params.items() if module not in TASK_HEADS} | head
+    kept = {
+        module: tree
+        for module, tree in offered.items()
+        if module in wanted and _shapes(tree) == _shapes(wanted[module])
+    }
+    if "pooler" not in kept:
+        kept.pop("sentence_head", None)  # it would read a pooler that it was not trained with
+    return kept
 
 
 def _inherited_head(model: LoadedModel, task: FinetuningTask) -> Params:

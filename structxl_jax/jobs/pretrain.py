@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from structxl_jax.config.model_defaults import warn_of_untrained_length
+from structxl_jax.config.model_defaults import for_continuing, warn_of_untrained_length
 from structxl_jax.config.resolve import resolve
 from structxl_jax.config.schema import ExecutionConfig, PretrainConfig
 from structxl_jax.config.unused_keys import refuse_unused_in_pretraining
@@ -25,7 +25,9 @@ from structxl_jax.errors import InputError
 from structxl_jax.inference.heldout import HeldoutScorer
 from structxl_jax.interop.runs import INIT_FACT
 from structxl_jax.jobs.arguments import Name, Overrides, Result, as_keys, as_name, as_names
+from structxl_jax.jobs.evaluations.labelled import LabelledSet, open_sets
 from structxl_jax.jobs.initial_model import InitialModel, require_fresh_start
+from structxl_jax.jobs.labelled_watch import LabelledWatch
 from structxl_jax.jobs.messages import messages
 from structxl_jax.jobs.parent_run import PARENT_FACT, Parent
 from structxl_jax.jobs.progress import training_progress
@@ -38,6 +40,7 @@ from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.fitting import fitted
 from structxl_jax.training.observer import Observer
+from structxl_jax.training.optimizer import NewWeights
 from structxl_jax.training.runs import run
 from structxl_jax.training.runs.health import diagnose
 from structxl_jax.training.runs.stored_config import run_description, stored_config
@@ -46,6 +49,7 @@ from structxl_jax.training.trainer import Trainer, make_trainer
 logger = logging.getLogger(__name__)
 
 _SAMPLED_ROWS = 64
+_MOST_LABELLED = 1000  # examples to fit a classifier to, while the devices wait
 
 
 @messages()
@@ -55,7 +59,9 @@ def pretrain(
     workdir: Name,
     *,
     init: Name | None = None,
+    new_vocabulary: bool = False,
     from_run: Name | None = None,
+    labelled: Iterable[str] = (),
     overrides: Overrides = None,
 ) -> Result:
     """Pretrains a model in `workdir`, or resumes the run there. Returns its held-out scores.
@@ -64,28 +70,42 @@ def pretrain(
         config: a recipe with its size, such as `xlnet:tiny`, or a config file.
         data: a token store or several, each as `STORE` or `STORE:WEIGHT`.
         init: a model whose weights the run starts from.
+        new_vocabulary: moves `init` to the store's tokenizer.
         from_run: a run or its checkpoint to go on from, with its optimizer and its place in the data.
+        labelled: sets that the frozen encoder is scored on at each evaluation, each as `TASK=PATH`.
         overrides: config keys, as `{"train.steps": 500}`.
     """
     source = read_config(PretrainConfig, "pretrain", as_name("config", config), as_keys(overrides))
     workdir = as_name("workdir", workdir)
     if init is not None and from_run is not None:
         raise InputError("--from has weights of its own. Give either it or --init.")
+    if new_vocabulary and init is None:
+        raise InputError("--new-vocabulary moves a trained model to the store's tokenizer. Give --init too.")
     stored = stored_config(workdir, "pretrain", source, has_init=init is not None)
     if init is None and from_run is None:
         resolve(source, stored)  # a wrong key is refused before the stores are opened, which may copy them
     stores = open_sources(as_names("data", data))
     hosts.start_jax()
+    sets = open_sets(labelled, most=_MOST_LABELLED)
+    if unfit := [each.title for each in sets if not each.frozen]:
+        raise InputError(
+            f"--labelled: {unfit[0]} can be scored only after fine-tuning. Give a set for classify with one "
+            "class a text, tag, embed or minimal_pairs."
+        )
     parent = Parent.of(None if from_run is None else as_name("from_run", from_run), workdir)
-    initial = None if init is None else InitialModel.open(as_name("init", init), stores, workdir)
+    initial = (
+        None if init is None else InitialModel.open(as_name("init", init), stores, workdir, new_vocabulary)
+    )
     inherited = stored_config(parent.path, "pretrain", source) if parent and from_run and not stored else None
-    resolved = resolve(source, stored or inherited, initial, announce=True)
+    tokens = sum(store.train.num_tokens for store, _ in stores)
+    defaults = functools.partial(for_continuing, text_tokens=tokens, new_vocabulary=new_vocabulary)
+    resolved = resolve(source, stored or inherited, initial, model_defaults=defaults, announce=True)
     if not stored:  # a run resumes by the command that began it
-        refuse_unused_in_pretraining(source.meant_to_apply, resolved)
+        refuse_unused_in_pretraining(source.meant_to_apply, resolved, continues=bool(initial or parent))
         if initial and "seed" not in source.given:
             resolved = _with_unused_seed(resolved, initial, stores)
     with training_progress() as observer:
-        return train(resolved, stores, workdir, observer, initial, source.recipe, parent)
+        return train(resolved, stores, workdir, observer, initial, source.recipe, parent, sets)
 
 
 def train(
@@ -96,6 +116,7 @@ def train(
     initial: InitialModel | None = None,
     config_name: str | None = None,
     parent: Parent | None = None,
+    labelled: Sequence[LabelledSet] = (),
 ) -> dict[str, Any]:
     """Starts or resumes the run. Returns its last step and held-out scores."""
     if parent:
@@ -118,12 +139,13 @@ def train(
     placement = Placement(config.execution)
     suggest_bfloat16(config, placement.platform)
     task = build_task(config, starting_logits(sources, vocab_size), placement.platform)
-    trainer = build_trainer(task, placement)
+    trainer = build_trainer(task, placement, initial.new_weights(task) if initial else ())
     heldout = HeldoutScorer(task, sources, placement)
+    watch = LabelledWatch(labelled, config, tokenizer, initial, placement)
     job = loop.Job(
         trainer,
         batches,
-        evaluate=lambda step, params: heldout(params),
+        evaluate=lambda step, params: heldout(params) | watch.scores(step, params),
         tokens_per_step=config.train.batch_size * config.data.length,
         flops_per_step=flops_per_step(config, vocab_size),
         initial_params=functools.partial(initial.take_params, task, config.seed) if initial else None,
@@ -148,6 +170,7 @@ def train(
     if parent:
         job = job._replace(first_state=functools.partial(parent.restore, spec))
     scores = loop.train(workdir, spec, job, observer)
+    scores |= {"labelled": watch.summary(workdir, scores)} if labelled else {}
     start, earlier = (parent.step, parent.flops) if parent else (0, 0.0)
     return scores | {"flops": earlier + (scores["step"] - start) * flops_per_step(config, vocab_size)}
 
@@ -157,8 +180,10 @@ def build_task(config: PretrainConfig, log_frequency_V: np.ndarray, platform: st
     return PretrainingTask(config, log_frequency_V, compute_for(config, platform))
 
 
-def build_trainer(task: PretrainingTask, placement: Placement) -> Trainer:
-    return make_trainer(task, placement, task.config.optimizer, task.config.train, task.config.seed)
+def build_trainer(task: PretrainingTask, placement: Placement, new_names: Iterable[str] = ()) -> Trainer:
+    config = task.config
+    new = NewWeights(frozenset(new_names), config.new_weights.rate_factor, config.new_weights.alone_share)
+    return make_trainer(task, placement, config.optimizer, config.train, config.seed, new=new)
 
 
 def blank_trainer(

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
 from structxl_jax.training.observer import Observer
-from structxl_jax.training.runs.logs import heldout_scores
+from structxl_jax.training.runs.logs import LABELLED_PREFIX, heldout_scores
 
 Block = TypeVar("Block")
 
@@ -77,6 +77,7 @@ class _Lines(Observer):
             self._show_interval(line)
         heldout = heldout_scores(line)
         headlines = {name: heldout[name] for name in HEADLINES if name in heldout}
+        headlines |= {name: value for name, value in heldout.items() if name.startswith(LABELLED_PREFIX)}
         if any(value is not None for value in heldout.values()):
             heldout = {name: value for name, value in heldout.items() if not name.startswith(_UNSHOWN)}
             self._print(line["step"], f"held-out scores: {_figures(headlines or heldout)}")

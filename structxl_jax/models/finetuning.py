@@ -30,6 +30,11 @@ def mean_state(hidden_BLD: Array, present_BL: Array) -> Array:
     return (total_BD / jnp.maximum(present_BL.sum(axis=1, keepdims=True), 1)).astype(hidden_BLD.dtype)
 
 
+def _states(encoder: Encoder, rows: Rows, dropout: Dropout, given_BLD: Array | None) -> Array:
+    """Each model here also runs as its head alone, on states that it is given."""
+    return encoder(rows, dropout=dropout).content_BRD if given_BLD is None else given_BLD
+
+
 class SequenceModel(Weighted):
     """Logits from CLS or from the mean state, through the pooler."""
 
@@ -40,20 +45,22 @@ class SequenceModel(Weighted):
     averages: bool = False  # in the place of the pooling that the architecture has
 
     @nn.compact
-    def __call__(self, rows: Rows, dropout: Dropout) -> Array:
+    def __call__(self, rows: Rows, dropout: Dropout, hidden_BLD: Array | None = None) -> Array:
         encoder = Encoder(self.config, self.vocab_size, self.compute, name="encoder")
         cls_B1 = cls_positions(rows.present_BL, self.config.backbone)[:, None]
-        if rows.token_BL.shape[1] > self.window:
+        if hidden_BLD is None and rows.token_BL.shape[1] > self.window:
             cls_BD = self._through_memory(encoder, rows, dropout)
         elif self.averages:
-            hidden_BLD = encoder(rows, dropout=dropout).content_BRD
+            hidden_BLD = _states(encoder, rows, dropout, hidden_BLD)
             cls_BD = take_positions(hidden_BLD, cls_B1)[:, 0]
             cls_BD = average(self.config, encoder.outer_weights(), hidden_BLD, rows.present_BL, cls_BD)
             dropout = Dropout.off()  # texts share most of their mean, so its noise would drown the rest
         elif self.config.pooling == "mean":
-            cls_BD = mean_state(encoder(rows, dropout=dropout).content_BRD, rows.present_BL)
-        else:
+            cls_BD = mean_state(_states(encoder, rows, dropout, hidden_BLD), rows.present_BL)
+        elif hidden_BLD is None:
             cls_BD = encoder(rows, read_BR=cls_B1, dropout=dropout).content_BRD[:, 0]
+        else:
+            cls_BD = take_positions(hidden_BLD, cls_B1)[:, 0]
         pooled_BD = dropout.at(_HEAD_SITE)(Pooler(self.config, name="pooler")(cls_BD))
         return Linear(self.config, self.outputs, name="classifier")(pooled_BD)
 
@@ -90,9 +97,9 @@ class TokenModel(Weighted):
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, rows: Rows, dropout: Dropout) -> Array:
+    def __call__(self, rows: Rows, dropout: Dropout, hidden_BLD: Array | None = None) -> Array:
         encoder = Encoder(self.config, self.vocab_size, self.compute, name="encoder")
-        hidden_BLD = encoder(rows, dropout=dropout).content_BRD
+        hidden_BLD = _states(encoder, rows, dropout, hidden_BLD)
         if network_of(self.config).transforms_tokens:
             hidden_BLD = Pooler(self.config, name="pooler")(hidden_BLD)
         hidden_BLD = dropout.at(_HEAD_SITE)(hidden_BLD).astype(jnp.float32)
@@ -149,10 +156,16 @@ class SpanModel(Weighted):
 
     @nn.compact
     def __call__(
-        self, rows: Rows, in_passage_BL: Array, given_B: Array, beam: int, dropout: Dropout
+        self,
+        rows: Rows,
+        in_passage_BL: Array,
+        given_B: Array,
+        beam: int,
+        dropout: Dropout,
+        hidden_BLD: Array | None = None,
     ) -> SpanScores:
         encoder = Encoder(self.config, self.vocab_size, self.compute, name="encoder")
-        hidden_BLD = encoder(rows, dropout=dropout).content_BRD
+        hidden_BLD = _states(encoder, rows, dropout, hidden_BLD)
         cls_B1 = cls_positions(rows.present_BL, self.config.backbone)[:, None]
         allowed_BL = in_passage_BL | (jnp.arange(in_passage_BL.shape[1]) == cls_B1)
 

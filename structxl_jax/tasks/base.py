@@ -30,6 +30,7 @@ from structxl_jax.models.averaging import POOLER_SLOPE
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute
 from structxl_jax.models.streams import Rows
+from structxl_jax.tasks.agreement import EXPLAINED, Agreement
 from structxl_jax.tasks.compute import compute_for
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.frozen import FrozenEncoder
@@ -72,6 +73,8 @@ class FinetuningTask(Schema, abc.ABC):
     is_regression: ClassVar[bool] = False  # whether the output is the prediction itself, and not a logit
     needs_whole_set: ClassVar[bool] = False  # whether an example's prediction depends on the others
     calibrates: ClassVar[bool] = False  # whether it has `calibrated`
+    reads_words: ClassVar[bool] = False  # whether its head gives an output for each word
+    usually_pairs: ClassVar[bool] = False  # whether a released model of this task reads two texts a row
     # With train.fit_to_data: the steps that it needs to learn, and the most that its rate is multiplied by.
     least_steps: ClassVar[int] = 140
     most_rate_gain: ClassVar[float] = 2.5
@@ -262,6 +265,16 @@ class FinetuningTask(Schema, abc.ABC):
         if (name := self.score_names[0]).endswith("f1") and scores.get(name, 100) < _LEAST_USEFUL_F1:
             return f"the model has learned next to nothing: its held-out {name} is {scores[name]:.1f}%."
         return None
+
+    # As a teacher or a student
+
+    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array) -> Array:
+        """What the head makes of these states, as [B, 1 or L, C]."""
+        raise NotImplementedError
+
+    @property
+    def agreement(self) -> Agreement:
+        return EXPLAINED
 
     # To and from transformers
 

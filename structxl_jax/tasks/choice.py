@@ -28,6 +28,7 @@ class Choice(SequenceTask):
     """An example's texts are the passage, the question and the options. Its label is a letter."""
 
     name, title, default_benchmark, architecture = "choice", "multiple choice", "race", "ForMultipleChoice"
+    usually_pairs = True
     config_keys = "data.long_text task.top"
     usual_texts, usual_labels, pair = ABOUT_A_PASSAGE, ("answer", "label"), "passage,question"
 

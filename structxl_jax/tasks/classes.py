@@ -21,6 +21,7 @@ from structxl_jax.data.labelled.prediction_files import (
 )
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.tasks import metrics
+from structxl_jax.tasks.agreement import SAME_CLASS, Agreement
 from structxl_jax.tasks.base import (
     Outputs,
     Scores,
@@ -181,6 +182,10 @@ class Classes(SequenceTask):
         if self.benchmark.labels:
             return score_labels(self, examples, read_predicted_labels(name, examples, self.benchmark))
         return score_classes(self, name, examples)
+
+    @property
+    def agreement(self) -> Agreement:
+        return SAME_CLASS
 
     def frozen_scorer(self, train: Examples, dev: Examples) -> Callable[[FrozenEncoder], dict[str, Any]]:
         """Logistic regression on the mean state of each of an example's texts."""

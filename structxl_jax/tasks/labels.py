@@ -18,6 +18,7 @@ from structxl_jax.data.labelled.prediction_files import read_predictions
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.errors import InputError
 from structxl_jax.tasks import metrics
+from structxl_jax.tasks.agreement import Agreement, same_labels
 from structxl_jax.tasks.base import Outputs, Scores, head_labels, labels_config, reordered_classifier
 from structxl_jax.tasks.sequence import SequenceTask, classifier_outputs, listed_probabilities
 from structxl_jax.training.runs.state import Params
@@ -95,6 +96,10 @@ class Labels(SequenceTask):
             | listed_probabilities(names, probability_C, self.config.top)
             for example, probability_C in zip(encoded.examples, map(_probabilities, outputs), strict=True)
         ]
+
+    @property
+    def agreement(self) -> Agreement:
+        return same_labels(self.config.threshold)
 
     def threshold_scores(self, encoded: FeatureSet, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
         """Micro F1."""

@@ -36,7 +36,7 @@ class Rank(SequenceTask):
     usual_ids = ("candidate_id", "SentenceID", "passage_id", "doc_id", "pid", "document_id", "id")
     usual_query_ids = ("query_id", "qid", "QuestionID")
     writers = dict.fromkeys(TREC, trec_text)
-    predicts_one_number = needs_whole_set = True
+    predicts_one_number = needs_whole_set = usually_pairs = True
     pools_by_max = True  # a candidate is as relevant as its best window
 
     def with_texts(self, plain: Example, cells: Sequence[Any], record: Record) -> Example:

@@ -17,6 +17,7 @@ from structxl_jax.data.labelled.features import Feature, FeatureSet, sequence_fe
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.finetuning import SequenceModel
 from structxl_jax.models.functional import MASKED
+from structxl_jax.models.streams import Rows
 from structxl_jax.tasks.base import (
     HELD_TOKENS_A_ROW,
     ByRow,
@@ -90,6 +91,9 @@ class SequenceTask(FinetuningTask):
         if options > 1:  # an example may have fewer than the batch has room for
             logits_BC = jnp.where(tokens.length_BC > 0, logits_BC, MASKED)
         return {"label_loss": self.loss(logits_BC, jnp.asarray(batch.target_BT)), "logits": logits_BC}
+
+    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array) -> Array:
+        return apply_network(self.network, params, rows, Dropout.off(), hidden_BLD)[:, None]
 
     @abc.abstractmethod
     def loss(self, logits_BC: Array, target_BT: Array) -> Array:

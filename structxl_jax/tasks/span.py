@@ -24,7 +24,9 @@ from structxl_jax.files.names import find_name
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.finetuning import SpanModel, SpanScores
 from structxl_jax.models.functional import take_positions
+from structxl_jax.models.streams import Rows
 from structxl_jax.tasks import metrics
+from structxl_jax.tasks.agreement import SAME_START, Agreement
 from structxl_jax.tasks.base import (
     ByRow,
     FinetuningTask,
@@ -67,6 +69,7 @@ class Span(FinetuningTask):
     name, title, default_benchmark = "span", "squad", "squad:v1.1"
     config_keys = "task.span_head task.max_answer_tokens task.beam data.stride data.question_length"
     usual_texts, usual_labels, pair = ABOUT_A_PASSAGE, ("answers", "answer"), "passage,question"
+    reads_words = usually_pairs = True
     writers = dict.fromkeys([".json"], _squad_file)
     advice_for_cuts = (
         "Only questions are cut. Raise data.question_length, and data.length to over twice that."
@@ -165,6 +168,19 @@ class Span(FinetuningTask):
             has_none_B = (start_B < batch.passage_B2[:, 0]) | (start_B >= batch.passage_B2[:, 1])
             losses["answerability_loss"] = optax.sigmoid_binary_cross_entropy(scores.no_answer_B, has_none_B)
         return losses | self._best_span(scores, in_passage_BL) if predicting else losses
+
+    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array) -> Array:
+        """Of the start and the end. A conditional end is that of an answer that starts the row."""
+        first_B = jnp.zeros(len(hidden_BLD), jnp.int32)
+        scores = apply_network(
+            self.network, params, rows, rows.present_BL, first_B, _Beam(0), Dropout.off(), hidden_BLD
+        )
+        both_BL2 = jnp.stack([scores.start_BL, scores.end_BKL[:, 0]], axis=2)
+        return jnp.where(rows.present_BL[..., None], both_BL2, 0)
+
+    @property
+    def agreement(self) -> Agreement:
+        return SAME_START
 
     def _best_span(self, scores: SpanScores, in_passage_BL: Array) -> ByRow:
         """Of each window: by the sum of its logits, or of XLNet's log probabilities."""

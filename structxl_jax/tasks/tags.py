@@ -38,7 +38,9 @@ from structxl_jax.data.labelled.tag_schemes import in_prefix_form
 from structxl_jax.errors import InputError
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.finetuning import TokenModel
+from structxl_jax.models.streams import Rows
 from structxl_jax.tasks import metrics
+from structxl_jax.tasks.agreement import Agreement, same_tag
 from structxl_jax.tasks.base import (
     ByRow,
     FinetuningTask,
@@ -75,7 +77,7 @@ class Tags(FinetuningTask):
 
     name, title, default_benchmark, architecture = "tags", "tagging", "tag", "ForTokenClassification"
     config_keys = "data.label_names data.tag_scheme data.span_* data.split_words"
-    least_steps, most_rate_gain = 500, 2.0
+    least_steps, most_rate_gain, reads_words = 500, 2.0, True
     usual_texts, usual_labels = tagged.TEXT_COLUMNS, tagged.LABEL_COLUMNS
     usual_ids = (*FinetuningTask.usual_ids, SENTENCE_ID)
     writers = dict.fromkeys([".conll"], _conll_file)
@@ -244,6 +246,14 @@ class Tags(FinetuningTask):
     def score_file(self, name: str, examples: Examples) -> dict[str, Any]:
         predicted = map(entities_in, read_tagged_predictions(name, examples, self.data))
         return self.score(examples.rows, [_as_prediction(entities) for entities in predicted])
+
+    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array) -> Array:
+        return apply_network(self.network, params, rows, Dropout.off(), hidden_BLD)
+
+    @property
+    def agreement(self) -> Agreement:
+        tags, plain = self._head_tags(self.data.tag_scheme == "plain")
+        return same_tag(None if plain or OUTSIDE not in tags else tags.index(OUTSIDE))
 
     def frozen_scorer(self, train: Examples, dev: Examples) -> Callable[[FrozenEncoder], dict[str, Any]]:
         """Logistic regression on each word's mean state."""

@@ -79,6 +79,23 @@ class FastTokenizer(Tokenizer):
         file: TokenizerJson = json.loads(self._content)
         return file
 
+    def with_pieces(self, kept: Sequence[int]) -> "FastTokenizer":
+        file, new = self.to_json(), {old: new for new, old in enumerate(kept)}
+        model, vocabulary = file["model"], file["model"]["vocab"]
+        if isinstance(vocabulary, list):
+            model["vocab"] = [entry for old, entry in enumerate(vocabulary) if old in new]
+            model["unk_id"] = new.get(model["unk_id"])
+        else:
+            model["vocab"] = {piece: new[old] for piece, old in vocabulary.items() if old in new}
+        if "merges" in model:
+            model["merges"] = [
+                pair for pair in model["merges"] if merged(pair, model) <= model["vocab"].keys()
+            ]
+        for token in file["added_tokens"]:
+            token["id"] = new[token["id"]]
+        file["post_processor"] = _renumbered(file["post_processor"], new)
+        return FastTokenizer(file, SpecialIds(**{role: new[old] for role, old in self.options.items()}))
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [each.ids for each in self.backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
@@ -162,6 +179,25 @@ def _canonical(step: TokenizerJson) -> TokenizerJson:
     return {key: value for key, value in step.items() if value and key != "trim_offsets"}
 
 
+def merged(pair: Sequence[str], model: TokenizerJson) -> set[str]:
+    """The two pieces of a BPE merge, and the one that it makes."""
+    left, right = pair
+    return {left, right, left + right.removeprefix(model["continuing_subword_prefix"] or "")}
+
+
+def _renumbered(processor: Any, new: Mapping[int, int]) -> Any:
+    """A post-processor has ids in its `cls` and `sep`, or in a template's special tokens."""
+    if not processor:
+        return processor
+    for role in {"cls", "sep"} & processor.keys():
+        processor[role][1] = new[processor[role][1]]
+    for token in processor.get("special_tokens", {}).values():
+        token["ids"] = [new[old] for old in token["ids"]]
+    for part in processor.get("processors", ()):
+        _renumbered(part, new)
+    return processor
+
+
 def _with_unmatchable(file: TokenizerJson, pieces: set[str]) -> TokenizerJson:
     """Renames these pieces to what no text holds, since a model would match `<s>` like any other piece."""
     names, model = {piece: f"\uffff{piece}\ufffe" for piece in pieces}, dict(file["model"])
@@ -171,12 +207,7 @@ def _with_unmatchable(file: TokenizerJson, pieces: set[str]) -> TokenizerJson:
         model["vocab"] = {names.get(piece, piece): index for piece, index in model["vocab"].items()}
         model["unk_token"] = names.get(model["unk_token"], model["unk_token"])
     if "merges" in model:
-        prefix = model["continuing_subword_prefix"] or ""
-        model["merges"] = [
-            (left, right)
-            for left, right in model["merges"]
-            if pieces.isdisjoint((left, right, left + right.removeprefix(prefix)))
-        ]
+        model["merges"] = [pair for pair in model["merges"] if pieces.isdisjoint(merged(pair, model))]
     added = [
         token | {"content": names[token["content"]], "special": True, "normalized": False}
         if token["content"] in pieces

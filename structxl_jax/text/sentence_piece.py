@@ -120,6 +120,12 @@ class SentencePieceTokenizer(Tokenizer):
         markers = self.pieces(np.flatnonzero(self.is_special))
         return _to_fast_tokenizer(_parse(self._model), self.normalizer, self.special.unk, markers)
 
+    def with_pieces(self, kept: Sequence[int]) -> "SentencePieceTokenizer":
+        whole, part = _parse(self._model), _parse(self._model)
+        del part.pieces[:]
+        part.pieces.extend(whole.pieces[index] for index in kept)
+        return SentencePieceTokenizer(part.SerializeToString(), self.normalizer)
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._processor.encode(self._normalize(texts), num_threads=1) if texts else []
 

@@ -64,6 +64,10 @@ class Tokenizer(abc.ABC):
         """This tokenizer in Hugging Face's `tokenizers`, as a copy that the caller may change."""
 
     @abc.abstractmethod
+    def with_pieces(self, kept: Sequence[int]) -> "Tokenizer":
+        """With only these ids, numbered anew. They rise, and include all special and added tokens."""
+
+    @abc.abstractmethod
     def _describe_pieces(self) -> list[Piece]: ...
 
     def to_json(self) -> TokenizerJson:
@@ -143,19 +147,26 @@ class Tokenizer(abc.ABC):
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self.vocabulary[index] for index in ids]
 
+    def spelled(self, ids: Iterable[int]) -> str:
+        """A text that has these ids, but for the special ones."""
+        pieces = (self.descriptions[index] for index in ids)
+        parts = (b" " * each.after_space + each.content + b" " * each.before_space for each in pieces)
+        return b"".join(parts).decode(errors="ignore").strip()
+
     @functools.cached_property
-    def _piece_descriptions(self) -> list[Piece]:
+    def descriptions(self) -> list[Piece]:
+        """For each id, what it spells, in terms that all kinds of tokenizer share."""
         return self._describe_pieces()
 
     @functools.cached_property
     def is_special(self) -> np.ndarray:
         """For each id, whether it is a control, reserved or unknown piece."""
-        return np.array([piece.special for piece in self._piece_descriptions])
+        return np.array([piece.special for piece in self.descriptions])
 
     @functools.cached_property
     def is_byte(self) -> np.ndarray:
         """For each id, whether it spells one byte of a character that has no piece."""
-        return np.array([piece.byte is not None for piece in self._piece_descriptions])
+        return np.array([piece.byte is not None for piece in self.descriptions])
 
     def word_starts(self, ids_L: np.ndarray) -> np.ndarray:
         """Which tokens start a word, along the last axis of ids in text order.
@@ -167,7 +178,7 @@ class Tokenizer(abc.ABC):
 
     @functools.cached_property
     def _word_starts(self) -> WordStarts:
-        return WordStarts(self._piece_descriptions)
+        return WordStarts(self.descriptions)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -61,6 +61,9 @@ class WordPieceTokenizer(FastTokenizer):
     def vocabulary_bytes(self) -> bytes:
         return "".join(piece + "\n" for piece in self.vocabulary).encode()
 
+    def with_pieces(self, kept: Sequence[int]) -> "WordPieceTokenizer":
+        return WordPieceTokenizer(self.pieces(kept), self.normalizer)
+
     @functools.cached_property
     def fingerprint(self) -> str:
         return self._hash_stored_files()

@@ -53,6 +53,10 @@ class Piece(NamedTuple):
     head: bytes = b""  # before its text: the rest of a character that an earlier piece began
     tail: bytes = b""  # after its text: the start of a character that a later piece ends
 
+    @property
+    def content(self) -> bytes:
+        return self.head + self.text.encode() + self.tail
+
 
 def fallback_piece(name: str) -> Piece:
     """A byte-fallback piece, such as `<0xE4>`."""

@@ -124,3 +124,22 @@ def learning_rate(config: OptimizerConfig, steps: int, step: int) -> float:
     cooldown = min(round(config.falling_share * steps), steps - warmup)
     share = (step + 1) / warmup if step < warmup else min(1, (steps - step) / max(cooldown, 1))
     return config.learning_rate * share
+
+
+class NewWeights(NamedTuple):
+    """Those that a continued model has not trained yet. Until they fit, their gradient harms the others."""
+
+    names: frozenset[str] = frozenset()  # of modules, or the dotted paths of single weights
+    rate_factor: float = 1.0
+    alone_share: float = 0.0  # of the steps, the first ones, in which no other weight changes
+
+    def rate(self, config: OptimizerConfig, steps: int, step: int) -> float:
+        return self.rate_factor * learning_rate(config, steps, step)
+
+    def rate_of_others(self, config: OptimizerConfig, steps: int, step: int) -> float:
+        """They go through the whole schedule in the steps that are left."""
+        waiting = int(self.alone_share * steps) if self.names else 0
+        return 0.0 if step < waiting else learning_rate(config, steps - waiting, step - waiting)
+
+
+NONE_NEW = NewWeights()

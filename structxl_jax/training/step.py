@@ -1,6 +1,6 @@
 """The training step as pure functions: one device's share of the gradient, then the update."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +22,7 @@ class StepScalars(NamedTuple):
 
     seed: Any  # uint32
     learning_rate: Any  # float32
+    new_rate: Any  # of the weights that a continued model has not trained yet
 
 
 class Requests(NamedTuple):
@@ -150,19 +151,23 @@ def _accumulate(
 def apply_gradient(
     direction: optax.GradientTransformation,
     by_branch: bool,
+    new_weights: Collection[str],
     state: TrainState,
     gradient: Gradient,
-    rate: jax.Array,
+    scalars: StepScalars,
 ) -> tuple[TrainState, StepMetrics]:
     """One update. If the loss or the gradient is not finite, it is skipped and the carry is reset."""
     norm = optax.tree.norm(gradient.grads)
     totals = [term.total for term in gradient.terms.values()]
     finite = jnp.isfinite(jnp.stack([norm, *totals])).all()
 
+    def moved(path: jax.tree_util.KeyPath, old: jax.Array, by: jax.Array | None) -> jax.Array:
+        is_new = path[0].key in new_weights or ".".join(entry.key for entry in path) in new_weights
+        return old if by is None else old - (scalars.new_rate if is_new else scalars.learning_rate) * by
+
     def updated(params: Params, optimizer: Any) -> tuple[Params, Any]:
         updates, optimizer = direction.update(gradient.grads, optimizer, params)
-        moved = jax.tree.map(lambda old, by: old if by is None else old - rate * by, params, updates)
-        return moved, optimizer
+        return jax.tree.map_with_path(moved, params, updates), optimizer
 
     before = (state.params, state.optimizer)
     if by_branch:

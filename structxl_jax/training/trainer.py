@@ -21,7 +21,7 @@ from structxl_jax.training.devices.placement import (
     put_whole,
     restore_empty,
 )
-from structxl_jax.training.optimizer import UpdateScales, learning_rate, update_direction
+from structxl_jax.training.optimizer import NONE_NEW, NewWeights, UpdateScales, update_direction
 from structxl_jax.training.orthogonal import OnStack, Sharing, group_size, in_parts
 from structxl_jax.training.runs.state import Params, TrainState
 from structxl_jax.training.step import (
@@ -65,17 +65,21 @@ class Trainer(abc.ABC):
         seed: int,
         update_scales: UpdateScales | None = None,
         frozen: Params | None = None,
+        new: NewWeights = NONE_NEW,
     ) -> None:
         placement.require_divisible(train.batch_size)
         self.task, self.placement, self.train, self.seed = task, placement, train, seed
-        self.rate = functools.partial(learning_rate, optimizer, train.steps)
+        self.rate = functools.partial(new.rate_of_others, optimizer, train.steps)
+        self._new_rate = functools.partial(new.rate, optimizer, train.steps)
         sharing = Sharing(
             group_size(placement.device_count), self._divided, dtype_for(train.dtype, placement.platform)
         )
         self._direction = update_direction(optimizer, update_scales, sharing)
         self._gradient = functools.partial(global_gradient, task, placement.execution.accumulation)
         # To skip a step, a select would copy both moments on a CPU, and a branch would stall a GPU.
-        self._update = functools.partial(apply_gradient, self._direction, placement.platform == "cpu")
+        self._update = functools.partial(
+            apply_gradient, self._direction, placement.platform == "cpu", new.names
+        )
         # One jitted function gives both the shapes and the values, so the model's init is traced once.
         self._fresh_state = jax.jit(lambda seed: self._complete(task.init_params(jax.random.key(seed))))
         self._frozen_on_host = frozen or {}
@@ -120,7 +124,8 @@ class Trainer(abc.ABC):
         self, state: TrainState, batch: Batch, step: int, requests: Requests = NO_REQUESTS
     ) -> tuple[TrainState, StepMetrics]:
         """Starts the update after `step` finished ones, on this host's rows. `state` is donated."""
-        scalars = StepScalars(step_seed(self.seed, step), np.float32(self.rate(step)))
+        rates = np.float32(self.rate(step)), np.float32(self._new_rate(step))
+        scalars = StepScalars(step_seed(self.seed, step), *rates)
         return self._compiled_step(
             state, self._frozen, self._put_rows(batch), scalars, self._put_requests(requests)
         )
@@ -197,7 +202,7 @@ class MeshTrainer(Trainer):
             state: TrainState, frozen: Params, batch: Batch, scalars: StepScalars, requests: Requests
         ) -> Any:
             gradient, carry = gradient_of(state.params, frozen, state.carry, batch, scalars.seed, requests)
-            return self._update(state._replace(carry=carry), gradient, scalars.learning_rate)
+            return self._update(state._replace(carry=carry), gradient, scalars)
 
         by_row, replicated = self.placement.by_row, self.placement.replicated
         return jax.jit(
@@ -219,7 +224,7 @@ class MeshTrainer(Trainer):
             self.abstract_state,
             self.abstract_frozen,
             batch,
-            StepScalars(np.uint32(0), np.float32(0)),
+            StepScalars(np.uint32(0), np.float32(0), np.float32(0)),
             requests,
         )
 
@@ -249,7 +254,7 @@ class PmapTrainer(Trainer):
             gradient, carry = self._gradient(
                 "data", state.params, frozen, state.carry, batch, scalars.seed, requests
             )
-            return self._update(state._replace(carry=carry), gradient, scalars.learning_rate)
+            return self._update(state._replace(carry=carry), gradient, scalars)
 
         devices = list(self.placement.mesh.devices.flat)
         return jax.pmap(train_step, "data", in_axes=(0, 0, 0, None, 0), devices=devices, donate_argnums=0)
@@ -296,9 +301,10 @@ def make_trainer(
     seed: int,
     update_scales: UpdateScales | None = None,
     frozen: Params | None = None,
+    new: NewWeights = NONE_NEW,
 ) -> Trainer:
     trainer_class = PmapTrainer if placement.execution.strategy == "pmap" else MeshTrainer
-    return trainer_class(task, placement, optimizer, train, seed, update_scales, frozen)
+    return trainer_class(task, placement, optimizer, train, seed, update_scales, frozen, new)
 
 
 def _with_device_axis(piece: jax.Array) -> jax.Array:

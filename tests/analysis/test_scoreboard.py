@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import spearmanr
 
 import structxl_jax
-from structxl_jax.jobs.evaluations.labelled import open_labelled
+from structxl_jax.jobs.evaluations.labelled import open_sets
 from structxl_jax.jobs.evaluations.statistics import verdicts
 from structxl_jax.tasks.frozen import fit_logistic
 from tests.finetuning.small import records, words, write_lines, write_pretrained
@@ -38,14 +38,14 @@ def test_frozen_states_tell_tags_that_follow_from_the_word(model, tmp_path):
         write_lines(
             tmp_path / name, [{"words": sentence, "tags": list(map(tag, sentence))} for sentence in sentences]
         )
-    assert open_labelled(f"tag={tmp_path / 'by_word'}", False).score(str(model), "") > 95
-    assert 20 < open_labelled(f"tag={tmp_path / 'random'}", False).score(str(model), "") < 30
+    assert open_sets(f"tag={tmp_path / 'by_word'}")[0].score(str(model), "") > 95
+    assert 20 < open_sets(f"tag={tmp_path / 'random'}")[0].score(str(model), "") < 30
 
 
 def frozen_score(config, train, dev, model, folder):
     write_lines(folder / "train.jsonl", train)
     write_lines(folder / "dev.jsonl", dev)
-    score = open_labelled(f"{config}={folder}", False).score(str(model), str(folder / "run"))
+    score = open_sets(f"{config}={folder}")[0].score(str(model), str(folder / "run"))
     assert not (folder / "run").exists()
     return score
 

@@ -3,6 +3,8 @@ import itertools
 import os
 import random
 import shutil
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -13,6 +15,7 @@ from structxl_jax.data.preparing.job import SeenDocuments
 from structxl_jax.data.store import TokenStore
 from structxl_jax.errors import InputError
 from tests.data.preparing import prepare
+from tests.processes import CHECKOUT, PATIENCE_SECONDS
 from tests.text.corpora import TOKENIZER, json_lines, make_documents, sentences_of, write
 from tests.text.vocabularies import decode
 
@@ -137,6 +140,18 @@ def test_one_sentence_documents_are_held_out_whole_with_a_warning(tmp_path, capl
 def test_the_store_is_the_same_for_any_number_of_workers(corpus, tmp_path):
     assert run(corpus, tmp_path / "one") == run(corpus, tmp_path / "two", workers=2)
     assert TokenStore.open(tmp_path / "one").fingerprint == TokenStore.open(tmp_path / "two").fingerprint
+
+
+@pytest.mark.full
+def test_a_script_with_no_main_guard_runs_once_when_it_starts_workers(corpus, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from pathlib import Path\nfrom tests.data.test_prepare import run\n"
+        "print('started')\n"
+        f"run(Path({str(corpus)!r}), Path({str(tmp_path / 'store')!r}), workers=2)\n"
+    )
+    environment = os.environ | {"PYTHONPATH": str(CHECKOUT)}
+    printed = subprocess.check_output([sys.executable, script], env=environment, timeout=PATIENCE_SECONDS)
+    assert printed.split() == [b"started"] and TokenStore.open(tmp_path / "store").train.num_tokens
 
 
 @pytest.mark.parametrize("count", [3, 7], ids=["by file", "by document"])

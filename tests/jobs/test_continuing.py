@@ -1,9 +1,11 @@
 """How `--config` and a checkpoint make one config."""
 
 import dataclasses
+import functools
 
 import pytest
 
+from structxl_jax.config.model_defaults import for_continuing
 from structxl_jax.config.resolve import resolve
 from structxl_jax.config.schema import ModelConfig, PretrainConfig
 from structxl_jax.config_files import read_config
@@ -30,13 +32,33 @@ def test_a_size_that_fits_keeps_the_checkpoints_activation():
 
 def test_defaults_for_continuing_yield_to_explicit_keys():
     config = continued("structxl", CHINESE_XLNET)
-    assert (config.optimizer.learning_rate, config.train.steps, config.train.batch_size) == (2e-5, 10_000, 32)
+    assert (config.optimizer.learning_rate, config.train.steps, config.train.batch_size) == (1e-4, 10_000, 32)
     # These are the recipe's own values, which must not be taken for unset ones.
     config = continued(
         "structxl", CHINESE_XLNET, optimizer__learning_rate="1e-4", train__steps="1e6", data__length="64"
     )
     assert (config.optimizer.learning_rate, config.train.steps) == (1e-4, 1_000_000)
     assert (config.data.length, config.data.reuse_length) == (64, 32)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "given", "expected"),
+    [
+        (10**9, {}, (10_000, 32, 512, 1000)),
+        (20_000_000, {}, (1221, 32, 512, 306)),
+        (10_000_000, {}, (1221, 16, 512, 306)),
+        (2_048_000, {}, (2000, 8, 128, 500)),
+        (500_000, {}, (977, 8, 128, 245)),  # two epochs
+        (10_240, {}, (100, 8, 128, 100)),  # ten
+        (2_048_000, {"train.batch_size": 64, "data.length": 320}, (100, 64, 320, 100)),
+    ],
+)
+def test_a_continued_run_is_sized_to_its_text(tokens, given, expected):
+    source = read_config(PretrainConfig, "pretrain", "modernbert", given)
+    defaults = functools.partial(for_continuing, text_tokens=tokens)
+    config = resolve(source, model=trained(ModelConfig("absolute")), model_defaults=defaults)
+    train = config.train
+    assert (train.steps, train.batch_size, config.data.length, train.eval_every) == expected
 
 
 def test_the_large_recipes_accumulation_goes_with_its_batch():
@@ -60,7 +82,7 @@ def test_dropout_may_differ_and_a_key_may_repeat_the_checkpoint():
         ("bert", SMALL_BERT, {"model__layers": "12"}, "model.layers is 12, but the-model has 3"),
         ("bert", SMALL_BERT, {"model__inner_width": "0"}, "the-model has 1000"),
         ("bert:base", SMALL_BERT, {}, "Give --config bert with no size"),
-        ("structxl", SMALL_BERT, {}, "Continue it with --config structbert or bert"),
+        ("structxl", SMALL_BERT, {}, "Continue it with --config structbert or modernbert or bert"),
         ("bert", CHINESE_XLNET, {}, "Continue it with --config structxl or xlnet"),
         ("bert", SMALL_BERT, {"model__layer": "3"}, "Did you mean model.layers"),
         ("bert", SMALL_BERT, {"train__steps": "many"}, "must be a valid integer"),

@@ -6,7 +6,8 @@ import string
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from tests.interop.texts import TEXTS, sentences
+from structxl_jax.text.find_tokenizer import TokenizerExtras, tokenizer_from_json
+from tests.interop.texts import TEXTS, sentences, trained_tokenizer
 
 ANGLED = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 SQUARE = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -109,3 +110,12 @@ def write_folder(folder, backend, **settings):
     backend.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
+
+
+KINDS = [*FILES, "wordpiece", "sentencepiece"]
+
+
+def tokenizer_of_kind(kind):
+    if kind == "sentencepiece":
+        return trained_tokenizer()
+    return tokenizer_from_json(json.loads(FILES.get(kind, like_bert)().to_str()), TokenizerExtras())

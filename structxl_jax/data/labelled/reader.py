@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.benchmarks import benchmark_named
@@ -11,7 +11,7 @@ from structxl_jax.data.labelled.columns import ColumnFinder, Columns
 from structxl_jax.data.labelled.examples import Example, Examples
 from structxl_jax.data.labelled.field_names import surveyed
 from structxl_jax.data.labelled.in_memory import InMemory, plain_fields
-from structxl_jax.data.labelled.records import Reading, Record, ShardedFiles
+from structxl_jax.data.labelled.records import Reading, Record, ShardedFiles, config_flag
 from structxl_jax.data.labelled.schema import SINGLE_TEXTS, TITLED, Schema, as_text, field, leave_out
 from structxl_jax.errors import InputError, plural
 from structxl_jax.files.faults import command_flag
@@ -170,9 +170,17 @@ class _Documents(Schema):
         return not any(example.texts)
 
 
+def read_unlabelled(
+    name: str, data: LabelledDataConfig, flag: Callable[[str], str] = config_flag
+) -> Iterator[Example]:
+    finder = ColumnFinder(benchmark_named("classify"), data, None, _Documents(), flag=flag)
+    return (
+        example for block in read_blocks(name, finder, False, _DOCUMENTS_AT_A_TIME) for example in block.rows
+    )
+
+
 def read_documents(name: str, data: LabelledDataConfig) -> Iterator[tuple[str | int, str]]:
     """Each id and text. The first block is read at once, to refuse a wrong file before a model is loaded."""
-    finder = ColumnFinder(benchmark_named("classify"), data, None, _Documents(), flag=command_flag)
-    blocks = read_blocks(name, finder, False, _DOCUMENTS_AT_A_TIME)
-    documents = ((example.id, " ".join(example.texts).strip()) for block in blocks for example in block.rows)
+    examples = read_unlabelled(name, data, command_flag)
+    documents = ((example.id, " ".join(example.texts).strip()) for example in examples)
     return itertools.chain([next(documents)], documents)

@@ -19,6 +19,7 @@ import numpy as np
 
 from structxl_jax.data.preparing.reading import Batch
 from structxl_jax.data.preparing.sketches import sketch
+from structxl_jax.data.spawning import without_main_module
 from structxl_jax.data.store_writer import TokenizedDocuments, token_dtype
 from structxl_jax.errors import StructXLError
 from structxl_jax.text.documents import Document, Lines
@@ -104,7 +105,9 @@ def encode_batches(
     pending: collections.deque[tuple[Batch, Future[EncodedBatch]]] = collections.deque()
     try:
         for batch in batches:
-            pending.append((batch._replace(documents=[]), pool.submit(_encode_in_worker, batch.documents)))
+            with without_main_module():  # the pool starts its workers here
+                started = pool.submit(_encode_in_worker, batch.documents)
+            pending.append((batch._replace(documents=[]), started))
             if len(pending) > _QUEUED_PER_WORKER * workers:
                 done, future = pending.popleft()
                 yield done, future.result()
@@ -112,7 +115,7 @@ def encode_batches(
     except BrokenProcessPool as error:
         raise StructXLError(
             "a worker process died, perhaps for lack of memory. Run the command again with fewer --workers: "
-            'it continues where it stopped. A script must call prepare under `if __name__ == "__main__":`.'
+            "it continues where it stopped."
         ) from error
     finally:
         pool.shutdown(cancel_futures=True)

@@ -47,6 +47,6 @@ def evaluate_heldout(
     ]
     params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), {m: model.params[m] for m in modules})
     return {
-        "step": model.history.step if model.history else 0,
+        "step": model.step or 0,
         **HeldoutScorer(task, sources, placement)(params),
     }

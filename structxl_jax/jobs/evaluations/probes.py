@@ -98,7 +98,7 @@ def probe(model: LoadedModel, examples: ProbeSet) -> dict[str, Any]:
         require_trained_positions(examples.length, model.trained_length, model.name)
     reader = _Reader(model, examples.length)
     scores = _trigram(reader, examples) | _cloze(reader, examples) | _sentence_order(reader, examples)
-    return {"step": model.history.step if model.history else 0} | scores
+    return {"step": model.step or 0} | scores
 
 
 class _Reader:

@@ -73,7 +73,7 @@ def scores_on(predictor: Predictor, variants: Mapping[str, Unseen]) -> dict[str,
 
 
 def _step_of(model: LoadedModel) -> dict[str, Any]:
-    return {"step": model.history.step if model.history else 0}
+    return {"step": model.step or 0}
 
 
 def _asks_for_dev(settings: Mapping[str, Any]) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from structxl_jax.jobs.reports.records import RunRecord
+from structxl_jax.training.runs.logs import LABELLED_PREFIX
 
 AXES, EPOCHS = {"tokens": "Tokens", "flops": "FLOPs"}, {"epochs": "Epochs"}
 _MOST_POINTS = 400
@@ -49,7 +50,7 @@ _OF_ANY_RUN = [
     Curve("Tokens a second", "tokens_per_second"),
     Curve("Share of the chips' peak", "utilization"),
 ]
-PRETRAINING_CURVES = [
+_OF_PRETRAINING = [
     Curve("Token loss, nats", "token_loss", "the unigram model", _heldout("unigram_loss")),
     Curve(
         "Word-order loss, nats", "word_order_loss", "the unigram model's token loss", _heldout("unigram_loss")
@@ -59,9 +60,15 @@ PRETRAINING_CURVES = [
     ),
     Curve("Sentence loss, nats", "sentence_loss", "chance", _guessing_loss),
     Curve("Sentence accuracy, %", "sentence_accuracy", "chance", _heldout("sentence_baseline")),
+    Curve("Agreement with the teacher, %", "agreement"),
     Curve("All losses, weighted", "loss"),
     *_OF_ANY_RUN,
 ]
+
+
+def pretraining_curves(runs: Iterable[RunRecord]) -> list[Curve]:
+    labelled = {name: None for run in runs for name in run.heldout if name.startswith(LABELLED_PREFIX)}
+    return [*(Curve(f"Score of the {name}, %", name) for name in labelled), *_OF_PRETRAINING]
 
 
 def finetuning_curves(scores: Iterable[str]) -> list[Curve]:

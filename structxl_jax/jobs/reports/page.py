@@ -11,10 +11,10 @@ from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
 from structxl_jax.jobs.reports.charts import (
     AXES,
     EPOCHS,
-    PRETRAINING_CURVES,
     draw_charts,
     finetuning_curves,
     palette,
+    pretraining_curves,
 )
 from structxl_jax.jobs.reports.finetuning import Tuned, failures_of
 from structxl_jax.jobs.reports.records import TELLING_PROBES, RunRecord
@@ -65,7 +65,7 @@ def render(
         probe_scores=TELLING_PROBES,
         variant_tables=variant_tables(comparison) if comparison else {},
         verdicts=comparison["verdicts"] if comparison else [],
-        charts=list(draw_charts(pretrained, colours, PRETRAINING_CURVES, AXES)),
+        charts=list(draw_charts(pretrained, colours, pretraining_curves(pretrained), AXES)),
         axes=AXES,
         differences=_differences(runs),
         drawn=drawn,

@@ -22,6 +22,7 @@ from structxl_jax.files.paths import is_remote, write_whole
 
 logger = logging.getLogger(__name__)
 
+LABELLED_PREFIX = "frozen "  # begins the name of a score on a set of --labelled
 METRICS, STARTS, TENSORBOARD = "metrics.jsonl", "starts.jsonl", "tensorboard"
 UNLOGGED = "unlogged"  # a key of a checkpoint's notes: the lines that metrics.jsonl may lack
 UPLOAD_SECONDS = 30.0
