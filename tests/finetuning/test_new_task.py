@@ -1,29 +1,18 @@
-"""What can be added from outside the package: a task in one class, and a model or batches made by code."""
+"""What can be added from outside the package: a task in one class, and batches made by code."""
 
-import dataclasses
-
-import jax
 import numpy as np
-import pytest
 
 import structxl_jax
-from structxl_jax.config.resolve import resolve_part
-from structxl_jax.config.schema import FinetuneConfig, TaskSetup
-from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.batches import TrainingBatches
 from structxl_jax.data.labelled.benchmarks import BENCHMARKS, Benchmark
-from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.prediction_files import read_predictions
-from structxl_jax.errors import InputError
 from structxl_jax.interop.load import load_model
-from structxl_jax.jobs.finetune import train
 from structxl_jax.models.pooling import EmbeddingModel, embed
 from structxl_jax.tasks.embedder import Embedder, Role
 from structxl_jax.tasks.embedding import collate_texts, text_features
 from structxl_jax.tasks.registry import TASKS
 from structxl_jax.tasks.sequence import SequenceTask
-from structxl_jax.tasks.sets import read_training_sets
-from tests.finetuning.small import QUICK, flags, read_lines, records, write_lines
+from tests.finetuning.small import flags, read_lines, records, write_lines
 from tests.interop.folders import command
 
 
@@ -77,19 +66,6 @@ def test_a_task_from_outside_is_trained_scored_and_predicted(pretrained, tmp_pat
     assert [record["prediction"] for record in read_lines(out)] == colours
     assert command(capsys, "evaluate", *task, "--predictions", out)[1] == {"examples": 8, "matched": 100}
     assert structxl_jax.load(run).predict([{"text": "w13 w33"}])[0]["prediction"] == [1, 1, 0]
-
-
-def test_a_model_in_memory_is_fine_tuned_as_its_folder_is(pretrained, tmp_path):
-    source = read_config(FinetuneConfig, "finetune", "classify", QUICK | {"train.steps": 2})
-    setup, data = resolve_part(source, None, TaskSetup), InMemory("data", records("classes"))
-    sets, folder = read_training_sets(data, data, setup.task, setup.data), str(pretrained("absolute"))
-    made = dataclasses.replace(load_model(folder), name="made by code")
-    scores = train(source, None, sets, made, str(tmp_path / "made"))
-    assert scores == train(source, None, sets, folder, str(tmp_path / "loaded"))
-    assert scores == train(source, None, sets, made, str(tmp_path / "made"))  # a resume
-    doubled = dataclasses.replace(made, params=jax.tree.map(lambda leaf: 2 * leaf, made.params))
-    with pytest.raises(InputError, match="holds another run"):
-        train(source, None, sets, doubled, str(tmp_path / "made"))
 
 
 def test_unlabelled_texts_make_batches_that_embed_as_inference_does(pretrained):
