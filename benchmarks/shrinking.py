@@ -86,7 +86,7 @@ def trimmed(data: Path, workdir: Path) -> dict[str, Any]:
     ]
     same = [text for text, old, new in zip(unseen, *pieces, strict=True) if old == new]
     before, after = (np.concatenate(sx.load(model).states(same[:100])) for model in models)
-    return {name: result[name] for name in (*_SHOWN, "pieces")} | {
+    return {name: result[name] for name in ("teacher_parameters", "parameters", "pieces")} | {
         "sentences_with_the_same_pieces": 100 * len(same) / len(unseen),
         "more_tokens": 100 * (sum(map(len, pieces[1])) / sum(map(len, pieces[0])) - 1),
         "largest_difference": float(np.abs(before - after).max()),

@@ -47,14 +47,15 @@ def _print(result: dict[str, Any]) -> None:
     ]
     print_rows([["", "teacher", "student"], *sizes])
     share, speedup = result["parameters"] / result["teacher_parameters"], result["speedup"]
-    lines = [f"The student has {share:.1%} of the weights, and its encoder is {speedup:.1f} times as fast."]
-    if result["agreement"] is None:
-        lines.append("There is no agreement to report: neither model finds anything in the held-out texts.")
-    else:
+    pace = "the teacher's layers" if speedup is None else f"its encoder is {speedup:.1f} times as fast"
+    lines = [f"The student has {share:.1%} of the weights, and {pace}."]
+    if result["agreement"] is not None:
         lines.append(
             f"On {result['heldout_texts']:,} held-out texts, {result['agreement']:.1f}% "
             f"{result['agreement_meaning']}."
         )
+    elif result["heldout_texts"]:
+        lines.append("There is no agreement to report: neither model finds anything in the held-out texts.")
     if result["pieces"] < result["teacher_pieces"]:
         lines.append(
             "The given texts keep their pieces. In others of their kind, about "

@@ -95,8 +95,10 @@ class Teacher:
         self._batcher = Batcher(config.data.length, _MOST_ROWS * placement.device_count, placement)
 
     def lesson_for(self, student: LoadedModel) -> Distillation:
+        """With no held-out texts, the lesson is only good for a run of no steps."""
         params = on_devices({DENSE: {}} | self.frozen, self._placement)
-        totals = _summed(self._by_row(distillation.moments, self._reader, params, self._heldout))
+        rows = self._by_row(distillation.moments, self._reader, params, self._heldout)
+        totals = _summed(rows) if self._heldout else []
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, np.float32), student.params)
         spreads = [distillation.spread_of(*total) for total in totals]
         return Distillation(self._reader._replace(config=student.config), self._reader, shapes, spreads)
@@ -105,6 +107,8 @@ class Teacher:
         """The loop's `evaluate`."""
 
         def evaluate(step: int, params: Params) -> dict[str, Any]:
+            if not self._heldout:
+                return {"agreement": None}
             terms = _summed(self._by_row(_terms, lesson, params, self._heldout))
             means = {name: term.total / term.weight if term.weight else None for name, term in terms.items()}
             losses = ((means[name] or 0.0) * factor for name, factor in lesson.loss_coefficients.items())

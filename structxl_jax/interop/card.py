@@ -142,7 +142,7 @@ def _properties(model: LoadedModel) -> list[tuple[str, str]]:
 def _shrinking(made: Shrinking) -> Iterable[tuple[str, str]]:
     shape = f"{made.teacher_layers} layers and {made.teacher_pieces:,} pieces"
     yield "Teacher", f"{_code(made.teacher)}, with {shape}: {made.teacher_parameters:,} parameters"
-    yield "Training", f"{made.step:,} steps on {made.texts:,} unlabelled texts"
+    yield "Training", f"{made.step:,} steps on {made.texts:,} unlabelled texts" if made.texts else "None"
     if made.agreement is not None:
         yield f"On {made.heldout_texts:,} held-out texts", f"{made.agreement:.1f}% {made.agreement_meaning}"
 

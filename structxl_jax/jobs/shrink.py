@@ -99,11 +99,14 @@ def shrink(
         train, collate, config.train.batch_size, config.data.length, config.data.buckets, config.seed
     )
     config = _with_steps(dataclasses.replace(config, model=student.config), chosen, batches, original)
-    logger.info(
-        "The student has %d of %d layers. It takes %s steps on %s %s, and %s more are held out.",
-        *(student.config.layers, whole.config.layers, f"{config.train.steps:,}", f"{len(train):,}"),
-        *("pairs" if as_pairs else "texts", f"{len(heldout):,}"),
-    )
+    if learns := student.config.layers < whole.config.layers:
+        logger.info(
+            "The student has %d of %d layers. It takes %s steps on %s %s, and %s more are held out.",
+            *(student.config.layers, whole.config.layers, f"{config.train.steps:,}", f"{len(train):,}"),
+            *("pairs" if as_pairs else "texts", f"{len(heldout):,}"),
+        )
+    else:  # its encoder is the teacher's, so a comparison of the two could find nothing
+        train, heldout = [], []
 
     placement = Placement(config.execution)
     teacher = Teacher(whole, heldout, config, placement, resumed)
@@ -149,7 +152,7 @@ def shrink(
         "layers": student.config.layers,
         "pieces": student.tokenizer.size,
         "respelled_tokens": trimming.respelled_share if trimming else 0.0,
-        "speedup": teacher.speedup_of(student),
+        "speedup": teacher.speedup_of(student) if learns else None,
     }
 
 

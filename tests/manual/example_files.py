@@ -41,6 +41,10 @@ def write_from_public_data(data):
     write_table("new-tickets.csv", [("text", "sender"), *tickets])
     shutil.copy(data / "wnut17/wnut17train.conll", "train.conll")
     shutil.copy(data / "wnut17/emerging.test.annotated", "test.conll")
+    shutil.copytree(data / "swahili", "swahili/text", ignore=shutil.ignore_patterns("ner"))
+    for part, every in [("train", 10), ("dev", 1), ("test", 1)]:
+        sentences = gzip.decompress((data / f"swahili/ner/{part}.txt.gz").read_bytes()).strip().split(b"\n\n")
+        Path(f"swahili/{part}.conll").write_bytes(b"\n\n".join(sentences[::every]) + b"\n")
     Path("notes.txt").write_text("Just met Maria Lopez in Chicago\n")
     write_table(
         "pairs.csv", [("query", "passage"), *_answering_sentences(data / "squad/train-v1.1.head.json")]
@@ -75,6 +79,9 @@ def write_made_up():
             if word != "class"
         )
         Path(name).write_text("".join(sentences))
+    shutil.copytree("corpus", "swahili/text")
+    for part, source in [("train", "train"), ("dev", "test"), ("test", "test")]:
+        shutil.copy(f"{source}.conll", f"swahili/{part}.conll")
     Path("notes.txt").write_text("The break in Python works\n")
     for name, question in [("pairs.csv", "what is"), ("test-pairs.csv", "what was")]:
         pairs = [(f"{question} {word}", f"The {word} is described here.") for word in WORDS]

@@ -17,6 +17,7 @@ DOCS = README.with_name("docs")
 # In this order, since a page may use what earlier ones have made.
 WALKED = [
     *(DOCS / f"{name}.md" for name in ["pretraining", "classifying", "tagging", "search", "continuing"]),
+    *(DOCS / f"{name}.md" for name in ["your-language", "shrinking"]),
     *(
         DOCS / f"{name}.md"
         for name in ["models", "finetuning", "corpora", "configs", "training", "comparing"]
@@ -29,10 +30,12 @@ NOT_WALKED = [DOCS / f"{name}.md" for name in ["check", "plan", "pods", "results
 STAND_INS = {
     "sentence-transformers/all-MiniLM-L6-v2": "runs/first",
     "distilbert/distilbert-base-uncased": "models/first",
+    "distilbert/distilbert-base-cased": "models/first",
+    "FacebookAI/xlm-roberta-base": "models/first",
     "runs/first/checkpoints/500": "runs/first/checkpoints/10",
     "recipes:tiny": "two_variants.py",
 }
-TINY = "model.layers=1 model.width=32 model.inner_width=32 heldout.windows=16 execution.devices=1"
+TINY = "model.layers=2 model.width=32 model.inner_width=32 heldout.windows=16 execution.devices=1"
 PROBES = "probes.sentences=16 probes.fit_pairs=16"
 # More keys for the commands that have all these words.
 SHORTER = {
@@ -42,6 +45,7 @@ SHORTER = {
     # The pages' dev sets are large enough to choose an epoch, and those of the stand-in files are not.
     "finetune tag": "task.best_by=f1",
     "finetune embed": "task.best_by=ndcg@10",
+    "shrink": "train.steps=2 data.buckets=1 execution.devices=1",
     "sweep": "train.steps=1 model.dropout=0.1 sweep.seeds=1 data.buckets=1 execution.devices=1",
     "evaluate probes": PROBES,
     "compare": f"{TINY} {PROBES} train.steps=0 compare.seeds=1",

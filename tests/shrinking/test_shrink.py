@@ -144,6 +144,7 @@ def test_trimming_alone_keeps_the_layers_the_prompts_and_the_vectors(text_file, 
     teacher, run = write_teacher(tmp_path / "teacher", "vectors"), tmp_path / "run"
     result = sx.shrink(teacher, text_file, run, trim_vocabulary=True, overrides={"execution.devices": 1})
     assert (result["pieces"], result["layers"], result["step"]) == (USED_PIECES + 1, 2, 0)
+    assert (result["agreement"], result["speedup"], result["heldout_texts"]) == (None, None, 0)
     before, after = (sx.load(model).embed(texts(4), prompt="query") for model in (teacher, run))
     np.testing.assert_array_equal(after, before)
 
