@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import keyword
+import re
 import shutil
 from pathlib import Path
 
@@ -21,6 +22,17 @@ def write_table(name, rows):
 
 def write_lines(name, records):
     Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def write_entities(name, words, labels):
+    names = dict(zip(labels, ["Python", "string", "class", "file", "object", "module"], strict=False))
+    sentences = (
+        f"The\tO\n{word}\tO\nin\tO\n{names[label]}\tB-{label}\nworks\tO\n\n"
+        for word in words
+        for label in labels
+        if word != "class"
+    )
+    Path(name).write_text("".join(sentences))
 
 
 def write_corpus():
@@ -70,18 +82,13 @@ def write_made_up():
     for name, words in [("tickets.csv", WORDS[:30]), ("test-tickets.csv", WORDS[30:])]:
         write_table(name, [("text", "label"), *((f"{cues[i]} {word}", i) for word in words for i in INTENTS)])
     write_table("new-tickets.csv", [("text", "sender"), *((f"{cue} here", "Ana") for cue in cues.values())])
-    names = dict(zip(ENTITY_TYPES, ["Python", "string", "class", "file", "object", "module"], strict=True))
     for name, words in [("train.conll", WORDS[:30]), ("test.conll", WORDS[30:])]:
-        sentences = (
-            f"The\tO\n{word}\tO\nin\tO\n{names[label]}\tB-{label}\nworks\tO\n\n"
-            for word in words
-            for label in names
-            if word != "class"
-        )
-        Path(name).write_text("".join(sentences))
-    shutil.copytree("corpus", "swahili/text")
-    for part, source in [("train", "train"), ("dev", "test"), ("test", "test")]:
-        shutil.copy(f"{source}.conll", f"swahili/{part}.conll")
+        write_entities(name, words, ENTITY_TYPES)
+    Path("swahili/text").mkdir(parents=True)
+    prose = re.findall(r"[A-Z][a-z]* [\w ,]{20,120}\.", " ".join(demo_documents()))
+    Path("swahili/text/sentences.txt").write_text("\n".join(prose), encoding="utf-8")
+    for part, words in [("train", WORDS[:8]), ("dev", WORDS[8:12]), ("test", WORDS[12:16])]:
+        write_entities(f"swahili/{part}.conll", words, ["DATE", "LOC", "ORG", "PER"])
     Path("notes.txt").write_text("The break in Python works\n")
     for name, question in [("pairs.csv", "what is"), ("test-pairs.csv", "what was")]:
         pairs = [(f"{question} {word}", f"The {word} is described here.") for word in WORDS]

@@ -34,6 +34,7 @@ STAND_INS = {
     "FacebookAI/xlm-roberta-base": "models/first",
     "runs/first/checkpoints/500": "runs/first/checkpoints/10",
     "recipes:tiny": "two_variants.py",
+    "8000": "2000",  # pieces
 }
 TINY = "model.layers=2 model.width=32 model.inner_width=32 heldout.windows=16 execution.devices=1"
 PROBES = "probes.sentences=16 probes.fit_pairs=16"
@@ -63,7 +64,7 @@ def wording(line):
     for name, stand_in in STAND_INS.items():
         line = line.replace(name, stand_in)
     line = re.sub(r"\w+For[A-Z]\w+|(loaded|fresh|unused|model:|<cls>|▁|\"label\").*", r"\1", line)
-    if re.fullmatch(r"[\w-]+( +[\d.]+){4}", line):  # a table of labels has the worst first
+    if re.fullmatch(r"[\w-]+( +[\d.,]+){4}", line):  # a table of labels has the worst first
         return ["label's scores"]
     return re.findall(r"[^\W\d]+", line)[:8]
 
