@@ -75,6 +75,7 @@ ROWS = {
     "adamw_slower": _tiny(optimizer__name="adamw", optimizer__learning_rate=3e-3),
     "chemprot_released": Row(CHEMPROT, MINILM),
     "chemprot_continued": Row(CHEMPROT, MINILM, "modernbert"),
+    "chemprot_faster": Row(CHEMPROT, MINILM, "modernbert", keys={"optimizer.learning_rate": 2e-4}),
 }
 
 

@@ -7,8 +7,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from structxl_jax.config_files import shipped_config
-
 WORD_ORDER = {"objective.word_order": True, "objective.word_order_weight": 0.1}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "structxl2": {},
@@ -25,7 +23,5 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 
 def get_config(size: str = "base") -> ConfigDict:
     recipe = f"structxl2:{size}"
-    half = shipped_config(recipe).data.length // 2
-    changes = ABLATIONS | {"memory": {"data.reuse_length": half, "data.memory_length": half}}
-    variants = [{"name": name, "recipe": recipe, "overrides": keys} for name, keys in changes.items()]
+    variants = [{"name": name, "recipe": recipe, "overrides": keys} for name, keys in ABLATIONS.items()]
     return ConfigDict({"variants": variants})

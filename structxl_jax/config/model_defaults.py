@@ -10,7 +10,7 @@ from structxl_jax.config.schema import FinetuneConfig, ModelConfig, PretrainConf
 
 logger = logging.getLogger(__name__)
 
-_CONTINUING_RATE, _BASE_WIDTH, _BASE_LAYERS = 1e-4, 768, 12
+_CONTINUING_RATE, _NEW_VOCABULARY_RATE, _BASE_WIDTH, _BASE_LAYERS = 2e-5, 1e-4, 768, 12
 _NARROW_WIDTH, _MOST_FINETUNING_RATE = 384, 1e-3
 _CUT_AS_IN_PAPERS = ("glue:", "snli", "imdb", "race")
 _MOST_STEPS, _MOST_ROWS, _FEWEST_ROWS, _SHORT_ROW = 10_000, 32, 8, 128  # of continuing, like the rest
@@ -40,7 +40,8 @@ def for_continuing(
     new_vocabulary: bool = False,
 ) -> Values:
     """A recipe's values are for starting from scratch. A trained model gets a run that suits its text."""
-    defaults = _rate_and_length(_CONTINUING_RATE * _BASE_WIDTH / model.config.width, requested, model)
+    rate = _NEW_VOCABULARY_RATE if new_vocabulary else _CONTINUING_RATE
+    defaults = _rate_and_length(rate * _BASE_WIDTH / model.config.width, requested, model)
     defaults |= _sized_to_text(
         {**requested, **defaults}, {key: requested[key] for key in users_keys}, text_tokens
     )

@@ -15,7 +15,7 @@ from tests.interop.folders import command, refusal
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("recipes", 6), ("structxl2_ablations", 10), ("xlnet_ablations", 8), ("structbert_ablations", 4)],
+    [("recipes", 6), ("structxl2_ablations", 9), ("xlnet_ablations", 8), ("structbert_ablations", 4)],
 )
 @pytest.mark.parametrize("size", ["tiny", "large"])
 def test_a_shipped_sets_variants_differ_and_get_equal_flops(name, count, size):

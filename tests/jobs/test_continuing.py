@@ -32,7 +32,7 @@ def test_a_size_that_fits_keeps_the_checkpoints_activation():
 
 def test_defaults_for_continuing_yield_to_explicit_keys():
     config = continued("structxl", CHINESE_XLNET)
-    assert (config.optimizer.learning_rate, config.train.steps, config.train.batch_size) == (1e-4, 10_000, 32)
+    assert (config.optimizer.learning_rate, config.train.steps, config.train.batch_size) == (2e-5, 10_000, 32)
     # These are the recipe's own values, which must not be taken for unset ones.
     config = continued(
         "structxl", CHINESE_XLNET, optimizer__learning_rate="1e-4", train__steps="1e6", data__length="64"
@@ -47,7 +47,7 @@ def test_defaults_for_continuing_yield_to_explicit_keys():
         (10**9, {}, (10_000, 32, 512, 1000)),
         (20_000_000, {}, (1221, 32, 512, 306)),
         (10_000_000, {}, (1221, 16, 512, 306)),
-        (2_048_000, {}, (2000, 8, 128, 500)),
+        (2_048_000, {}, (1000, 16, 128, 250)),
         (500_000, {}, (977, 8, 128, 245)),  # two epochs
         (10_240, {}, (100, 8, 128, 100)),  # ten
         (2_048_000, {"train.batch_size": 64, "data.length": 320}, (100, 64, 320, 100)),
@@ -59,6 +59,13 @@ def test_a_continued_run_is_sized_to_its_text(tokens, given, expected):
     config = resolve(source, model=trained(ModelConfig("absolute")), model_defaults=defaults)
     train = config.train
     assert (train.steps, train.batch_size, config.data.length, train.eval_every) == expected
+
+
+def test_a_new_vocabulary_takes_larger_steps():
+    source = read_config(PretrainConfig, "pretrain", "modernbert", {})
+    defaults = functools.partial(for_continuing, new_vocabulary=True)
+    config = resolve(source, model=trained(SMALL_BERT), model_defaults=defaults)
+    assert (config.optimizer.learning_rate, config.new_weights.rate_factor) == (2e-4, 4)
 
 
 def test_the_large_recipes_accumulation_goes_with_its_batch():

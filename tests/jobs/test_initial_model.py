@@ -39,7 +39,7 @@ def test_zero_steps_give_the_sources_outputs(tmp_path, capsys, store, family):
     assert code == 0 and "none" in listed(err, "fresh") and "none" in listed(err, "unused")
     assert_same_bits(flatten(Run(run).params()[1]), flatten(folders.params(family)))
     assert Run(run).config_values["model"]["activation"] == "relu"
-    assert Run(run).config_values["optimizer"]["learning_rate"] == pytest.approx(1e-4 * 768 / 16)
+    assert Run(run).config_values["optimizer"]["learning_rate"] == pytest.approx(2e-5 * 768 / 16)
     np.testing.assert_array_equal(*(structxl_jax.load(model).embed(["w6 w9 w7"]) for model in (source, run)))
     settings = [word for word in SMALL if "batch_size" not in word] + ["--config.heldout.batch_size=4"]
     evaluated = command(
