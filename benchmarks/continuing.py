@@ -96,12 +96,14 @@ def pretrained(row: Row, data: Path, workdir: Path) -> dict[str, Any]:
         vocabulary: Keys = {"vocab_size": row.pieces} if row.pieces else {"tokenizer": row.init}
         sx.prepare([data / name for name in row.job.texts], store, **vocabulary)
     keys, opened = {**(row.keys or {}), "train.eval_every": 0}, TokenStore.open(store)
+    moves, run = bool(row.init and row.pieces), workdir / "pretrained"
     if row.flops:
         source = read_config(PretrainConfig, "pretrain", row.recipe, keys)
-        defaults = functools.partial(for_continuing, text_tokens=opened.train.num_tokens)
+        defaults = functools.partial(
+            for_continuing, text_tokens=opened.train.num_tokens, new_vocabulary=moves
+        )
         config = resolve(source, model=load_model(row.init) if row.init else None, model_defaults=defaults)
         keys["train.steps"] = int(row.flops / flops_per_step(config, opened.tokenizer.size))
-    moves, run = bool(row.init and row.pieces), workdir / "pretrained"
     scores = sx.pretrain(row.recipe, store, run, init=row.init, new_vocabulary=moves, overrides=keys)
     probed = {} if row.init else {"cloze_loss": sx.evaluate("probes", store, run)["cloze_loss"]}
     return {name: scores[name] for name in ("step", "flops", "token_loss")} | probed

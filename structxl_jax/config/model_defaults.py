@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _CONTINUING_RATE, _NEW_VOCABULARY_RATE, _BASE_WIDTH, _BASE_LAYERS = 2e-5, 1e-4, 768, 12
 _NARROW_WIDTH, _MOST_FINETUNING_RATE = 384, 1e-3
+_SHRINKING_RATE, _MOST_SHRINKING_RATE = 2.5e-4, 2e-3
 _CUT_AS_IN_PAPERS = ("glue:", "snli", "imdb", "race")
 _MOST_STEPS, _MOST_ROWS, _FEWEST_ROWS, _SHORT_ROW = 10_000, 32, 8, 128  # of continuing, like the rest
 _ENOUGH_TOKENS, _MOST_EPOCHS = 1_000_000, 10
@@ -87,6 +88,10 @@ def for_finetuning(requested: Values, users_keys: Collection[str], model: Traine
     return defaults
 
 
+def shrinking_rate(teacher: TrainedModel) -> float:
+    return _rounded(min(_SHRINKING_RATE * _BASE_WIDTH / teacher.config.width, _MOST_SHRINKING_RATE))
+
+
 ModelDefaults = Callable[[Values, Collection[str], TrainedModel], Values]
 MODEL_DEFAULTS: dict[type, ModelDefaults] = {
     PretrainConfig: for_continuing,
@@ -106,6 +111,10 @@ def warn_of_untrained_length(model: TrainedModel, length: int, key: str = "data.
 
 def _rate_and_length(rate: float, requested: Values, model: TrainedModel) -> dict[str, Any]:
     return {
-        "optimizer.learning_rate": float(f"{rate:.2g}"),
+        "optimizer.learning_rate": _rounded(rate),
         "data.length": min(requested["data.length"], model.trained_length),
     }
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.2g}")

@@ -9,6 +9,7 @@ from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
 from structxl_jax.interop.families import family_named_in, family_of
 from structxl_jax.interop.families.family import ACTIVATIONS
+from structxl_jax.interop.model import LoadedModel
 
 
 def read_architecture(values: Mapping[str, Any], place: object) -> tuple[ModelConfig, int]:
@@ -49,6 +50,16 @@ def write_architecture(
     ours |= {"inner_width": config.feed_forward_width, "activation": ACTIVATIONS[config.activation][0]}
     theirs = {name: ours[key] for key, name in family.keys.items()}
     return theirs | family.write(config, trained or {}) | {"vocab_size": vocab_size}
+
+
+def reshaped(model: LoadedModel, config: ModelConfig, encoder: Mapping[str, Any]) -> LoadedModel:
+    """With some weights of the encoder replaced. An export writes the source's config back, so the keys that
+    would undo the change are dropped from that."""
+    params = {**model.params, "encoder": {**model.params["encoder"], **encoder}}
+    changed = dataclasses.replace(model, config=config, params=params)
+    before, after = (write_architecture(each.config, each.vocab_size) for each in (model, changed))
+    theirs = {key: value for key, value in model.source_config.items() if before.get(key) == after.get(key)}
+    return dataclasses.replace(changed, source_config=theirs)
 
 
 def _activation(name: object, key: str, place: object) -> str:

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from structxl_jax.config.schema import ModelConfig
+from structxl_jax.interop.architecture import reshaped
 from structxl_jax.interop.model import History, LoadedModel
-from structxl_jax.interop.student import without_stale_keys
 from structxl_jax.training import upgrade
 
 
@@ -20,10 +20,10 @@ def as_standard(model: LoadedModel) -> LoadedModel:
         return model
     config = model.config
     if not config.traits.averages_by_layer:
-        return _changed(model, dataclasses.replace(config, pooling="mean"), _layers(model))
+        return reshaped(model, dataclasses.replace(config, pooling="mean"), {})
     added = _averaging_layer(config)
     layers = {name: np.concatenate([stacked, added[name][None]]) for name, stacked in _layers(model).items()}
-    return _changed(model, dataclasses.replace(config, layers=config.layers + 1), layers)
+    return reshaped(model, dataclasses.replace(config, layers=config.layers + 1), {"layers": layers})
 
 
 def as_trained(model: LoadedModel, history: History) -> LoadedModel:
@@ -34,16 +34,12 @@ def as_trained(model: LoadedModel, history: History) -> LoadedModel:
     if not config.traits.averages_by_layer:
         trained = upgrade.model_config(history.config["model"]).pooling
         is_intact = config.pooling == "mean"
-        return (
-            _changed(model, dataclasses.replace(config, pooling=trained), _layers(model))
-            if is_intact
-            else model
-        )
+        return reshaped(model, dataclasses.replace(config, pooling=trained), {}) if is_intact else model
     added = _averaging_layer(config)
     if not all(np.array_equal(stacked[-1], added[name]) for name, stacked in _layers(model).items()):
         return model
     layers = {name: stacked[:-1] for name, stacked in _layers(model).items()}
-    return _changed(model, dataclasses.replace(config, layers=config.layers - 1), layers)
+    return reshaped(model, dataclasses.replace(config, layers=config.layers - 1), {"layers": layers})
 
 
 def _averaging_layer(config: ModelConfig) -> dict[str, np.ndarray]:
@@ -54,8 +50,3 @@ def _averaging_layer(config: ModelConfig) -> dict[str, np.ndarray]:
 
 def _layers(model: LoadedModel) -> dict[str, np.ndarray]:
     return model.params["encoder"]["layers"]
-
-
-def _changed(model: LoadedModel, config: ModelConfig, layers: dict[str, np.ndarray]) -> LoadedModel:
-    params = {**model.params, "encoder": {**model.params["encoder"], "layers": layers}}
-    return without_stale_keys(dataclasses.replace(model, config=config, params=params), model)

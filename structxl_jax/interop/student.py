@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from structxl_jax.config.schema import ModelConfig
-from structxl_jax.interop.architecture import write_architecture
+from structxl_jax.interop.architecture import reshaped
 from structxl_jax.interop.model import HISTORY_KEY, THRESHOLDS, History, LoadedModel
 
 SHRINKING_FACT = "shrinking"  # among a run's facts: `Shrinking`, without the step and its score
@@ -17,13 +16,14 @@ _LAYER_KEYS = {"optimizer": "frozen_layers", "objective": "word_order_layer"}  #
 
 
 def with_pieces(model: LoadedModel, kept: np.ndarray) -> LoadedModel:
-    params = {**model.params, "encoder": dict(model.params["encoder"])}
-    params["encoder"]["token_embedding"] = params["encoder"]["token_embedding"][kept]
+    embedding = model.params["encoder"]["token_embedding"][kept]
+    model = reshaped(_without_spares(model), model.config, {"token_embedding": embedding})
+    params = dict(model.params)
     if head := params.get("token_head"):
         params["token_head"] = {**head, "output_bias": head["output_bias"][kept]}
     theirs = {key: value for key, value in model.source_config.items() if not key.endswith("_token_id")}
     tokenizer = model.tokenizer.with_pieces(kept.tolist())
-    return _changed(model, model.config, params, tokenizer=tokenizer, source_config=theirs)
+    return dataclasses.replace(model, params=params, tokenizer=tokenizer, source_config=theirs)
 
 
 def with_layers(model: LoadedModel, count: int) -> LoadedModel:
@@ -31,27 +31,16 @@ def with_layers(model: LoadedModel, count: int) -> LoadedModel:
     kept, config = np.linspace(0, model.config.layers - 1, count).astype(int), model.config
     if count == config.layers:
         return model
-    encoder = model.params["encoder"]
-    layers = {name: stacked[kept] for name, stacked in encoder["layers"].items()}
+    layers = {name: stacked[kept] for name, stacked in model.params["encoder"]["layers"].items()}
     config = dataclasses.replace(config, layers=count)
     if config.traits.patterns_layers:
         pattern = "".join(model.config.layer_letters[number] for number in kept)
         config = dataclasses.replace(config, layer_pattern=pattern)
-    return _changed(model, config, {**model.params, "encoder": {**encoder, "layers": layers}})
+    return reshaped(_without_spares(model), config, {"layers": layers})
 
 
-def _changed(model: LoadedModel, config: ModelConfig, params: dict[str, Any], **fields: Any) -> LoadedModel:
-    changed = dataclasses.replace(
-        model, config=config, params=params, unused_tensors={}, redundant_tensors={}, **fields
-    )
-    return without_stale_keys(changed, model)
-
-
-def without_stale_keys(changed: LoadedModel, source: LoadedModel) -> LoadedModel:
-    """An export writes the source's config back, which must not undo a change of the architecture."""
-    before, after = (write_architecture(each.config, each.vocab_size) for each in (source, changed))
-    theirs = {key: value for key, value in changed.source_config.items() if before.get(key) == after.get(key)}
-    return dataclasses.replace(changed, source_config=theirs)
+def _without_spares(model: LoadedModel) -> LoadedModel:
+    return dataclasses.replace(model, unused_tensors={}, redundant_tensors={})
 
 
 def inheritance(student: LoadedModel) -> dict[str, Any]:

@@ -101,9 +101,14 @@ class InitialModel:
             elif sources:
                 cure = ", or add --new-vocabulary to move the model to the store's tokenizer"
                 model.require_tokenizer_of(sources[0].store.path, sources[0].store.tokenizer, cure)
-        if len(set(hosts.gather(initial.record["fingerprint"]))) > 1:
-            raise InputError(f"{name} is not the same model on every host. Give one that all of them share.")
+        initial.require_same_on_hosts()
         return initial
+
+    def require_same_on_hosts(self) -> None:
+        if len(set(hosts.gather(self.record["fingerprint"]))) > 1:
+            raise InputError(
+                f"{self.name} is not the same model on every host. Give one that all of them share."
+            )
 
     def _with_vocabulary_of(self, model: LoadedModel, sources: Sequence[WeightedStore]) -> "InitialModel":
         """The fingerprint stays that of the model's files, which a resume compares."""

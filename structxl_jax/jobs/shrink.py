@@ -6,13 +6,14 @@ import itertools
 import json
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from structxl_jax.config.keys import require
+from structxl_jax.config.model_defaults import shrinking_rate
 from structxl_jax.config.resolve import ConfigSource, resolve
 from structxl_jax.config.schema import ShrinkConfig
 from structxl_jax.config.unused_keys import optimizer_uses, refuse_unused
@@ -34,7 +35,7 @@ from structxl_jax.jobs.progress import training_progress
 from structxl_jax.tasks.distillation import collate, unlabelled_features
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.kernel_trial import DEVICE_FACT
-from structxl_jax.text.trimming import Trimming, trimming_for
+from structxl_jax.text.trimming import PieceCounter
 from structxl_jax.training import loop
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
@@ -46,7 +47,6 @@ logger = logging.getLogger(__name__)
 
 _LAYERS = "model.layers"
 _MOST_LENGTH = 256
-_BASE_RATE, _BASE_WIDTH = 2.5e-4, 768
 _LEAST_STEPS, _MOST_EPOCHS = 900, 20
 _EVALUATIONS = 4
 _TEXTS_AT_A_TIME = 1024
@@ -80,33 +80,35 @@ def shrink(
     hosts.start_jax()
     original = load_model(as_name("model", model))
     initial, resumed = InitialModel.of(original), run_description(workdir, "shrink")
+    initial.require_same_on_hosts()
     _require_same_start(resumed, initial, trim_vocabulary, workdir)
     chosen = {*source.given, *(stored.values if stored else ())}
     config = _for_teacher(config, chosen, original, trim_vocabulary)
 
-    def rows() -> Iterator[Texts]:
-        return unlabelled.read_texts(names, config.data, original.tokenizer)
-
+    rows, counter = unlabelled.read_texts(names, config.data, original.tokenizer), None
+    if trim_vocabulary:
+        counter = PieceCounter(original.tokenizer, original.config.first_position)
+        rows = _counted(rows, counter, original.embedder or Embedder())
     as_pairs = reads_pairs(original, config.data)
-    texts = unlabelled.sample(rows(), config.data.length, config.data.most_texts, as_pairs)
+    texts = unlabelled.sample(rows, config.data.length, config.data.most_texts, as_pairs)
     parts = unlabelled.split(texts, ", ".join(names))
-    trimming = _trimming(original, rows()) if trim_vocabulary else None
+    trimming = counter.trimming() if counter else None
     whole = students.with_pieces(original, trimming.kept) if trimming else original
     student = students.with_layers(whole, config.model.layers)
+    if not (learns := student.config.layers < whole.config.layers):
+        parts = texts[:1], ()  # the loop needs the shape of a batch, and a comparison could find nothing
     reading = trained_tokenizer(whole), whole.config, whole.embedder or Embedder(), config.data.length
     train, heldout = (unlabelled_features(unlabelled.paired(p) if as_pairs else p, *reading) for p in parts)
     batches = TrainingBatches(
         train, collate, config.train.batch_size, config.data.length, config.data.buckets, config.seed
     )
-    config = _with_steps(dataclasses.replace(config, model=student.config), chosen, batches, original)
-    if learns := student.config.layers < whole.config.layers:
+    config = _with_steps(dataclasses.replace(config, model=student.config), chosen, batches, learns)
+    if learns:
         logger.info(
             "The student has %d of %d layers. It takes %s steps on %s %s, and %s more are held out.",
             *(student.config.layers, whole.config.layers, f"{config.train.steps:,}", f"{len(train):,}"),
             *("pairs" if as_pairs else "texts", f"{len(heldout):,}"),
         )
-    else:  # its encoder is the teacher's, so a comparison of the two could find nothing
-        train, heldout = [], []
 
     placement = Placement(config.execution)
     teacher = Teacher(whole, heldout, config, placement, resumed)
@@ -127,7 +129,7 @@ def shrink(
         teacher_parameters=original.parameter_count,
         teacher_layers=original.config.layers,
         teacher_pieces=original.tokenizer.size,
-        texts=len(train),
+        texts=len(train) if learns else 0,
         heldout_texts=len(heldout),
         agreement_meaning=task.teacher.job.agreement.meaning,
     )
@@ -157,10 +159,6 @@ def shrink(
 
 
 def _require_same_start(resumed: dict[str, Any], initial: InitialModel, trims: bool, workdir: str) -> None:
-    if len(set(hosts.gather(initial.record["fingerprint"]))) > 1:
-        raise InputError(
-            f"{initial.name} is not the same model on every host. Give one that all of them share."
-        )
     if not (recorded := resumed.get("facts", {}).get(INIT_FACT)):
         return
     if (recorded["fingerprint"], recorded["trim_vocabulary"]) != (initial.record["fingerprint"], trims):
@@ -186,7 +184,6 @@ def _for_teacher(config: ShrinkConfig, chosen: set[str], teacher: LoadedModel, t
         config.data.length == most_length,
         f"data.length ({config.data.length}) exceeds the model's {most_length} positions. Lower it.",
     )
-    rate = float(f"{_BASE_RATE * _BASE_WIDTH / max(teacher.config.width, _BASE_WIDTH // 8):.2g}")
     return dataclasses.replace(
         config,
         model=dataclasses.replace(teacher.config, layers=layers),
@@ -195,18 +192,18 @@ def _for_teacher(config: ShrinkConfig, chosen: set[str], teacher: LoadedModel, t
         ),
         optimizer=config.optimizer
         if "optimizer.learning_rate" in chosen
-        else dataclasses.replace(config.optimizer, learning_rate=rate),
+        else dataclasses.replace(config.optimizer, learning_rate=shrinking_rate(teacher)),
     )
 
 
 def _with_steps(
-    config: ShrinkConfig, chosen: set[str], batches: TrainingBatches, teacher: LoadedModel
+    config: ShrinkConfig, chosen: set[str], batches: TrainingBatches, learns: bool
 ) -> ShrinkConfig:
     train, per_epoch = config.train, batches.steps_per_epoch
     steps = math.ceil(round(train.epochs * per_epoch, 6))
     if "train.epochs" not in chosen:
         steps = max(steps, min(_LEAST_STEPS, _MOST_EPOCHS * per_epoch))
-    if config.model.layers == teacher.config.layers:  # it has nothing to learn
+    if not learns:
         steps = 0
     elif "train.steps" in chosen:
         steps = train.steps
@@ -214,15 +211,12 @@ def _with_steps(
     return dataclasses.replace(config, train=dataclasses.replace(train, steps=steps, eval_every=every))
 
 
-def _trimming(model: LoadedModel, rows: Iterator[Texts]) -> Trimming:
-    embedder = model.embedder or Embedder()
+def _counted(rows: Iterator[Texts], counter: PieceCounter, embedder: Embedder) -> Iterator[Texts]:
+    """Passes the rows on, and has their pieces counted as the model will read them."""
     prompts = dict.fromkeys([embedder.documents.prompt, embedder.queries.prompt, embedder.plain.prompt])
-
-    def blocks() -> Iterator[Sequence[str]]:
-        while block := list(itertools.islice(rows, _TEXTS_AT_A_TIME)):
-            yield [embedder.prepared(prompt, text) for prompt in prompts for row in block for text in row]
-
-    return trimming_for(model.tokenizer, blocks(), model.config.first_position)
+    while block := list(itertools.islice(rows, _TEXTS_AT_A_TIME)):
+        counter.add([embedder.prepared(prompt, text) for prompt in prompts for row in block for text in row])
+        yield from block
 
 
 def _without_embedding(params: Any) -> Any:

@@ -43,7 +43,7 @@ def unlabelled_features(
     texts: Sequence[Texts], tokenizer: Tokenizer, model: ModelConfig, embedder: Embedder, length: int
 ) -> list[Feature]:
     """All are single texts, which take an embedder's prompts in turn, or all are pairs."""
-    if len(texts[0]) == 2:
+    if texts and len(texts[0]) == 2:
         template = tokenizer.template_for(model)
         encoded = encoded_texts(([pair] for pair in texts), tokenizer)
         cut = (cut_longest_first(pair, length - template.markers(2)) for (pair,) in encoded)

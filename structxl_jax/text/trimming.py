@@ -1,7 +1,7 @@
 """Chooses the pieces that a vocabulary keeps, so that some texts get the same pieces as before."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,22 +15,27 @@ class Trimming(NamedTuple):
     respelled_share: float  # of the tokens of other such text, in percent, as Good and Turing estimate it
 
 
-def trimming_for(tokenizer: Tokenizer, blocks: Iterable[Sequence[str]], fixed_ids: int = 0) -> Trimming:
-    """Keeps what the texts use, whole or split into a tagger's words, and whatever spells any other text.
+class PieceCounter:
+    """Keeps what texts use, whole or split into a tagger's words, and whatever spells any other text.
 
     The first `fixed_ids` ids stay where they are.
     """
-    by_words, file = word_by_word(tokenizer), tokenizer.to_json()
-    count_V, is_kept_V = np.zeros(tokenizer.size, np.int64), _spells_anything(tokenizer)
-    is_kept_V[[*range(fixed_ids), *(token["id"] for token in file["added_tokens"])]] = True
-    is_needed_V = is_kept_V.copy()
-    for texts in blocks:
-        np.add.at(count_V, tokenizer.encode_flat(texts)[0], 1)
-        is_kept_V[by_words.encode_flat(texts)[0]] = True
-    is_kept_V |= count_V > 0
-    _add_merged_parts(is_kept_V, tokenizer.vocabulary, file["model"])
-    once = np.count_nonzero((count_V == 1) & ~is_needed_V)
-    return Trimming(np.flatnonzero(is_kept_V), 100 * once / max(int(count_V.sum()), 1))
+
+    def __init__(self, tokenizer: Tokenizer, fixed_ids: int = 0) -> None:
+        self._tokenizer, self._by_words, self._fixed_ids = tokenizer, word_by_word(tokenizer), fixed_ids
+        self._count_V, self._in_words_V = np.zeros(tokenizer.size, np.int64), np.zeros(tokenizer.size, bool)
+
+    def add(self, texts: Sequence[str]) -> None:
+        np.add.at(self._count_V, self._tokenizer.encode_flat(texts)[0], 1)
+        self._in_words_V[self._by_words.encode_flat(texts)[0]] = True
+
+    def trimming(self) -> Trimming:
+        file, is_needed_V = self._tokenizer.to_json(), _spells_anything(self._tokenizer)
+        is_needed_V[[*range(self._fixed_ids), *(token["id"] for token in file["added_tokens"])]] = True
+        is_kept_V = is_needed_V | self._in_words_V | (self._count_V > 0)
+        _add_merged_parts(is_kept_V, self._tokenizer.vocabulary, file["model"])
+        once = np.count_nonzero((self._count_V == 1) & ~is_needed_V)
+        return Trimming(np.flatnonzero(is_kept_V), 100 * once / max(int(self._count_V.sum()), 1))
 
 
 def _spells_anything(tokenizer: Tokenizer) -> np.ndarray:

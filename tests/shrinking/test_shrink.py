@@ -140,11 +140,13 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_only_with_its_teacher(
     assert_same_bits(*(flatten(Run(tmp_path / name).params(6)[1]) for name in ("parts", "whole")))
 
 
-def test_trimming_alone_keeps_the_layers_the_prompts_and_the_vectors(text_file, tmp_path):
+def test_trimming_alone_keeps_the_layers_the_prompts_and_the_vectors(text_file, tmp_path, caplog):
+    caplog.set_level("INFO", "structxl_jax")
     teacher, run = write_teacher(tmp_path / "teacher", "vectors"), tmp_path / "run"
     result = sx.shrink(teacher, text_file, run, trim_vocabulary=True, overrides={"execution.devices": 1})
     assert (result["pieces"], result["layers"], result["step"]) == (USED_PIECES + 1, 2, 0)
     assert (result["agreement"], result["speedup"], result["heldout_texts"]) == (None, None, 0)
+    assert caplog.text.count("Read 1,000 examples") == 1
     before, after = (sx.load(model).embed(texts(4), prompt="query") for model in (teacher, run))
     np.testing.assert_array_equal(after, before)
 

@@ -7,10 +7,17 @@ import pytest
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.interop.tokenizer import tokenizer_files
 from structxl_jax.text.fast_tokenizer import parse_backend, word_by_word
-from structxl_jax.text.trimming import trimming_for
+from structxl_jax.text.trimming import PieceCounter
 from tests.interop.texts import TEXTS, sentences
 from tests.text.tokenizer_files import ENGLISH, KINDS, tokenizer_of_kind
 from tests.text.vocabularies import numbered_tokenizer
+
+
+def trimming_for(tokenizer, blocks):
+    counter = PieceCounter(tokenizer)
+    for texts in blocks:
+        counter.add(texts)
+    return counter.trimming()
 
 
 @pytest.mark.parametrize("kind", KINDS)
