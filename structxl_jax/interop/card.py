@@ -9,7 +9,8 @@ from structxl_jax.config.keys import flatten
 from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
 from structxl_jax.data.labelled.examples import Head
 from structxl_jax.data.objectives.baselines import HELDOUT_SCORES
-from structxl_jax.interop.averaging import averages
+from structxl_jax.errors import plural
+from structxl_jax.interop.averaging import as_trained, averages
 from structxl_jax.interop.families import family_of
 from structxl_jax.interop.folder import EXTRA_WEIGHTS_FILE
 from structxl_jax.interop.model import EXAMPLE_HASHES, History, LoadedModel, Shrinking
@@ -68,7 +69,7 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
             "The model works without it."
         )
     if shrinking:
-        sections += ["## Shrinking", _table(("Property", "Value"), _shrinking(shrinking))]
+        sections += ["## Shrinking", _table(("Property", "Value"), _shrinking(shrinking, model))]
     elif history and history.head:
         sections += ["## Fine-tuning", _table(("Setting", "Value"), _finetuning(history, head_of(model)))]
         sections += _task_scores(history, head_of(model))
@@ -139,9 +140,15 @@ def _properties(model: LoadedModel) -> list[tuple[str, str]]:
     ]
 
 
-def _shrinking(made: Shrinking) -> Iterable[tuple[str, str]]:
-    shape = f"{made.teacher_layers} layers and {made.teacher_pieces:,} pieces"
-    yield "Teacher", f"{_code(made.teacher)}, with {shape}: {made.teacher_parameters:,} parameters"
+def _shrinking(made: Shrinking, exported: LoadedModel) -> Iterable[tuple[str, str]]:
+    def size(layers: int, pieces: int, parameters: int) -> str:
+        return f"{plural(layers, 'layer')} and {pieces:,} pieces: {parameters:,} parameters"
+
+    teacher = size(made.teacher_layers, made.teacher_pieces, made.teacher_parameters)
+    own = as_trained(exported, exported.history) if exported.history else exported
+    apart = ". Neither row counts the layer that averages." * (own.config.layers < exported.config.layers)
+    yield "Teacher", f"{_code(made.teacher)}, with {teacher}"
+    yield "Student", size(own.config.layers, own.tokenizer.size, own.parameter_count) + apart
     yield "Training", f"{made.step:,} steps on {made.texts:,} unlabelled texts" if made.texts else "None"
     if made.agreement is not None:
         yield f"On {made.heldout_texts:,} held-out texts", f"{made.agreement:.1f}% {made.agreement_meaning}"

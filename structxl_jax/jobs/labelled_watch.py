@@ -21,6 +21,10 @@ from structxl_jax.training.runs.state import Params
 logger = logging.getLogger(__name__)
 
 _OLD_VOCABULARY = " with the old vocabulary"
+_NO_GAIN = (
+    "%s is %.2f after the run, and was %.2f before it, so the run may not have paid. Fine-tune the initial "
+    "model too, and keep the better one. More steps or more text may help."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,13 +60,13 @@ class LabelledWatch:
             lines = read_lines(Run(workdir).path / METRICS)
             return heldout_scores(lines[0]) if lines and not lines[0]["step"] else {}
 
-        first, keys = (
-            hosts.on_first_host(first_scores),
-            {s.title: LABELLED_PREFIX + s.title for s in self.sets},
-        )
-        if any(key not in last for key in keys.values()):
-            logger.warning("%s had finished before it was given all of --labelled. Use `finetune`.", workdir)
-        return {
-            title: {"before": first.get(key + _OLD_VOCABULARY, first.get(key)), "after": last.get(key)}
-            for title, key in keys.items()
-        }
+        first, summary = hosts.on_first_host(first_scores), {}
+        for each in self.sets:
+            key = LABELLED_PREFIX + each.title
+            before, after = first.get(key + _OLD_VOCABULARY, first.get(key)), last.get(key)
+            summary[each.title] = {"before": before, "after": after, "examples": each.scored}
+            if after is None:
+                logger.warning("%s had finished before it was given %s. Use `finetune`.", workdir, each.title)
+            elif before is not None and after <= before:
+                logger.warning(_NO_GAIN, each.title, after, before)
+        return summary

@@ -321,8 +321,10 @@ def train_tokenizer(passages: Sequence[str], vocab_size: int) -> SentencePieceTo
     )
     tokenizer = SentencePieceTokenizer(with_rounded_scores(model.getvalue()), NEW_NORMALIZER)
     if tokenizer.size < vocab_size:
+        # With all the pieces that it gives, most would be seen only once or twice.
+        fitting = max(int(float(f"{tokenizer.size / 4:.1g}")), MIN_VOCAB_SIZE)
         smaller = (
-            f"Pass --vocab-size {tokenizer.size} or less, add" if tokenizer.size >= MIN_VOCAB_SIZE else "Add"
+            f"Pass a smaller --vocab-size, such as {fitting}, add" if tokenizer.size >= fitting else "Add"
         )
         raise InputError(
             f"the corpus is too small for {vocab_size} pieces: it gives {tokenizer.size}. "

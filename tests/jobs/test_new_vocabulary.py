@@ -131,6 +131,7 @@ def test_labelled_sets_are_scored_before_and_after_and_before_means_the_old_voca
     scores = result["labelled"]["pets.jsonl accuracy"]
     assert code == 0 and scores["before"] > 90 and scores["after"] < 60
     assert f"frozen pets.jsonl accuracy {scores['after']:.3f}" in err
+    assert scores["examples"] == 90 and f"and was {scores['before']:.2f} before it, so the run may not" in err
     sx.report(tmp_path / "run", tmp_path / "page.html")
     assert "frozen pets.jsonl accuracy" in (tmp_path / "page.html").read_text()
     ranked = f"rank={small.write_lines(tmp_path / 'r.jsonl', small.records('rank'))}"

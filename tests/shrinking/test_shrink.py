@@ -183,6 +183,17 @@ def test_a_student_of_a_run_reads_examples_as_that_did_and_claims_none_of_its_sc
     assert "shrunk from `tuned`" in card and "Dev set" not in card and str(tmp_path) not in card
 
 
+def test_the_card_sets_the_student_beside_its_teacher_without_the_layer_that_averages(text_file, tmp_path):
+    data = small.write_lines(tmp_path / "data.jsonl", small.records("classes"))
+    model, keys = small.write_pretrained(tmp_path / "model", "absolute", 2), {"train.steps": 1}
+    sx.finetune("classify", data, model, tmp_path / "tuned", dev=data, overrides=keys)
+    result = sx.shrink(tmp_path / "tuned", text_file, tmp_path / "run", overrides=QUICK | keys)
+    sx.export(tmp_path / "run", tmp_path / "export")
+    card = (tmp_path / "export/README.md").read_text()
+    assert "| Layers, width, heads | 2," in card
+    assert f"| 1 layer and {small.PIECES} pieces: {result['parameters']:,} parameters. Neither" in card
+
+
 def test_a_threshold_that_was_fitted_goes_to_the_student():
     history = History(9, {"data": {"length": 8}}, [], {"threshold": 0.3, "f1": 80.0})
     student = LoadedModel("s", ModelConfig(), numbered_tokenizer(9), {}, history=history)

@@ -214,7 +214,7 @@ def test_training_is_deterministic(trained):
 def test_the_size_that_is_named_for_a_small_corpus_fits():
     with pytest.raises(InputError, match="too small for 32000") as error:
         train_tokenizer(PASSAGES, 32_000)
-    size = int(re.search(r"--vocab-size (\d+)", str(error.value))[1])
+    size = int(re.search(r"such as (\d+)", str(error.value))[1])
     assert train_tokenizer(PASSAGES, size).size == size
 
 

@@ -28,6 +28,7 @@ _PLAIN_FINETUNING = {"task.new_head": "random", "task.calibrate": False, "train.
 class LabelledSet(NamedTuple):
     title: str
     key: str  # for a folder's name; it changes with the examples
+    scored: int  # how many examples
     frozen: Callable[[TextEncoder], float] | None  # None if it takes fine-tuning
     tuned: Callable[[str, str], float] | None = None  # of a model's name and a folder to train in
 
@@ -54,20 +55,24 @@ def _open(given: str, by_finetuning: bool, most: int) -> LabelledSet:
     if config == "minimal_pairs":
         pairs = MinimalPairs.read(path, _MOST_PAIRS)
         title = f"{PurePath(path).name} accuracy"
-        return LabelledSet(title, _digest(pairs), lambda encoder: pairs.score(encoder)["accuracy"])
+        return LabelledSet(
+            title, _digest(pairs), len(pairs.good), lambda encoder: pairs.score(encoder)["accuracy"]
+        )
     # Only the last step is scored, so that the set picks no step and no threshold.
     keys = {"data.dev_share": _SCORED_SHARE, "train.eval_every": _NEVER, "task.fit_threshold": False}
     source = read_config(FinetuneConfig, "finetune", config, keys | _PLAIN_FINETUNING)
     setup = resolve_part(source, None, TaskSetup)
     sets = read_training_sets(path, None, setup.task, setup.data)
     name, (dev, *_) = sets.task.best_by, sets.dev.values()
-    frozen = None if by_finetuning else sets.task.frozen_scorer(_sample(sets.train, most), _sample(dev, most))
+    scored = _sample(dev, most)
+    frozen = None if by_finetuning else sets.task.frozen_scorer(_sample(sets.train, most), scored)
     key = _digest(
         [config, by_finetuning, keys, *(part.fingerprint for part in (sets.train, *sets.dev.values()))]
     )
     return LabelledSet(
         f"{PurePath(path).name} {name}",
         key,
+        len(scored.rows),
         (lambda encoder: frozen(encoder)[name]) if frozen else None,
         lambda model, workdir: train(source, None, sets, model, workdir)[name],
     )
