@@ -72,6 +72,7 @@ ROWS = {
     "memory": _tiny(data__reuse_length=32, data__memory_length=32),
     "sentence_order": _tiny(objective__sentence="order", objective__sentence_weight=0.1),
     "adamw": _tiny(optimizer__name="adamw"),
+    "adamw_slower": _tiny(optimizer__name="adamw", optimizer__learning_rate=3e-3),
     "chemprot_released": Row(CHEMPROT, MINILM),
     "chemprot_continued": Row(CHEMPROT, MINILM, "modernbert"),
     "chemprot_faster": Row(CHEMPROT, MINILM, "modernbert", keys={"optimizer.learning_rate": 2e-4}),
