@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from structxl_jax.jobs.prepare import prepare
     from structxl_jax.jobs.pretrain import pretrain
     from structxl_jax.jobs.report import report
+    from structxl_jax.jobs.search import search
     from structxl_jax.jobs.shrink import shrink
     from structxl_jax.jobs.sweep import sweep
 
@@ -38,6 +39,7 @@ __all__ = [
     "prepare",
     "pretrain",
     "report",
+    "search",
     "shrink",
     "sweep",
 ]

@@ -1,13 +1,10 @@
 """`structxl embed`"""
 
 import argparse
-import typing
 from typing import Any
 
 import structxl_jax
 from structxl_jax.cli import flags
-from structxl_jax.config.keys import key_types
-from structxl_jax.config.schema import LabelledDataConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,16 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", required=True, metavar="FILE", help=".npy; or .parquet or .jsonl, which have ids too"
     )
     flags.add_overwrite(parser)
-    parser.add_argument(
-        "--text-columns", default="", metavar="A,B", help="by default a usual one; several are joined"
-    )
-    parser.add_argument(
-        "--id-column", default="", metavar="NAME", help="by default a usual one, or the row's number"
-    )
-    parser.add_argument("--ignore-columns", default="", metavar="A,B", help="that only look like texts")
-    formats = typing.get_args(key_types(LabelledDataConfig)["format"])
-    parser.add_argument("--format", default="auto", choices=formats, help="by default told from the content")
-    parser.add_argument("--encoding", default="", help="of a file that is not in UTF-8")
+    flags.add_documents(parser)
     parser.add_argument(
         "--prompt", help="query or another of the model's, or a text; by default the one for documents"
     )

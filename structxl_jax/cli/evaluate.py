@@ -5,7 +5,7 @@ from typing import Any
 
 from structxl_jax.cli import flags
 from structxl_jax.cli.hosts import is_first_host
-from structxl_jax.cli.printing import print_probes, print_scores, print_table, print_task_scores
+from structxl_jax.cli.printing import print_probes, print_scores, print_search, print_table, print_task_scores
 from structxl_jax.config.schema import PretrainConfig, ProbingConfig
 from structxl_jax.jobs.evaluate import evaluate, evaluation_of
 
@@ -30,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="score each kept checkpoint of the run that --model names",
     )
+    parser.add_argument("--baseline", metavar="MODEL", help="a second embedder to compare a search with")
+    flags.add_search(parser)
     flags.add_skipping(parser)
 
 
@@ -42,6 +44,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         print_table(
             [{k: v for k, v in scored.items() if not isinstance(v, list | dict)} for scored in checkpoints]
         )
+    elif "methods" in scores:
+        print_search(f"{arguments.model}:", scores)
     elif printer := _PRINTERS.get(evaluation_of(arguments.config).config):
         printer(scores)
     else:

@@ -1,6 +1,7 @@
 """`structxl finetune`"""
 
 import argparse
+import shlex
 import sys
 from typing import Any
 
@@ -13,14 +14,21 @@ from structxl_jax.errors import plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_finetuning(parser)
+    flags.add_finetuning(parser, f"adapt, {flags.TASK_CONFIGS}")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from structxl_jax.jobs.finetuning.suspects import SUSPECTS  # it needs JAX, which --help does without
 
     scores = structxl_jax.finetune(**flags.keywords(arguments))
-    if is_first_host():
+    if is_first_host() and "lexical_vectors" in scores:
+        print(
+            f"{scores['out']} has lexical vectors for {plural(scores['lexical_vectors'], 'piece')}, from "
+            f"{plural(scores['passages'], 'passage')}.\nOnly real queries can show its gain: give them to "
+            f"`structxl evaluate --config retrieve`, with --baseline {shlex.quote(arguments.init)}.",
+            file=sys.stderr,
+        )
+    elif is_first_host():
         dev = {name: value for name, value in scores.items() if not name.startswith(TEST_PREFIX)}
         print_task_scores(_title(scores), dev)
         if count := scores.get("suspects"):

@@ -1,7 +1,11 @@
 """Flags that several commands share."""
 
 import argparse
+import typing
 from typing import Any
+
+from structxl_jax.config.keys import key_types
+from structxl_jax.config.schema import LabelledDataConfig
 
 PRETRAINING_CONFIGS = (
     "structxl2, modernbert, structxl, xlnet, structbert or bert, "
@@ -34,8 +38,8 @@ def add_stores(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_finetuning(parser: argparse.ArgumentParser) -> None:
-    add_config(parser, TASK_CONFIGS)
+def add_finetuning(parser: argparse.ArgumentParser, configs: str = TASK_CONFIGS) -> None:
+    add_config(parser, configs)
     parser.add_argument(
         "--data", required=True, metavar="PATH", help="a file, a data set's folder or tfds:NAME"
     )
@@ -54,6 +58,23 @@ def add_labelled(parser: argparse.ArgumentParser, when: str) -> None:
         metavar="TASK=PATH",
         help=f"also score the model on these {when}, as in tag=entities.conll or minimal_pairs=blimp",
     )
+
+
+def add_documents(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--text-columns", default="", metavar="A,B", help="by default a usual one; several are joined")
+    add("--id-column", default="", metavar="NAME", help="by default a usual one, or the row's number")
+    add("--ignore-columns", default="", metavar="A,B", help="that only look like texts")
+    formats = typing.get_args(key_types(LabelledDataConfig)["format"])
+    add("--format", default="auto", choices=formats, help="by default told from the content")
+    add("--encoding", default="", help="of a file that is not in UTF-8")
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--rerank", metavar="MODEL", help="a cross-encoder that reads each query with its best hits")
+    add("--rerank-depth", type=int, metavar="N", help="how many hits it reads; by default 20")
+    add("--language", default="auto", help="of BM25's stemmer, as in german, or none; by default detected")
 
 
 def add_skipping(parser: argparse.ArgumentParser) -> None:

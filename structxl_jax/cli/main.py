@@ -28,6 +28,7 @@ COMMANDS = {
     "evaluate": "score a model on held-out text or labelled examples, or score a file of predictions",
     "predict": "write a fine-tuned model's predictions",
     "embed": "write a vector for each text of a file",
+    "search": "find the documents that answer a query",
     "export": "write a folder that transformers loads",
     "plan": "compile the training step for TPUs or GPUs, and say whether it fits",
     "check": "test this machine's devices: gradients, learning, resuming, speed and memory",

@@ -68,6 +68,23 @@ def print_task_scores(title: str, scores: Mapping[str, Any]) -> None:
         print_rows(rows)
 
 
+def print_search(title: str, scores: Mapping[str, Any]) -> None:
+    methods, differences = scores["methods"], scores["differences"]
+    print_task_scores(title, {name: value for name, value in scores.items() if name not in methods["dense"]})
+    print(file=sys.stderr)
+    print_table([{"method": name, **metrics} for name, metrics in methods.items()])
+    print(file=sys.stderr)
+    rows = [["difference", "ndcg@10", "95% interval", ""]]
+    for name, each in differences.items():
+        interval = each["ndcg@10_interval"]
+        is_sure = interval and (interval[0] > 0 or interval[1] < 0)
+        verdict = "" if is_sure else "the same" if interval == [0, 0] else "may be chance"
+        rows.append(
+            [name, f"{each['ndcg@10']:+.2f}", " to ".join(f"{end:+.2f}" for end in interval), verdict]
+        )
+    print_rows(rows)
+
+
 def print_table(records: Sequence[Mapping[str, Any]]) -> None:
     print_rows([list(records[0]), *([shown(record.get(name)) for name in records[0]] for record in records)])
 

@@ -312,6 +312,7 @@ class TaskConfig:
     top: Count = 0  # how many probabilities a prediction lists; 0: all
     scale: Amount = 20.0  # of the cosines, before the softmax over a batch's passages
     negatives: Count = 0  # the most of a query's that one step reads; 0: all
+    mined_negatives: Annotated[int, Interval(ge=0, le=100)] = 0  # for each pair, in a set that has none
     train_dense: bool = False  # whether an embedder's dense layers learn
 
 
@@ -442,6 +443,30 @@ class ShrinkConfig:
     data: UnlabelledDataConfig = field(default_factory=UnlabelledDataConfig)
     optimizer: StudentOptimizerConfig = field(default_factory=StudentOptimizerConfig)
     train: LessonsConfig = field(default_factory=LessonsConfig)
+    execution: ExecutionConfig = field(default_factory=ExecutionConfig)
+
+
+@dataclass(frozen=True)
+class DocumentsConfig:
+    """How documents are read. The keys are those of labelled data."""
+
+    text_columns: str = ""
+    id_column: str = ""
+    ignore_columns: str = ""
+    format: Literal["auto", "lines", "csv", "tsv", "jsonl", "json", "parquet"] = "auto"
+    encoding: str = ""
+
+
+@dataclass(frozen=True)
+class LexicalConfig:
+    weight: Annotated[float, Interval(ge=0.01, le=10)] = 0.5  # beside the encoder's vector
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+@dataclass(frozen=True)
+class AdaptConfig:
+    adapt: LexicalConfig = field(default_factory=LexicalConfig)
+    data: DocumentsConfig = field(default_factory=DocumentsConfig)
     execution: ExecutionConfig = field(default_factory=ExecutionConfig)
 
 

@@ -35,12 +35,11 @@ AnyPath: TypeAlias = Path | epath.Path
 
 STANDARD_INPUT = "-"
 TFDS_PREFIX = "tfds:"
-# Skipped inside a folder, but read when named as an input.
-NOT_TEXT = re.compile(
-    r"\..*|__MACOSX|__pycache__|_SUCCESS|_(common_)?metadata|Thumbs\.db|desktop\.ini|~\$.*|.*~"
-    r"|(README|LICEN[CS]E|COPYING)(\.(md|txt|rst))?",
-    re.IGNORECASE,
+_HIDDEN = re.compile(
+    r"\..*|__MACOSX|__pycache__|_SUCCESS|_(common_)?metadata|Thumbs\.db|desktop\.ini|~\$.*|.*~", re.IGNORECASE
 )
+# Skipped inside a folder, but read when named as an input.
+NOT_TEXT = re.compile(_HIDDEN.pattern + r"|(README|LICEN[CS]E|COPYING)(\.(md|txt|rst))?", re.IGNORECASE)
 
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 _PEEKED_BYTES = 1 << 18
@@ -131,6 +130,16 @@ def find_sources(
     return list(sources.values())
 
 
+def documents_under(folder: str) -> list[AnyPath]:
+    """Its files at any depth, in order of names. To a search, a README is a document like any other."""
+    try:
+        with asking_bucket(folder):
+            return list(_walk(locate(folder), lambda _: False, [], set(), _HIDDEN))
+    except OSError as error:
+        raise_if_outage(error, folder)
+        raise InputError(f"{error.filename}: {error.strerror}. Restore access to it.") from error
+
+
 def _source(file: AnyPath) -> TextSource:
     status = file.stat()
     if not isinstance(status, os.stat_result):
@@ -160,17 +169,21 @@ def _expand(name: str) -> list[AnyPath]:
 
 
 def _walk(
-    path: AnyPath, is_output: Callable[[AnyPath], bool], skipped: list[AnyPath], seen: set[AnyPath]
+    path: AnyPath,
+    is_output: Callable[[AnyPath], bool],
+    skipped: list[AnyPath],
+    seen: set[AnyPath],
+    skips: re.Pattern[str] = NOT_TEXT,
 ) -> Iterator[AnyPath]:
     if not path.is_dir():
         yield path
     elif not is_output(path) and path.resolve() not in seen:  # A link may lead back up.
         seen.add(path.resolve())
         for child in entries(path):
-            if NOT_TEXT.fullmatch(child.name):
+            if skips.fullmatch(child.name):
                 skipped.append(child)
             else:
-                yield from _walk(child, is_output, skipped, seen)
+                yield from _walk(child, is_output, skipped, seen, skips)
 
 
 class _CountingReader(io.RawIOBase):

@@ -110,18 +110,42 @@ class TextEncoder:
         pooling: str | None = None,
         normalize: bool | None = None,
         prompt: str | Role | None = None,
+        warns: bool = True,
     ) -> Iterator[np.ndarray]:
-        """As `embed`, a block of texts at a time, so that memory stays flat."""
+        """As `embed`, a block of texts at a time, so that memory stays flat. `warns` is of long texts."""
         embedder = _with_arguments(self._model.embedder or Embedder(), pooling, normalize, self._template)
         role = prompt if isinstance(prompt, Role) else embedder.role(prompt)
         checked_text(role.prompt, "prompt")
-        return self._vector_blocks(checked_texts(texts), embedder, role)
+        return self._vector_blocks(checked_texts(texts), embedder, role, warns)
 
-    def _vector_blocks(self, texts: Iterable[str], embedder: Embedder, role: Role) -> Iterator[np.ndarray]:
-        tokenizer, pooling, too_long = self._model.tokenizer, pooling_of(embedder), _TooLong()
-        prepared = (embedder.prepared(role.prompt, text) for text in texts)
-        length = min(role.length, self._window) if role.length and not self._window_is_given else self._window
-        room = length - MARKERS
+    def length_for(self, role: Role) -> int:
+        """The tokens that it reads at once of a query, or of a document."""
+        return min(role.length, self._window) if role.length and not self._window_is_given else self._window
+
+    def read_ids(
+        self, texts: Iterable[str], role: Role, on_cut: Callable[[int], None] = lambda text: None
+    ) -> Iterator[np.ndarray]:
+        """What a vector is made of: a text's ids with those of the prompt, cut as the model cuts them."""
+        tokenizer, embedder = self._model.tokenizer, self._model.embedder or Embedder()
+        prepared, room = (
+            (embedder.prepared(role.prompt, text) for text in texts),
+            self.length_for(role) - MARKERS,
+        )
+        if not role.length:
+            yield from whole_ids(prepared, tokenizer)
+            return
+        # A text's last pieces may depend on all that comes before them.
+        keeps_end = embedder.truncation_side == "left"
+        encoded = whole_ids(prepared, tokenizer) if keeps_end else first_ids(prepared, tokenizer, room + 1)
+        for text, ids in enumerate(encoded):
+            if len(ids) > room:
+                on_cut(text)
+            yield embedder.cut(ids, room).copy()  # a view would keep the rest alive
+
+    def _vector_blocks(
+        self, texts: Iterable[str], embedder: Embedder, role: Role, warns: bool
+    ) -> Iterator[np.ndarray]:
+        pooling, too_long, length = pooling_of(embedder), _TooLong(), self.length_for(role)
         first = done = 0  # `done` counts the texts of finished blocks
         if role.prompt and not embedder.pools_prompt:
             first = min(len(self.tokens([embedder.prepared(role.prompt, "")])[0]), length) - 1
@@ -129,28 +153,17 @@ class TextEncoder:
         def on_parts(text: int) -> None:
             too_long.add(done + text)
 
-        def cut_ids() -> Iterator[np.ndarray]:
-            # A text's last pieces may depend on all that comes before them.
-            keeps_end = embedder.truncation_side == "left"
-            encoded = (
-                whole_ids(prepared, tokenizer) if keeps_end else first_ids(prepared, tokenizer, room + 1)
-            )
-            for text, ids in enumerate(encoded):
-                if len(ids) > room:
-                    too_long.add(text)
-                yield embedder.cut(ids, room).copy()  # a view would keep the rest alive
-
         def vectors(block: Sequence[np.ndarray]) -> np.ndarray:
             nonlocal done
             vector_BD = self._vectors(block, pooling, first, on_parts)
             done += len(block)
-            return vector_BD
+            return embedder.lexical.added_to(vector_BD, block) if embedder.lexical else vector_BD
 
-        blocks = token_blocks(cut_ids() if role.length else whole_ids(prepared, tokenizer))
-        yield from self._batcher.overlapped(vectors, blocks)
+        yield from self._batcher.overlapped(vectors, token_blocks(self.read_ids(texts, role, too_long.add)))
         if not done:  # an empty result still tells the width
             yield self._vectors([], pooling, first, on_parts)
-        too_long.warn(length, _CUT if role.length else _IN_PARTS)
+        if warns:
+            too_long.warn(length, _CUT if role.length else _IN_PARTS)
 
     def _vectors(
         self, texts: Sequence[np.ndarray], pooling: Pooling, first: int, on_parts: Callable[[int], None]
@@ -358,7 +371,7 @@ def _with_arguments(
         )
     else:
         mode = "lasttoken" if pooling == "cls" and template.cls_last else pooling
-        embedder = dataclasses.replace(embedder, poolings=(mode,))
+        embedder = dataclasses.replace(embedder, poolings=(mode,), lexical=None)
     return embedder if normalize is None else dataclasses.replace(embedder, normalize=normalize)
 
 

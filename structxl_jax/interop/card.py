@@ -40,7 +40,10 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
     else:
         base, is_on_hub = model.public_name, model.revision
         origin = f"converted from {_code(base)}"
-    is_untrained = bool(history and base and not history.step and not shrinking)
+    if lexical := model.embedder and model.embedder.lexical:
+        base, is_on_hub = lexical.origin["model"], lexical.origin["revision"]
+        origin = f"adapted from {_code(base)} to {plural(lexical.origin['documents'], 'document')}"
+    is_untrained = bool(history and base and not history.step and not shrinking and not lexical)
     usage = usage_of(model, title)
     metadata = {
         "library_name": usage.library,
@@ -59,6 +62,13 @@ def model_card(model: LoadedModel, architecture: str, title: str, aside: Sequenc
         "## Model",
         _table(("Property", "Value"), _properties(model)),
     ]
+    if lexical:
+        sections.append(
+            f"It adds the lexical vectors of {len(lexical.token_K):,} pieces to the encoder's vector. "
+            "sentence-transformers does that with the Python file in this folder. Anything that loads the "
+            "encoder alone gets the vectors from before the adaptation. The pieces show which words the "
+            "documents use."
+        )
     if aside:
         names = ", ".join(map(_code, aside))
         sections.append(f"`{EXTRA_WEIGHTS_FILE}` holds what transformers has no place for: {names}.")

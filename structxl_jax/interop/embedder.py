@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from structxl_jax.errors import InputError
+from structxl_jax.interop import lexical
 from structxl_jax.interop.folder import ModelFolder, read_json
 from structxl_jax.interop.text_settings import (
     ENCODER_FILES,
@@ -91,7 +92,7 @@ def _module_type(reference: str) -> str:
 def _embedder(folder: ModelFolder, modules: list[tuple[str, str]], usual_length: int) -> Embedder:
     types = [module_type for module_type, _ in modules]
     normalize = types[-1:] == ["Normalize"]
-    if types != ["Transformer", "Pooling", *["Dense"] * types.count("Dense"), *["Normalize"] * normalize]:
+    if types != _module_types(types.count("Dense"), lexical.MODULE in types, normalize):
         raise Unsupported(f"the modules {', '.join(types)}")
     if modules[0][1]:
         raise Unsupported(f"an encoder that lies in {modules[0][1]}")
@@ -119,7 +120,13 @@ def _embedder(folder: ModelFolder, modules: list[tuple[str, str]], usual_length:
         text.query_length,
         text.document_length,
         text.truncation_side,
+        next((lexical.read(folder, path) for kind, path in modules if kind == lexical.MODULE), None),
     )
+
+
+def _module_types(dense_layers: int, is_adapted: bool, normalize: bool) -> list[str]:
+    last = [*[lexical.MODULE] * is_adapted, *["Normalize"] * normalize]
+    return ["Transformer", "Pooling", *["Dense"] * dense_layers, *last]
 
 
 def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -169,14 +176,15 @@ def embedder_files(embedder: Embedder, width: int) -> dict[str, bytes]:
     pooling |= {"word_embedding_dimension": width, "include_prompt": embedder.pools_prompt}
     if list(embedder.poolings) != [name for name in _POOLING_FLAGS if name in embedder.poolings]:
         pooling["pooling_mode"] = embedder.poolings
-    types = ["Transformer", "Pooling", *["Dense"] * len(embedder.dense), *["Normalize"] * embedder.normalize]
+    types = _module_types(len(embedder.dense), bool(embedder.lexical), embedder.normalize)
+    paths = [f"{n}_{kind.rpartition('.')[2]}" if n else "" for n, kind in enumerate(types)]
     configs: dict[str, Any] = {
         _MODULES_FILE: [
             {
                 "idx": n,
                 "name": str(n),
-                "path": f"{n}_{module_type}" if n else "",
-                "type": f"sentence_transformers.models.{module_type}",
+                "path": paths[n],
+                "type": module_type if "." in module_type else f"sentence_transformers.models.{module_type}",
             }
             for n, module_type in enumerate(types)
         ],
@@ -184,7 +192,7 @@ def embedder_files(embedder: Embedder, width: int) -> dict[str, bytes]:
         ENCODER_FILES[0]: encoder,
         "1_Pooling/config.json": pooling,
     }
-    weights = {}
+    weights = lexical.files(embedder.lexical, paths[types.index(lexical.MODULE)]) if embedder.lexical else {}
     for number, layer in enumerate(embedder.dense, 2):
         tensors, activation = layer.tensors, layer.activation
         outputs, inputs = tensors["linear.weight"].shape

@@ -81,6 +81,11 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
     }
 
 
+def require_exportable(model: LoadedModel) -> None:
+    _config(as_standard(model), "")
+    _tokenizer_files(model)
+
+
 def _tokenizer_files(model: LoadedModel) -> dict[str, bytes]:
     files = tokenizer_files(trained_tokenizer(model), model.config, read_length(model))
     if (model.embedder or model).truncation_side == "left":

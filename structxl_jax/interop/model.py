@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from structxl_jax.interop.weight_files import Tensors
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.text.tokenizer import Tokenizer
 from structxl_jax.training import upgrade
+
+logger = logging.getLogger(__name__)
 
 # transformers' config of a family lacks those of these keys that its backbone does not use.
 IDLE_KEYS = ("max_positions", "segment_types", "clamp_distance")
@@ -104,7 +107,20 @@ class LoadedModel:
     @property
     def parameter_count(self) -> int:
         dense = self.embedder.dense_params if self.embedder else {}
-        return sum(array.size for array in [*flatten(self.params).values(), *flatten(dense).values()])
+        lexical = [self.embedder.lexical.vector_KD] if self.embedder and self.embedder.lexical else []
+        arrays = *flatten(self.params).values(), *flatten(dense).values(), *lexical
+        return sum(array.size for array in arrays)
+
+    def without_lexical_vectors(self) -> "LoadedModel":
+        embedder = self.embedder and dataclasses.replace(self.embedder, lexical=None)
+        return dataclasses.replace(self, embedder=embedder)
+
+    def for_training(self) -> "LoadedModel":
+        """Lexical vectors suit only the encoder that they were fitted to."""
+        if not (self.embedder and self.embedder.lexical):
+            return self
+        logger.warning("training leaves out the lexical vectors of %s. Adapt the result again.", self.name)
+        return self.without_lexical_vectors()
 
     @property
     def has_token_head(self) -> bool:

@@ -36,13 +36,13 @@ _FILE_SUFFIXES = (
 )
 
 
-def require_empty(out: epath.PathLike) -> epath.Path:
+def require_empty(out: epath.PathLike, flag: str = "--out") -> epath.Path:
     """Refuses an --out that holds anything but the leftovers of an unfinished export."""
     folder = open_path(out)
     try:
         if os.fspath(out).lower().endswith(_FILE_SUFFIXES) and not folder.is_dir():
             raise InputError(
-                f"--out {out} names a file, but an export is a folder with safetensors weights. "
+                f"{flag} {out} names a file, but an export is a folder with safetensors weights. "
                 f"Give a folder's name, such as {folder.name.partition('.')[0] or 'model'}, "
                 "or end this one with a slash."
             )
@@ -54,9 +54,9 @@ def require_empty(out: epath.PathLike) -> epath.Path:
             names = [name for name in names if Path(folder, name) not in ours]
     except OSError as error:
         raise_if_outage(error, out)
-        raise InputError(f"{out} cannot be used: {first_line(error)}. Give another --out.") from error
+        raise InputError(f"{out} cannot be used: {first_line(error)}. Give another {flag}.") from error
     if names:
-        raise InputError(f"{out} is not empty (it holds {names[0]}). Give a new or empty --out.")
+        raise InputError(f"{out} is not empty (it holds {names[0]}). Give a new or empty {flag}.")
     return folder
 
 

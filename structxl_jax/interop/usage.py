@@ -72,7 +72,7 @@ def _embedding(embedder: Embedder, name: str) -> Usage:
     )
     program = f"""from sentence_transformers import SentenceTransformer
 
-model = SentenceTransformer({name})
+model = SentenceTransformer({name}{", trust_remote_code=True" * bool(embedder.lexical)})
 queries = ["{_QUESTION}"]
 documents = ["{_PASSAGE}", "Bread needs flour."]
 query_vectors = model.encode_query(queries{query})

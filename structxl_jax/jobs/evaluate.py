@@ -20,6 +20,7 @@ from structxl_jax.jobs.arguments import (
     as_name,
     as_names,
 )
+from structxl_jax.jobs.evaluations.search_options import SearchOptions
 from structxl_jax.jobs.messages import messages
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,10 @@ def evaluate(
     *,
     predictions: Name | None = None,
     every_checkpoint: bool = False,
+    baseline: Name | None = None,
+    rerank: Name | None = None,
+    rerank_depth: int | None = None,
+    language: str = "auto",
     overrides: Overrides = None,
 ) -> Result:
     """Scores a model, or a file of predictions.
@@ -44,6 +49,9 @@ def evaluate(
         data: token stores for the first two, and otherwise what `finetune` takes.
         model: a run, a model's folder or a hub id.
         every_checkpoint: scores each kept checkpoint of the run, and lists them under `checkpoints`.
+        baseline: for a search, a second embedder to compare the model with.
+        rerank: for a search, a cross-encoder that reads the hybrid's best `rerank_depth` hits.
+        language: for a search, that of BM25's stemmer, or `none`.
         overrides: config keys, as `{"data.split": "test"}`.
     """
     config = as_name("config", config)
@@ -56,13 +64,21 @@ def evaluate(
         raise InputError(f"--config {config} scores one data set. Give one --data.")
     if (model is None) == (predictions is None):
         raise InputError("there is one thing to score. Give either model or predictions.")
+    options = SearchOptions(
+        baseline=None if baseline is None else as_name("baseline", baseline),
+        rerank=None if rerank is None else as_name("rerank", rerank),
+        rerank_depth=rerank_depth,
+        language=language,
+    )
+    if predictions is not None or evaluation.config is not FinetuneConfig:
+        options.refuse()
     if predictions is not None:
         if evaluation.config is not FinetuneConfig or every_checkpoint:
             raise InputError("--predictions goes with a task's --config alone. Give --model instead.")
         from structxl_jax.jobs.evaluations.task import score_file
 
         return score_file(as_name("predictions", predictions), names[0], settings)
-    model, scores_of = as_name("model", model), evaluation.scorer(names, settings)
+    model, scores_of = as_name("model", model), evaluation.scorer(names, settings, options)
 
     from structxl_jax.interop.load import kept_checkpoints
     from structxl_jax.training.devices import hosts
@@ -74,7 +90,7 @@ def evaluate(
     return {"checkpoints": scores} if every_checkpoint else scores[0]
 
 
-def _heldout_scorer(stores: list[str], settings: Mapping[str, Any]) -> Scorer:
+def _heldout_scorer(stores: list[str], settings: Mapping[str, Any], _: SearchOptions) -> Scorer:
     from structxl_jax.data.mixture import open_sources
     from structxl_jax.jobs.evaluations.heldout import evaluate_heldout
 
@@ -82,7 +98,7 @@ def _heldout_scorer(stores: list[str], settings: Mapping[str, Any]) -> Scorer:
     return lambda model: evaluate_heldout(model, sources, settings)
 
 
-def _probe_scorer(stores: list[str], settings: Mapping[str, Any]) -> Scorer:
+def _probe_scorer(stores: list[str], settings: Mapping[str, Any], _: SearchOptions) -> Scorer:
     from structxl_jax.data.mixture import open_sources
     from structxl_jax.interop.load import load_model
     from structxl_jax.jobs.evaluations.probes import ProbeSet, probe
@@ -91,7 +107,7 @@ def _probe_scorer(stores: list[str], settings: Mapping[str, Any]) -> Scorer:
     return lambda model: probe(load_model(model), examples)
 
 
-def _minimal_pair_scorer(data: list[str], settings: Mapping[str, Any]) -> Scorer:
+def _minimal_pair_scorer(data: list[str], settings: Mapping[str, Any], _: SearchOptions) -> Scorer:
     from structxl_jax.inference.text_encoder import TextEncoder
     from structxl_jax.interop.load import load_model
     from structxl_jax.jobs.evaluations.minimal_pairs import MinimalPairs
@@ -109,15 +125,15 @@ def _minimal_pair_scorer(data: list[str], settings: Mapping[str, Any]) -> Scorer
     return scores_of
 
 
-def _task_scorer(data: list[str], settings: Mapping[str, Any]) -> Scorer:
+def _task_scorer(data: list[str], settings: Mapping[str, Any], options: SearchOptions) -> Scorer:
     from structxl_jax.jobs.evaluations.task import task_scorer
 
-    return task_scorer(data[0], settings)
+    return task_scorer(data[0], settings, options)
 
 
 class Evaluation(NamedTuple):
     config: type
-    scorer: Callable[[list[str], Mapping[str, Any]], Scorer]  # of the data and the config's values
+    scorer: Callable[[list[str], Mapping[str, Any], SearchOptions], Scorer]  # of the data and the keys
     takes_several: bool = False  # data sets
 
 

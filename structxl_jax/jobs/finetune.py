@@ -15,20 +15,23 @@ from structxl_jax.config.resolve import (
     resolve,
     resolve_part,
 )
-from structxl_jax.config.schema import FinetuneConfig, TaskSetup
+from structxl_jax.config.schema import AdaptConfig, FinetuneConfig, TaskSetup
 from structxl_jax.config_files import read_config
 from structxl_jax.data.labelled.batches import TokenDropout, TrainingBatches
 from structxl_jax.data.labelled.examples import Examples
 from structxl_jax.data.labelled.features import FeatureSet
 from structxl_jax.data.labelled.seen import SeenExamples
+from structxl_jax.errors import InputError
 from structxl_jax.inference.predictor import Predictor
 from structxl_jax.inference.unseen import NO_HASHES, seen_examples
 from structxl_jax.interop.model import EXAMPLE_HASHES
 from structxl_jax.interop.runs import EPOCH_FACT, HEAD_FACT, INIT_FACT, kept_embedder, stored_sets
+from structxl_jax.jobs.adapt import adapt
 from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_examples, as_keys, as_name
 from structxl_jax.jobs.evaluations.test_set import score_test_set
 from structxl_jax.jobs.finetuning.cross_validation import CrossValidation
 from structxl_jax.jobs.finetuning.dev_set import DevSet
+from structxl_jax.jobs.finetuning.negatives import with_mined_negatives
 from structxl_jax.jobs.finetuning.verdict import FAILED, verdict_on
 from structxl_jax.jobs.initial_model import InitialModel
 from structxl_jax.jobs.messages import messages
@@ -71,7 +74,8 @@ def finetune(
     """Trains `init` on labelled examples in `workdir`, or resumes the run there.
 
     Returns the best step, its held-out scores and whether it `failed`. If the data has a labelled test set,
-    that step's scores on it are added as `test_accuracy` and so on.
+    that step's scores on it are added as `test_accuracy` and so on. The config `adapt` takes documents
+    alone, writes a model's folder to `workdir`, and returns what it counted.
 
     Args:
         config: a task, such as `classify`, or a config file.
@@ -83,6 +87,11 @@ def finetune(
     # Wrong input is refused before the model is loaded, as far as that can be told without it.
     init, workdir = as_name("init", init), as_name("workdir", workdir)
     source = read_config(FinetuneConfig, "finetune", as_name("config", config), as_keys(overrides))
+    if any(key.startswith("adapt.") for key in source.values.keys() - source.overrides.keys()):
+        if dev is not None:
+            raise InputError("--dev: adapting reads no queries. Score the result with `structxl evaluate`.")
+        adapting = read_config(AdaptConfig, "finetune", as_name("config", config), as_keys(overrides))
+        return adapt(adapting, as_examples("data", data), init, workdir)
     stored = stored_config(workdir, "finetune", source)
     stored_data = stored_sets(run.Run(workdir)) if run.is_run(workdir) else None
     setup, sets = checked_input(source, stored, data, dev, stored_data)
@@ -127,7 +136,8 @@ def train(
     task, placement = dataclasses.replace(sets.task, embedder=embedder), Placement(config.execution)
     config = with_fitted_lengths(config, initial.trained_length, task, tokenizer, sets.train)
     task = task.for_model(config, initial.vocab_size, embedder, placement.platform)
-    encoded = Predictor(task, tokenizer, placement, config.train.batch_size).encode(sets.train)
+    examples, mined_files = with_mined_negatives(sets.train, initial.loaded, config, placement, workdir)
+    encoded = Predictor(task, tokenizer, placement, config.train.batch_size).encode(examples)
     resumed = run_description(workdir, "finetune")
     began_with = flatten(resumed.get("config", {}))
     config = with_data_defaults(config, source.given, task, sets.train, encoded.features, began_with)
@@ -181,7 +191,7 @@ def train(
     facts = {"parameters": trainer.parameter_count, INIT_FACT: initial.record, HEAD_FACT: task.head.to_json()}
     facts |= {EPOCH_FACT: batches.steps_per_epoch, DEVICE_FACT: placement.device_kind}
     sources = [run.RecordedData(examples.fingerprint, 1.0, examples.name) for examples in sets.sources]
-    files = kept_embedder(task.trained_embedder(), config.model)
+    files = kept_embedder(task.trained_embedder(), config.model) | mined_files
     files[EXAMPLE_HASHES] = (sets.seen_examples | inherited).to_bytes()
     if len(inherited.hash_N):
         files[INHERITED_HASHES] = inherited.to_bytes()

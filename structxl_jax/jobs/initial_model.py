@@ -92,7 +92,7 @@ class InitialModel:
             hosts.on_first_host(lambda: require_unchanged(name, recorded, workdir))
             initial = cls(name, recorded)
         else:
-            stamp, model = file_stamp(name), load_model(name)
+            stamp, model = file_stamp(name), load_model(name).for_training()
             if recorded and recorded["fingerprint"] != model.fingerprint:
                 raise _another_run(workdir, recorded, f"{name} (fingerprint {model.fingerprint[:12]})")
             initial = cls.of(model, stamp)

@@ -78,7 +78,7 @@ def shrink(
     unused = [architecture, ("execution.fit", False, "pretraining"), *optimizer_uses(config.optimizer)]
     refuse_unused(source.given.keys() - {_LAYERS}, unused)
     hosts.start_jax()
-    original = load_model(as_name("model", model))
+    original = load_model(as_name("model", model)).for_training()
     initial, resumed = InitialModel.of(original), run_description(workdir, "shrink")
     initial.require_same_on_hosts()
     _require_same_start(resumed, initial, trim_vocabulary, workdir)

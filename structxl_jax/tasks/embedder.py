@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from structxl_jax.errors import InputError, suggest
+from structxl_jax.tasks.lexical import LexicalVectors
 
 _DENSE_TENSORS = {"kernel": "linear.weight", "bias": "linear.bias"}
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
@@ -47,6 +48,7 @@ class Embedder:
     query_length: int | None = None  # in the place of `length`
     document_length: int | None = None
     truncation_side: str = "right"  # "left" keeps a long text's end
+    lexical: LexicalVectors | None = None  # of an adapted model
     refusal: str = ""  # why the model's vectors cannot be made. Its encoder still serves other tasks.
 
     def require_supported(self) -> None:

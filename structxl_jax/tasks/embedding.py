@@ -77,7 +77,7 @@ class Embedding(FinetuningTask):
 
     name, title, default_benchmark, architecture = "embedding", "--config embed", "embed", "Model"
     least_steps, most_rate_gain = 50, 1.0
-    config_keys = "data.label_names task.scale task.negatives task.train_dense"
+    config_keys = "data.label_names task.scale task.negatives task.mined_negatives task.train_dense"
     config_targets = ("number",)
     has_head, needs_label, needs_whole_set = False, False, True
     usual_texts = (
@@ -192,6 +192,8 @@ class Embedding(FinetuningTask):
     def features(self, examples: Examples, tokenizer: Tokenizer) -> FeatureSet:
         """A feature's target is its score, then its texts' keys. Its passage says where pooling starts."""
         self.embedder.require_supported()
+        if self.embedder.lexical:
+            raise InputError("predict cannot apply an adapted model's lexical vectors. Use search or embed.")
         if self.data.long_text != "cut":
             raise InputError("config: texts are cut for this task. Set data.long_text=cut.")
         listed, embedder, template = examples.rows, self.embedder, tokenizer.template_for(self.model)

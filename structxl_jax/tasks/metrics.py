@@ -16,6 +16,7 @@ from structxl_jax.data.labelled.examples import Example
 
 DEPTH = 20
 SEARCH_DEPTH = 100
+SEARCH_METRICS = ("ndcg@10", "recall@100", "mrr")
 _TREC_TOP_GRADE = 4
 _LEAST_EXAMPLES_PER_SLACK = 10
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
@@ -133,19 +134,17 @@ def ranking_metrics(grades: ArrayLike, top_grade: float) -> dict[str, float]:
 
 
 def search_metrics(queries: Iterable[Sequence[tuple[float, int]]]) -> dict[str, float]:
-    """trec_eval's. A query has the rank and grade of each relevant passage; one not found ranks infinite."""
+    return dict(zip(SEARCH_METRICS, np.mean([*map(query_metrics, queries)], axis=0), strict=True))
 
-    def scores(relevant: Sequence[tuple[float, int]]) -> tuple[float, float, float]:
-        if not relevant:
-            return 0, 0, 0
-        rank, grade = np.array(relevant, float).T
-        best = np.sort(grade)[::-1][:10]
-        ndcg = (grade / np.log2(rank + 1))[rank <= 10].sum() / (
-            best / np.log2(np.arange(len(best)) + 2)
-        ).sum()
-        return ndcg, (rank <= SEARCH_DEPTH).mean(), 1 / rank.min()
 
-    return dict(zip(("ndcg@10", "recall@100", "mrr"), np.mean([*map(scores, queries)], axis=0), strict=True))
+def query_metrics(relevant: Sequence[tuple[float, int]]) -> tuple[float, float, float]:
+    """trec_eval's, from the rank and grade of each relevant passage. One that is not found ranks infinite."""
+    if not relevant:
+        return 0, 0, 0
+    rank, grade = np.array(relevant, float).T
+    best = np.sort(grade)[::-1][:10]
+    ndcg = (grade / np.log2(rank + 1))[rank <= 10].sum() / (best / np.log2(np.arange(len(best)) + 2)).sum()
+    return ndcg, (rank <= SEARCH_DEPTH).mean(), 1 / rank.min()
 
 
 def relevant_ranks(grades: Mapping[Any, int], ranks: Mapping[Any, float]) -> list[tuple[float, int]]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from structxl_jax.data.labelled.beir import Collection
-from structxl_jax.data.labelled.examples import Examples
+from structxl_jax.data.labelled.examples import Document, Examples
 from structxl_jax.data.labelled.grades import judged_passages
 from structxl_jax.data.labelled.prediction_files import read_hits
 from structxl_jax.errors import InputError
@@ -43,9 +43,10 @@ _SIMILARITIES = {
 
 
 class SearchSet(NamedTuple):
+    name: str
     queries: list[str]
     grades: list[dict[Any, int]]  # for each query, by the passage's id
-    corpus: Iterable[str]
+    corpus: Callable[[], Iterable[Document]]
     ids: Sequence[Any]  # of the passages: as in trec_eval, a tie goes to the later one
     counts: dict[str, int]
     excluded_ids: Sequence[str | None]  # for each query, the passage that it may not find
@@ -57,27 +58,40 @@ class SearchSet(NamedTuple):
         ids, judged = {text: number for number, text in enumerate(corpus)}, judged_passages(examples.rows)
         grades = [{ids[text]: grade for text, grade in by_text.items()} for by_text in judged.values()]
         counts = {"queries": len(judged), "passages": len(ids)}
-        return cls(list(judged), grades, list(corpus), range(len(ids)), counts, [None] * len(judged))
+        documents = [Document(number, "", text) for text, number in ids.items()]
+        return cls(
+            examples.name, list(judged), grades, documents.copy, range(len(ids)), counts, [None] * len(judged)
+        )
 
     @classmethod
     def of_folder(cls, collection: Collection, queries: Sequence[str]) -> "SearchSet":
         ids = [key for key, _ in collection.passages()]
         return cls(
+            collection.name,
             [collection.queries[key] for key in queries],
             [collection.grades[key] for key in queries],
-            (text for _, text in collection.passages()),
+            collection.documents,
             ids,
             collection.counts(ids) | {"queries": len(queries)},
             [*map(collection.excluded_passage, queries)],
         )
 
 
+def comparison(embedder: Embedder) -> Compare:
+    """Of each query's vector with each passage's."""
+    return _SIMILARITIES[embedder.similarity].each_with_each
+
+
+def tie_order(ids: Sequence[Any]) -> np.ndarray:
+    """Each id's place among the sorted ones."""
+    return np.argsort(sorted(range(len(ids)), key=ids.__getitem__))
+
+
 def score_search(encoder: FrozenEncoder, embedder: Embedder, search: SearchSet) -> dict[str, Any]:
     """Exact: every query meets every passage, a block of the corpus at a time."""
     query_QD = np.concatenate(list(_blocks(encoder, embedder, search.queries, embedder.queries)))
-    blocks = _blocks(encoder, embedder, search.corpus, embedder.documents)
-    order_N = np.argsort(sorted(range(len(search.ids)), key=search.ids.__getitem__))
-    compare = _SIMILARITIES[embedder.similarity].each_with_each
+    blocks = _blocks(encoder, embedder, (document.text for document in search.corpus()), embedder.documents)
+    order_N, compare = tie_order(search.ids), comparison(embedder)
     place_QK = best_passages(query_QD, blocks, order_N, metrics.SEARCH_DEPTH + 1, compare)
     hits = (
         [search.ids[place] for place in place_K if search.ids[place] != excluded][: metrics.SEARCH_DEPTH]
@@ -137,6 +151,13 @@ def best_passages(
             first_kept = max(0, keys.shape[1] - depth)
             best[number] = np.partition(keys, first_kept, axis=1)[:, first_kept:].copy()
     return np.argsort(order_N)[np.sort(np.concatenate(best), axis=1)[:, ::-1] & 0xFFFFFFFF]
+
+
+def best_of(score_N: np.ndarray, order_N: np.ndarray, depth: int) -> np.ndarray:
+    """The places of the highest scores, in the order of `best_passages`. A score of -inf is left out."""
+    floor = np.partition(score_N, -depth)[-depth] if depth < len(score_N) else -np.inf
+    place_R = np.flatnonzero((score_N >= floor) & (score_N > -np.inf))
+    return place_R[np.argsort(_ranking_keys(score_N[place_R], order_N[place_R]))[::-1][:depth]]
 
 
 def rank_of(place: int, score_N: np.ndarray, order_N: np.ndarray) -> int:

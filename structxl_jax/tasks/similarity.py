@@ -26,6 +26,7 @@ class Similarity(Embedding):
     """It reads and encodes as `Embedding` does, but treats both texts alike."""
 
     name, score_names = "similarity", SIMILARITY_SCORES
+    config_keys = Embedding.config_keys.replace("task.mined_negatives ", "")
     needs_label, needs_whole_set = True, False
 
     def identity(self, example: Example) -> Sequence[str]:

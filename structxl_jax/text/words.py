@@ -27,7 +27,7 @@ _SPELLING = np.dtype(
     ]
 )
 
-_UNSPACED_SCRIPTS = (
+UNSPACED_SCRIPTS = (
     (0x0E00, 0x109F),  # Thai, Lao, Tibetan, Myanmar
     (0x1780, 0x17FF),  # Khmer
     (0x1950, 0x19FF),  # Tai Le, New Tai Lue
@@ -77,7 +77,7 @@ def piece_of_bytes(spelled: bytes) -> Piece:
 def is_unspaced(character: str) -> bool:
     """Whether the character's script is written without spaces between words."""
     point = ord(character)
-    return point >= _UNSPACED_SCRIPTS[0][0] and any(low <= point <= high for low, high in _UNSPACED_SCRIPTS)
+    return point >= UNSPACED_SCRIPTS[0][0] and any(low <= point <= high for low, high in UNSPACED_SCRIPTS)
 
 
 class WordStarts:

@@ -70,6 +70,7 @@ _ADDED_KEYS = flatten(
             "top": 0,
             "scale": 20.0,
             "negatives": 0,
+            "mined_negatives": 0,
             "train_dense": False,
         },
         "optimizer": {

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from structxl_jax.data.labelled.examples import Document
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.records import Reading, Record, read_records, visible_entries
 from structxl_jax.data.labelled.schema import as_text, field
@@ -45,7 +46,7 @@ class Collection:
         if not given:
             raise InputError(f"{judgments} holds no judgments. Give a row for each.")
         judged = {judgment.query for judgment in given}
-        self.queries = {key: text for key, text in self._texts("queries") if key in judged}
+        self.queries = {key: text for key, _, text in self._texts("queries") if key in judged}
         self.absent_queries = self._count_absent(given, "query", self.queries, "queries", "left out")
         # As BEIR's own loader has it.
         latest = {(judgment.query, judgment.passage): judgment.grade for judgment in given}
@@ -59,6 +60,9 @@ class Collection:
             self.grades.setdefault(judgment.query, {})[judgment.passage] = judgment.grade
 
     def passages(self) -> Iterator[tuple[str, str]]:
+        return ((key, text) for key, _, text in self.documents())
+
+    def documents(self) -> Iterator[Document]:
         return self._texts("corpus")
 
     def counts(self, ids: Sequence[str]) -> dict[str, int]:
@@ -85,7 +89,7 @@ class Collection:
             if judgment.grade > 0 and judgment.passage in passages
         )
 
-    def _texts(self, stem: str) -> Iterator[tuple[str, str]]:
+    def _texts(self, stem: str) -> Iterator[Document]:
         files = [
             entry for entry in visible_entries(self._folder) if entry.name.lower().startswith(f"{stem}.")
         ]
@@ -98,7 +102,8 @@ class Collection:
                 raise InputError(f'{record.place}: the id "{key:.40}" is empty or taken. Give each its own.')
             seen.add(key)
             parts = field(record, "title", optional=True) if stem == "corpus" else "", field(record, "text")
-            yield key, " ".join(as_text(part, record) for part in parts).strip()
+            title, text = (as_text(part, record).strip() for part in parts)
+            yield Document(key, title, f"{title} {text}".strip())
 
     def _count_absent(
         self, judgments: Sequence[Judgment], what: str, known: Container[str], stem: str, outcome: str

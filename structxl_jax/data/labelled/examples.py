@@ -33,6 +33,14 @@ class Example(NamedTuple):
         return [self.texts[0][start:stop] for start, stop in self.word_W2.tolist()]
 
 
+class Document(NamedTuple):
+    """What a search finds."""
+
+    id: Any
+    title: str
+    text: str  # all of it, from the title on
+
+
 class Examples(NamedTuple):
     """One set, with the columns that it was read from."""
 

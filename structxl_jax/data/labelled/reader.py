@@ -157,7 +157,7 @@ def _example(record: Record, columns: Columns, index: int, finder: ColumnFinder)
     return example
 
 
-class _Documents(Schema):
+class Unlabelled(Schema):
     """A title goes before its text, as it does in a corpus that is searched."""
 
     usual_texts = (*TITLED, *((name,) for name in (*SINGLE_TEXTS, "passage", "query", "question")))
@@ -171,9 +171,12 @@ class _Documents(Schema):
 
 
 def read_unlabelled(
-    name: str, data: LabelledDataConfig, flag: Callable[[str], str] = config_flag
+    name: str,
+    data: LabelledDataConfig,
+    flag: Callable[[str], str] = config_flag,
+    schema: Schema | None = None,
 ) -> Iterator[Example]:
-    finder = ColumnFinder(benchmark_named("classify"), data, None, _Documents(), flag=flag)
+    finder = ColumnFinder(benchmark_named("classify"), data, None, schema or Unlabelled(), flag=flag)
     return (
         example for block in read_blocks(name, finder, False, _DOCUMENTS_AT_A_TIME) for example in block.rows
     )

@@ -195,8 +195,13 @@ def _within_limits(lines: Iterator[Line], name: str, max_size: int) -> Iterator[
         yield number, line
 
 
+def open_text(name: str, reading: Reading) -> contextlib.AbstractContextManager[tuple[OpenFile, Faults]]:
+    """A file that is one text."""
+    return _open(name, reading, "text", MAX_CELL_CHARACTERS)
+
+
 def _whole_text(name: str, reading: Reading) -> str:
-    with _open(name, reading, "text", MAX_CELL_CHARACTERS) as (file, _):
+    with open_text(name, reading) as (file, _):
         return "\n".join(line for _, line in file.lines)
 
 

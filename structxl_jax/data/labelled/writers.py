@@ -159,7 +159,8 @@ def trec_text(examples: Sequence[Example], predictions: Sequence[Prediction]) ->
                 "--config.data.id_column=NAME, or give an --out that ends in .jsonl."
             )
     ordered = sorted(predictions, key=lambda record: (record["query_id"], record["rank"]))
-    return "".join(
-        f"{as_word(p['query_id'])} Q0 {as_word(p['id'])} {p['rank']} {p['prediction']!r} structxl\n"
-        for p in ordered
-    )
+    return "".join(trec_line(p["query_id"], p["id"], p["rank"], p["prediction"]) for p in ordered)
+
+
+def trec_line(query: object, document: object, rank: int, score: float) -> str:
+    return f"{as_word(query)} Q0 {as_word(document)} {rank} {score!r} structxl\n"

@@ -42,6 +42,14 @@ def mean_interval(values: np.ndarray) -> list[float]:
     return [float(values.mean()) + side * half for side in (-1, 1)]
 
 
+def paired_interval(difference_N: np.ndarray) -> list[float]:
+    """Student's, around the mean of two systems' differences on the same items. Empty for a single one."""
+    if len(difference_N) < 2:
+        return []
+    half = scipy.stats.t.isf(_LEVEL / 2, len(difference_N) - 1) * scipy.stats.sem(difference_N)
+    return [float(difference_N.mean() + side * half) for side in (-1, 1)]
+
+
 def fit_ridge(feature_ND: np.ndarray, label_N: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """A two-way classifier whose penalty has the least leave-one-out error, so that nothing is tuned."""
     # Importing scikit-learn takes a second, which minimal pairs can save.

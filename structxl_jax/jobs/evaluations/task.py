@@ -18,6 +18,10 @@ from structxl_jax.inference.text_encoder import TextEncoder
 from structxl_jax.inference.unseen import unseen_part
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import LoadedModel
+from structxl_jax.jobs.evaluations.search import score_methods
+from structxl_jax.jobs.evaluations.search_options import SearchOptions
+from structxl_jax.retrieval.bm25 import require_language
+from structxl_jax.retrieval.reranker import require_depth
 from structxl_jax.tasks import search
 from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.embedder import Embedder
@@ -44,11 +48,14 @@ def score_file(predictions_file: str, data: str, settings: Mapping[str, Any]) ->
     return task.score_file(predictions_file, scored)
 
 
-def task_scorer(data: str, settings: Mapping[str, Any]) -> Callable[[str], dict[str, Any]]:
+def task_scorer(
+    data: str, settings: Mapping[str, Any], options: SearchOptions
+) -> Callable[[str], dict[str, Any]]:
     """From a model's name to its scores. What can be refused without a model is refused at once."""
     setup = assemble(TaskSetup, checked_values(FinetuneConfig, settings))
     if not (task := task_for(setup.task, None, setup.data)).has_head:
-        return _vector_scorer(task, data, setup, settings)
+        return _vector_scorer(task, data, setup, settings, options)
+    options.refuse()
     return lambda name: _head_scores(load_model(name), data, settings)
 
 
@@ -100,11 +107,15 @@ def _vector_set(
 
 
 def _vector_scorer(
-    task: FinetuningTask, data: str, setup: TaskSetup, settings: Mapping[str, Any]
+    task: FinetuningTask, data: str, setup: TaskSetup, settings: Mapping[str, Any], options: SearchOptions
 ) -> Callable[[str], dict[str, Any]]:
     """Any model has vectors, whatever head it has."""
     task, scored = _vector_set(task, data, settings)
     refuse_unused_in_scoring(settings, task)
+    if task.needs_label:
+        options.refuse()
+    require_depth(options.rerank_depth, bool(options.rerank))
+    require_language(options.language)
     if isinstance(scored, Collection):
         queries = [Example(scored.name, key, (scored.queries[key],)) for key in scored.grades]
         examples = Examples(scored.name, queries, ("query",), "")
@@ -112,19 +123,28 @@ def _vector_scorer(
         examples = scored
 
     def scores_of(name: str) -> dict[str, Any]:
-        model, placement = load_model(name), Placement(setup.execution)
-        encoder = TextEncoder(model, settings.get("data.length") or None, None, setup.train.dtype, placement)
-        embedder = model.embedder or Embedder()
-        unseen, counts = unseen_part(
-            examples, task, model, settings.get("data.keep_seen"), _asks_for_dev(settings)
+        models = [load_model(each) for each in (name, options.baseline) if each]
+        model, unseen, counts = models[0], examples, dict[str, int]()
+        for each in models:  # neither may have been trained on a query that compares them
+            unseen, more = unseen_part(
+                unseen, task, each, settings.get("data.keep_seen"), _asks_for_dev(settings)
+            )
+            counts = {key: counts.get(key, 0) + more.get(key, 0) for key in counts | more}
+        window, dtype, placement = (
+            settings.get("data.length") or None,
+            setup.train.dtype,
+            Placement(setup.execution),
         )
-        if isinstance(scored, Collection):
-            asked = search.SearchSet.of_folder(scored, [str(query.id) for query in unseen.rows])
-            return _step_of(model) | search.score_search(encoder, embedder, asked) | counts
-        return (
-            _step_of(model)
-            | dataclasses.replace(task, embedder=embedder).score_vectors(encoder, unseen)
-            | counts
-        )
+        if task.needs_label:
+            scoring = dataclasses.replace(task, embedder=model.embedder or Embedder())
+            scores = scoring.score_vectors(TextEncoder(model, window, None, dtype, placement), unseen)
+        else:
+            asked = (
+                search.SearchSet.of_folder(scored, [str(query.id) for query in unseen.rows])
+                if isinstance(scored, Collection)
+                else search.SearchSet.of_table(unseen)
+            )
+            scores = score_methods(models, asked, options, window, dtype, placement)
+        return _step_of(model) | scores | counts
 
     return scores_of
