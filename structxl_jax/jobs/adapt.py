@@ -31,6 +31,10 @@ logger = logging.getLogger(__name__)
 _LEAST_PASSAGES = 20
 
 
+def is_adapting(source: ConfigSource[Any]) -> bool:
+    return "task.name" not in source.values and any(key.startswith("adapt.") for key in source.values)
+
+
 def adapt(source: ConfigSource[AdaptConfig], data: str, init: str, workdir: str) -> dict[str, Any]:
     """Writes a model's folder. A run that was stopped goes on from the vectors that were kept."""
     config = resolve(source)

@@ -26,7 +26,7 @@ from structxl_jax.inference.predictor import Predictor
 from structxl_jax.inference.unseen import NO_HASHES, seen_examples
 from structxl_jax.interop.model import EXAMPLE_HASHES
 from structxl_jax.interop.runs import EPOCH_FACT, HEAD_FACT, INIT_FACT, kept_embedder, stored_sets
-from structxl_jax.jobs.adapt import adapt
+from structxl_jax.jobs.adapt import adapt, is_adapting
 from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_examples, as_keys, as_name
 from structxl_jax.jobs.evaluations.test_set import score_test_set
 from structxl_jax.jobs.finetuning.cross_validation import CrossValidation
@@ -87,7 +87,7 @@ def finetune(
     # Wrong input is refused before the model is loaded, as far as that can be told without it.
     init, workdir = as_name("init", init), as_name("workdir", workdir)
     source = read_config(FinetuneConfig, "finetune", as_name("config", config), as_keys(overrides))
-    if any(key.startswith("adapt.") for key in source.values.keys() - source.overrides.keys()):
+    if is_adapting(source):
         if dev is not None:
             raise InputError("--dev: adapting reads no queries. Score the result with `structxl evaluate`.")
         adapting = read_config(AdaptConfig, "finetune", as_name("config", config), as_keys(overrides))

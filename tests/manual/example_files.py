@@ -64,6 +64,24 @@ def write_from_public_data(data):
     pairs = list(_answering_sentences(data / "squad/dev-v1.1.json"))[:1000]
     write_table("test-pairs.csv", [("query", "passage"), *pairs])
     write_table("documents.csv", [("text",), *dict.fromkeys((passage,) for _, passage in pairs)])
+    with gzip.open(data / "cranfield/corpus.jsonl.gz", "rt") as file:
+        reports = [(r["title"], r["text"].removeprefix(r["title"]).strip()) for r in map(json.loads, file)]
+    queries = [
+        json.loads(line)["text"] for line in (data / "cranfield/queries.jsonl").read_text().splitlines()
+    ]
+    judged = [line.split() for line in (data / "cranfield/qrels/test.tsv").read_text().splitlines()[1:]]
+    write_reports(reports, queries, judged)
+
+
+def write_reports(reports, queries, judged):
+    """Reports and queries are numbered from 1."""
+    for folder in ("reports/corpus", "reports/qrels"):
+        Path(folder).mkdir(parents=True)
+    for number, (title, text) in enumerate(reports, 1):
+        Path(f"reports/corpus/{number}.txt").write_text(f"{title}\n\n{text}\n")
+    write_table("reports/queries.csv", [("id", "text"), *enumerate(queries, 1)])
+    rows = [(query, f"{report}.txt", grade) for query, report, grade in judged]
+    write_table("reports/qrels/test.csv", [("query_id", "doc_id", "relevance"), *rows])
 
 
 def _answering_sentences(file):
@@ -94,6 +112,8 @@ def write_made_up():
         pairs = [(f"{question} {word}", f"The {word} is described here.") for word in WORDS]
         write_table(name, [("query", "passage"), *pairs])
     write_table("documents.csv", [("text",), *((text,) for pair in pairs for text in pair)])
+    reports = [(f"On {word}", " ".join(prose[n : n + 1 + n % 9])) for n, word in enumerate(WORDS)]
+    write_reports(reports, [f"what is {word}" for word in WORDS], [(n, n, 1) for n in range(1, len(WORDS))])
     Path("blimp").mkdir()
     write_lines("blimp/order.jsonl", [{"sentence_good": "It is a list.", "sentence_bad": "Is list it a."}])
     question = {"id": "q", "question": "What is it?", "answers": [{"text": "list", "answer_start": 8}]}

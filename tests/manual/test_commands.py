@@ -11,9 +11,10 @@ import pytest
 
 from structxl_jax.cli.main import COMMANDS, _parse, split_overrides
 from structxl_jax.config.keys import build
-from structxl_jax.config.resolve import resolve_part
-from structxl_jax.config.schema import FinetuneConfig, TaskSetup
+from structxl_jax.config.resolve import resolve, resolve_part
+from structxl_jax.config.schema import AdaptConfig, FinetuneConfig, TaskSetup
 from structxl_jax.config_files import load_pretrain_config, read_config
+from structxl_jax.jobs.adapt import is_adapting
 from structxl_jax.jobs.checks.request import ACCELERATOR_CONFIG
 from structxl_jax.jobs.compare import Comparison
 from structxl_jax.jobs.evaluate import evaluation_of
@@ -38,6 +39,13 @@ def test_no_command_is_out_of_the_tests_sight():
         assert not re.search(rf"(?m)^[ $]*({PROGRAMS}) ", text), page
 
 
+def finetuning_config(*config):
+    source = read_config(FinetuneConfig, "finetune", *config)
+    if is_adapting(source):
+        return resolve(read_config(AdaptConfig, "finetune", *config))
+    return resolve_part(source, None, TaskSetup)
+
+
 @pytest.mark.parametrize("words", [*commands("structxl"), *LAUNCHED], ids=" ".join)
 def test_a_structxl_command_parses_with_its_config(words):
     if len(words) == 2 or words[-1] == "--help":  # only mentioned
@@ -46,9 +54,7 @@ def test_a_structxl_command_parses_with_its_config(words):
     arguments = _parse(words[1:])
     loaders = dict.fromkeys(["pretrain", "inspect", "plan"], load_pretrain_config)
     loaders |= {"sweep": Grid.load, "compare": Comparison.load}
-    loaders["finetune"] = lambda *config: resolve_part(
-        read_config(FinetuneConfig, "finetune", *config), None, TaskSetup
-    )
+    loaders["finetune"] = finetuning_config
     loaders["check"] = lambda name, keys: load_pretrain_config(name or ACCELERATOR_CONFIG, keys)
     if arguments.command in loaders:
         loaders[arguments.command](arguments.config, arguments.overrides)

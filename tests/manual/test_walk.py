@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.interop.embedders import write_cross_encoder
 from tests.manual.example_files import INTENTS, WORDS, write_made_up
 from tests.manual.pages import PAGES, README, blocks, commands_in, steps
 from tests.manual.walk import output_of
@@ -16,8 +17,8 @@ from tests.manual.walk import output_of
 DOCS = README.with_name("docs")
 # In this order, since a page may use what earlier ones have made.
 WALKED = [
-    *(DOCS / f"{name}.md" for name in ["pretraining", "classifying", "tagging", "search", "continuing"]),
-    *(DOCS / f"{name}.md" for name in ["your-language", "shrinking"]),
+    *(DOCS / f"{name}.md" for name in ["pretraining", "classifying", "tagging", "search", "embedders"]),
+    *(DOCS / f"{name}.md" for name in ["continuing", "your-language", "shrinking"]),
     *(
         DOCS / f"{name}.md"
         for name in ["models", "finetuning", "corpora", "configs", "training", "comparing"]
@@ -29,6 +30,7 @@ NOT_WALKED = [DOCS / f"{name}.md" for name in ["check", "plan", "pods", "results
 
 STAND_INS = {
     "sentence-transformers/all-MiniLM-L6-v2": "runs/first",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "reranker",
     "distilbert/distilbert-base-uncased": "models/first",
     "distilbert/distilbert-base-cased": "models/first",
     "FacebookAI/xlm-roberta-base": "models/first",
@@ -55,6 +57,8 @@ SHORTER = {
 
 def shortened(words):
     words = [STAND_INS.get(word, word) for word in words]
+    if "adapt" in words:  # it takes no steps
+        return words
     more = (keys.split() for needed, keys in SHORTER.items() if {*needed.split()} <= {*words})
     return words + [f"--config.{key}" for keys in more for key in keys]
 
@@ -66,6 +70,9 @@ def wording(line):
     line = re.sub(r"\w+For[A-Z]\w+|(loaded|fresh|unused|model:|<cls>|▁|\"label\").*", r"\1", line)
     if re.fullmatch(r"[\w-]+( +[\d.,]+){4}", line):  # a table of labels has the worst first
         return ["label's scores"]
+    if re.fullmatch(r" \d\. \d\.\d\d  .*|    [a-z].* \.", line):  # a hit, or its snippet
+        return []
+    line = re.sub(r"may be chance|the same$", "", line)
     return re.findall(r"[^\W\d]+", line)[:8]
 
 
@@ -92,6 +99,7 @@ def walk_through(page):
 def test_the_commands_run_print_what_the_pages_show_and_do_their_jobs(tmp_path):
     with contextlib.chdir(tmp_path):
         write_made_up()
+        write_cross_encoder(Path("reranker"))
         Path("two_variants.py").write_text(*blocks(DOCS / "comparing.md", "python"))
         for page in WALKED:
             walk_through(page)
@@ -111,6 +119,10 @@ def test_the_commands_run_print_what_the_pages_show_and_do_their_jobs(tmp_path):
         assert names["moods"][0]["prediction"] in ("good", "bad")
 
         (example,) = blocks(DOCS / "search.md", "python")
+        exec(example.replace("sentence-transformers/all-MiniLM-L6-v2", "runs/first"), names)
+        assert len(names["hits"]) == 10 and len(read_table("hits.csv")) == 10 * len(WORDS)
+
+        (example,) = blocks(DOCS / "embedders.md", "python")
         exec(example, names)
         assert len(names["best"]) == 3
 

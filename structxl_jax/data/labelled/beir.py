@@ -6,13 +6,14 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from structxl_jax.data.labelled.document_files import read_files
 from structxl_jax.data.labelled.examples import Document
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.records import Reading, Record, read_records, visible_entries
 from structxl_jax.data.labelled.schema import as_text, field
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
-from structxl_jax.files.sources import TFDS_PREFIX, locate
+from structxl_jax.files.sources import TFDS_PREFIX, AnyPath, documents_under, locate
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +37,21 @@ def is_judgments(name: str) -> bool:
     return is_path and locate(name).parent.name == JUDGMENTS
 
 
+def part_of(folder: AnyPath, stem: str) -> AnyPath:
+    """Its queries or its corpus: a file with any suffix, or else a folder of text files."""
+    named = [entry for entry in visible_entries(folder) if entry.name.lower().partition(".")[0] == stem]
+    if not named:
+        raise InputError(f"{folder} has no {stem}.jsonl. Put it beside the folder {JUDGMENTS}.")
+    return min(named, key=lambda entry: entry.is_dir())
+
+
 class Collection:
     """The folder that a file of judgments is in. A query that the folder lacks is left out."""
 
     def __init__(self, judgments: str, encoding: str = "") -> None:
         self.name = judgments
         self._folder, self._encoding = locate(judgments).parent.parent, encoding
+        self._read: set[str] = set()
         given = list(_judgments(judgments, encoding))
         if not given:
             raise InputError(f"{judgments} holds no judgments. Give a row for each.")
@@ -90,14 +100,16 @@ class Collection:
         )
 
     def _texts(self, stem: str) -> Iterator[Document]:
-        files = [
-            entry for entry in visible_entries(self._folder) if entry.name.lower().startswith(f"{stem}.")
-        ]
-        if not files:
-            raise InputError(f"{self._folder} has no {stem}.jsonl. Put it beside the folder {JUDGMENTS}.")
+        file = part_of(self._folder, stem)
+        if file.is_dir():
+            yield from read_files(
+                str(file), documents_under(str(file)), self._encoding, quiet=stem in self._read
+            )
+            self._read.add(stem)
+            return
         seen = set()
         reading = Reading(lambda cells: 2 * bool(find_name(["text"], cells)), self._encoding)
-        for record in read_records(str(files[0]), reading):
+        for record in read_records(str(file), reading):
             if (key := as_id(field(record, "_id"), record)) in seen or not key:
                 raise InputError(f'{record.place}: the id "{key:.40}" is empty or taken. Give each its own.')
             seen.add(key)
@@ -113,7 +125,7 @@ class Collection:
             return 0
         count, first = len({getattr(judgment, what) for judgment in absent}), absent[0]
         fault = (
-            f'{first.place}: the {what} "{getattr(first, what):.40}" is not in {self._folder / stem}.jsonl'
+            f'{first.place}: the {what} "{getattr(first, what):.40}" is not in {part_of(self._folder, stem)}'
         )
         if len(absent) == len(judgments):
             raise InputError(f"{fault}, nor is any other that is judged. Give both files the same ids.")
