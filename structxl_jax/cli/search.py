@@ -1,6 +1,7 @@
 """`structxl search`"""
 
 import argparse
+import contextlib
 import sys
 from typing import Any
 
@@ -32,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     result = structxl_jax.search(**flags.keywords(arguments, "overrides"))
     if "hits" in result and not arguments.json and is_first_host():
-        _print(result["hits"], result["queries"])
+        with contextlib.suppress(BrokenPipeError):  # as after `| head`
+            _print(result["hits"], result["queries"])
     return result
 
 
@@ -48,4 +50,5 @@ def _print(hits: list[dict[str, Any]], queries: int) -> None:
 
 def _plain(text: str) -> str:
     """On one line, and with nothing that a terminal would take for a command."""
-    return " ".join("".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in text).split())
+    line = " ".join("".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in text).split())
+    return line.encode(encoding := sys.stdout.encoding or "utf-8", "replace").decode(encoding)

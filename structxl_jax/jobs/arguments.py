@@ -24,6 +24,14 @@ def as_examples(argument: str, value: Any) -> str:
     return os.fspath(value) if isinstance(value, str | os.PathLike) else InMemory(argument, value)
 
 
+def as_texts(argument: str, value: Any) -> str:
+    """As `as_examples`, or from plain strings."""
+    is_table = isinstance(value, str | os.PathLike | Mapping) or hasattr(value, "columns")
+    if is_table or hasattr(value, "features") or not isinstance(value, Iterable) or isinstance(value, bytes):
+        return as_examples(argument, value)
+    return InMemory(argument, [{"text": row} if isinstance(row, str) else row for row in value])
+
+
 def as_names(argument: str, value: Any) -> list[str]:
     """One or several."""
     if isinstance(value, str | os.PathLike) or not isinstance(value, Iterable):

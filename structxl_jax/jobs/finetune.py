@@ -27,7 +27,16 @@ from structxl_jax.inference.unseen import NO_HASHES, seen_examples
 from structxl_jax.interop.model import EXAMPLE_HASHES
 from structxl_jax.interop.runs import EPOCH_FACT, HEAD_FACT, INIT_FACT, kept_embedder, stored_sets
 from structxl_jax.jobs.adapt import adapt, is_adapting
-from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_examples, as_keys, as_name
+from structxl_jax.jobs.arguments import (
+    Name,
+    Overrides,
+    Result,
+    Table,
+    as_examples,
+    as_keys,
+    as_name,
+    as_texts,
+)
 from structxl_jax.jobs.evaluations.test_set import score_test_set
 from structxl_jax.jobs.finetuning.cross_validation import CrossValidation
 from structxl_jax.jobs.finetuning.dev_set import DevSet
@@ -91,7 +100,7 @@ def finetune(
         if dev is not None:
             raise InputError("--dev: adapting reads no queries. Score the result with `structxl evaluate`.")
         adapting = read_config(AdaptConfig, "finetune", as_name("config", config), as_keys(overrides))
-        return adapt(adapting, as_examples("data", data), init, workdir)
+        return adapt(adapting, as_texts("data", data), init, workdir)
     stored = stored_config(workdir, "finetune", source)
     stored_data = stored_sets(run.Run(workdir)) if run.is_run(workdir) else None
     setup, sets = checked_input(source, stored, data, dev, stored_data)

@@ -17,7 +17,7 @@ from structxl_jax.files.sources import locate
 from structxl_jax.files.spreadsheets import spreadsheet_text
 from structxl_jax.inference.texts import checked_text
 from structxl_jax.interop.load import load_model
-from structxl_jax.jobs.arguments import Name, Result, Table, as_examples, as_name
+from structxl_jax.jobs.arguments import Name, Result, Table, as_name, as_texts
 from structxl_jax.jobs.messages import messages
 from structxl_jax.retrieval.bm25 import BM25, require_language
 from structxl_jax.retrieval.corpus import Corpus
@@ -65,8 +65,8 @@ def search(
 
     The keywords are the flags of `structxl search --help`.
     """
-    data, file = as_examples("data", data), None if out is None else locate(as_name("out", out))
-    source = None if queries is None else as_examples("queries", queries)
+    data, file = as_texts("data", data), None if out is None else locate(as_name("out", out))
+    source = None if queries is None else as_texts("queries", queries)
     _require_settings(method, model is not None, top)
     require_depth(rerank_depth, rerank is not None)
     require_language(language)

@@ -17,7 +17,7 @@ ENGLISH = [
 
 
 def found(texts, query, **keywords):
-    return [int(hit["id"]) for hit in sx.search(rows(texts), query, method="bm25", **keywords)["hits"]]
+    return [int(hit["id"]) for hit in sx.search(texts, query, method="bm25", **keywords)["hits"]]
 
 
 def test_the_scores_are_those_of_bm25s_with_its_own_tokenizer():
