@@ -10,7 +10,7 @@ from structxl_jax.presets import task_config
 
 def get_config() -> ConfigDict:
     config = task_config("embed")
-    config.task.negatives, config.task.train_dense = 7, True
+    config.task.negatives, config.task.mined_negatives, config.task.train_dense = 7, 1, True
     config.data.length = 0
     config.optimizer.learning_rate = 5e-5
     config.train.batch_size = 64

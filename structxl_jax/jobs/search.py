@@ -81,12 +81,11 @@ def search(
         _require_distinct_words([each.id for each in asked], source or "query")
 
     hosts.start_jax()
-    reranker = (
-        None if rerank is None else Reranker(load_model(as_name("rerank", rerank)), rerank_depth, dtype)
-    )
-    dense = None
+    placement, reranker, dense = Placement(ExecutionConfig()), None, None
+    if rerank is not None:
+        reranker = Reranker(load_model(as_name("rerank", rerank)), rerank_depth, dtype, placement)
     if model is not None and method != "bm25":
-        dense = DenseModel(load_model(as_name("model", model)), None, dtype, Placement(ExecutionConfig()))
+        dense = DenseModel(load_model(as_name("model", model)), None, dtype, placement)
     searcher = Searcher(corpus, dense, BM25(corpus, language))
     hits = _hits(searcher, asked, method, reranker, top or (SEARCH_DEPTH if is_run else _TOP), not is_run)
     result: Result = {"queries": len(asked), "documents": len(corpus), "language": searcher.bm25.language}

@@ -4,7 +4,6 @@ import array
 import collections
 import functools
 import itertools
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +13,6 @@ from structxl_jax.errors import InputError, suggest
 from structxl_jax.retrieval.cache import Arrays, kept_arrays
 from structxl_jax.retrieval.corpus import Corpus
 from structxl_jax.text.terms import LANGUAGES, NO_LANGUAGE, Analyzer, language_of
-
-logger = logging.getLogger(__name__)
 
 AUTO = "auto"
 _POSTINGS = ("indptr", "indices", "data")

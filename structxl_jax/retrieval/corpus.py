@@ -16,7 +16,6 @@ from structxl_jax.data.labelled.examples import Document
 from structxl_jax.errors import InputError, StructXLError, first_line
 from structxl_jax.tasks.search import tie_order
 
-# A search then needs about 8 GB, with vectors of 384 numbers.
 MAX_DOCUMENTS, MAX_BYTES = 1_000_000, 1 << 30
 _KEY_BYTES = 16
 

@@ -1,5 +1,6 @@
 """A cross-encoder, which reads a query together with each of its best passages."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from structxl_jax.inference.predictor import Predictor
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import trained_head
 from structxl_jax.tasks.registry import TASKS
+from structxl_jax.training.devices.placement import Placement
 
 DEPTH = 20
 
@@ -23,16 +25,15 @@ def require_depth(depth: int | None, has_reranker: bool) -> None:
 
 
 class Reranker:
-    def __init__(self, model: LoadedModel, depth: int | None, dtype: str) -> None:
+    def __init__(self, model: LoadedModel, depth: int | None, dtype: str, placement: Placement) -> None:
         if not ((head := trained_head(model)) and TASKS[head.name].predicts_one_number):
             raise InputError(
                 f"--rerank {model.name}: it gives no single score for a query and a passage. Give a "
                 "cross-encoder, such as cross-encoder/ms-marco-MiniLM-L6-v2."
             )
         self.depth = depth or DEPTH
-        self._predictor = Predictor.of(
-            model, tuned_config(model, {"task.name": "rank", "train.dtype": dtype})
-        )
+        config = tuned_config(model, {"task.name": "rank", "train.dtype": dtype})
+        self._predictor = Predictor.of(model, dataclasses.replace(config, execution=placement.execution))
 
     def scores(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
         rows = [Example("a query", number, pair) for number, pair in enumerate(pairs)]

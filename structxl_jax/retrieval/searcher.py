@@ -1,7 +1,6 @@
 """Ranks a corpus for queries, by any of the methods. `search`, `evaluate` and mining all go through here."""
 
 import functools
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,8 +13,6 @@ from structxl_jax.retrieval.passages import Span
 from structxl_jax.retrieval.reranker import Reranker
 from structxl_jax.tasks.search import best_of
 from structxl_jax.text.sentences import cut_to_length
-
-logger = logging.getLogger(__name__)
 
 _SCORES_AT_A_TIME, _MOST_QUERIES = 1 << 22, 256
 _PASSAGE_CHARACTERS = 1000  # where there is no model to count tokens
@@ -42,12 +39,8 @@ class Searcher:
         return self.model.index(self.corpus)
 
     @functools.cached_property
-    def index(self) -> DenseIndex:
-        return (
-            self.model.adapted_index(self.corpus, self.plain_index)
-            if self.model.lexical
-            else self.plain_index
-        )
+    def adapted_index(self) -> DenseIndex:
+        return self.model.adapted_index(self.corpus, self.plain_index)
 
     def blocks(self, queries: Sequence[str], warns: bool = True) -> Iterator["Queries"]:
         vector_QD, rows = None, len(self.corpus)
@@ -82,7 +75,7 @@ class Queries:
             return self._plain_BP
         assert self._vector_BD is not None
         vector_BD = model.adapted(self._vector_BD, self.texts, model.embedder.queries)
-        return vector_BD @ self._searcher.index.vector_PD.T
+        return vector_BD @ self._searcher.adapted_index.vector_PD.T
 
     def _best_passages(self, score_BP: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(score_BP, self._searcher.plain_index.start_N[:-1], axis=1)

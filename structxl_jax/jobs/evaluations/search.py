@@ -44,7 +44,9 @@ def score_methods(
         logger.info("%s So only the model's own vectors are scored.", str(error).partition(" Write")[0])
         encoder = TextEncoder(models[0], window, None, dtype, placement)
         return score_search(encoder, models[0].embedder or Embedder(), asked)
-    reranker = Reranker(load_model(options.rerank), options.rerank_depth, dtype) if options.rerank else None
+    reranker = None
+    if options.rerank:
+        reranker = Reranker(load_model(options.rerank), options.rerank_depth, dtype, placement)
     bm25, by_query, has_long = BM25(corpus, options.language), dict[str, np.ndarray](), False
     for model, prefix in zip(models, ("", _BASELINE), strict=False):
         searcher = Searcher(corpus, DenseModel(model, window, dtype, placement), bm25)

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 NEGATIVES = "negatives.json"  # in a run, so that it resumes with the same ones
 _POOL = 20_000  # passages that are searched together, so that the time grows no faster than the set
+_CHARACTERS = 2000  # of a passage, of which training reads only the start too
 _MARGIN = 0.95  # a passage that scores more than this share of the right one's may be right too
 _COPY = 0.95  # and so may one whose cosine with the right one is higher than this
 
@@ -61,7 +62,8 @@ def mine(
     pools, mined = -(-len(passages) // _POOL), [list[int]() for _ in pairs]
     for pool in range(pools):
         corpus = Corpus(
-            "the passages", (Document(n, "", text) for n, text in enumerate(passages[pool::pools]))
+            "the passages",
+            (Document(n, "", text[:_CHARACTERS]) for n, text in enumerate(passages[pool::pools])),
         )
         members = [n for n, (_, passage) in enumerate(pairs) if places[passage] % pools == pool]
         searcher = Searcher(corpus, dense)
