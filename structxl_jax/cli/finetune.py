@@ -24,7 +24,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if is_first_host() and "lexical_vectors" in scores:
         print(
             f"{scores['out']} has lexical vectors for {plural(scores['lexical_vectors'], 'piece')}, from "
-            f"{plural(scores['passages'], 'passage')}.\nOnly real queries can show its gain: give them to "
+            f"{plural(scores['passages'], 'passage')}.\n"
+            "It can also do harm, which only real queries show: give them to "
             f"`structxl evaluate --config retrieve`, with --baseline {shlex.quote(arguments.init)}.",
             file=sys.stderr,
         )

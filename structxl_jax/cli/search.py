@@ -44,8 +44,6 @@ def _print(hits: list[dict[str, Any]], queries: int) -> None:
             print(f"\n{_plain(hit['query'])}")
         name = f"{_plain(hit['id'])}  {_plain(hit['title'])}".rstrip()
         print(f"{hit['rank']:>2}. {hit['score']:.2f}  {name}\n    {_plain(hit['snippet'])}")
-    if unanswered := queries - sum(hit["rank"] == 1 for hit in hits):
-        print(f"No document was found for {unanswered:,} of the queries.", file=sys.stderr)
 
 
 def _plain(text: str) -> str:

@@ -25,10 +25,6 @@ _UNDECODED = "\udfff"
 codecs.register_error("structxl_mark", lambda error: (_UNDECODED, error.end))
 
 
-class BinaryFile(InputError):
-    pass
-
-
 def require_encoding(name: str, flag: Callable[[str], str] = command_flag) -> None:
     try:
         "a".encode(name)
@@ -58,8 +54,7 @@ def _require_text(head: bytes, encoding: str, faults: Faults) -> None:
     flag = faults.flag("encoding")
     text = codecs.getincrementaldecoder(encoding)("structxl_mark").decode(head)
     if _NOT_TEXT.match(text) or len(_CONTROL.findall(text[:8192])) > 2 + len(text[:8192]) // 100:
-        cause = f"a binary file, not {encoding.upper()} text"
-        raise BinaryFile(*faults.error(1, cause, _MAKE_TEXT.format(flag)).args)
+        raise faults.error(1, f"a binary file, not {encoding.upper()} text", _MAKE_TEXT.format(flag))
     if 2 * text.count(_UNDECODED) > len(text) - len(text.encode("ascii", "ignore")):
         bad_lines = [
             number for number, line in enumerate(re.split("\r\n?|\n", text), 1) if _UNDECODED in line

@@ -4,6 +4,7 @@ StructXL copies this file into an adapted model's folder, and never imports it.
 """
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class LexicalVectors(torch.nn.Module):
         return features
 
     def save(self, folder: str, **_: Any) -> None:
+        shutil.copy(__file__, Path(folder).parent)  # sentence-transformers loads it from there
         Path(folder, "config.json").write_text(json.dumps(self.settings, indent=2))
         tensors = {"tokens": self.tokens, "vectors": self.vectors.half()}
         safetensors.torch.save_file(tensors, Path(folder, "model.safetensors"))

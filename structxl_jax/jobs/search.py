@@ -127,7 +127,7 @@ def _asked(query: str | Sequence[str], source: str | None, columns: str, encodin
         text, _, key = columns.partition(",")
         reading = build(LabelledDataConfig, {"text_columns": text, "id_column": key, "encoding": encoding})
         asked = read_queries(source, reading, _query_flag)
-    if not (asked := [each for each in asked if each.text]):
+    if not (asked := [each for each in asked if each.text]) or len(asked) < len(texts):
         raise InputError(f"{source or '--query'} is empty. Give some words to search for.")
     return asked
 
@@ -155,13 +155,14 @@ def _hits(
     top: int,
     shows: bool,
 ) -> Iterator[Hit]:
-    queries = iter(asked)
+    queries, unanswered = iter(asked), []
     for block in searcher.blocks([query.text for query in asked]):
         rankings = block.rankings(method, max(top, reranker.depth if reranker else 0))
         for row, (place_K, score_K) in enumerate(
             block.reranked(rankings, reranker) if reranker else rankings
         ):
             query = next(queries)
+            unanswered += [query.text] * (not len(place_K))
             for rank, (place, score) in enumerate(zip(place_K[:top], score_K.tolist(), strict=False), 1):
                 hit = {"query_id": query.id, "query": query.text, "rank": rank}
                 hit |= {"id": searcher.corpus.ids[place], "score": score}
@@ -171,6 +172,8 @@ def _hits(
                     snippet = _snippet(passage, document.title, query.text, searcher.bm25)
                     hit |= {"title": document.title, "snippet": snippet, "passage": passage}
                 yield hit
+    if unanswered:
+        logger.warning("no document matches %.80r (%s in all).", unanswered[0], _queries(len(unanswered)))
 
 
 def _snippet(passage: str, title: str, query: str, bm25: BM25) -> str:

@@ -102,4 +102,5 @@ def test_sentence_transformers_gives_our_vectors_and_saves_them_again(model, tmp
     np.testing.assert_allclose(theirs.encode(texts), ours, atol=1e-4)
     assert abs(ours - sx.load(model).embed(texts)).max() > 0.1
     theirs.save(str(tmp_path / "saved"))
+    assert (tmp_path / "saved/structxl_lexical.py").exists()
     np.testing.assert_allclose(sx.load(tmp_path / "saved").embed(texts), ours, atol=1e-5)

@@ -111,8 +111,12 @@ def test_a_reranker_adds_its_score_to_the_first_stages_among_the_best(model, tmp
 def test_every_text_file_under_a_folder_is_a_document(tmp_path, caplog):
     files = {
         "README.md": b"# Foxes\r\n\r\nThe fox is red.\r\n",
-        "deep/er/page.html": b"<html><script>whale</script><p>A <b>fox</b> &amp; a hen.</p></html>",
+        "deep/er/page.html": b"<html><title>Hens &amp; eggs</title><script>whale</script>"
+        b"<p>A <b>fox</b> &amp; a hen.</p></html>",
         "deep/wide.txt": "fox in UTF-16".encode("utf-16"),
+        "deep/er/page_files/app.js": b"fox",
+        "post.md": b"---\ntitle: 'A den'\n---\nA fox lives here.\n",
+        "old.txt": "fox caf\xe9".encode("cp1252"),
         "empty.txt": b"",
         "scan.pdf": b"%PDF-1.4 fox",
         ".git/config": b"fox",
@@ -120,13 +124,27 @@ def test_every_text_file_under_a_folder_is_a_document(tmp_path, caplog):
     for name, content in files.items():
         (tmp_path / "docs" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "docs" / name).write_bytes(content)
+    (tmp_path / "docs/gone").symlink_to("nowhere")
     hits = sx.search(tmp_path / "docs", "fox whale", method="bm25")["hits"]
     assert {hit["id"]: (hit["title"], hit["snippet"]) for hit in hits} == {
         "README.md": ("Foxes", "The fox is red."),
-        "deep/er/page.html": ("", "A fox & a hen."),
-        "deep/wide.txt": ("", "fox in UTF-16"),
+        "deep/er/page.html": ("Hens & eggs", "A fox & a hen."),
+        "deep/wide.txt": ("wide", "fox in UTF-16"),
+        "post.md": ("A den", "A fox lives here."),
     }
-    assert "scan.pdf, are left out (1 in all)" in caplog.text
+    assert all(
+        words in caplog.text for words in ("left out 3 files", "gone", "--encoding cp1252", "scan.pdf")
+    )
+    assert [hit["id"] for hit in sx.search(tmp_path / "docs/post.md", "den", method="bm25")["hits"]] == [
+        "post.md"
+    ]
+
+
+def test_a_folder_of_tables_is_read_by_rows(tmp_path):
+    (tmp_path / "docs").mkdir()
+    for name, texts in [("README.md", ["fox"]), ("a.json", ["hen", "owl"]), ("wiki_00", ["bee", "fox"])]:
+        (tmp_path / "docs" / name).write_text("\n".join(map(json.dumps, rows(texts))))
+    assert [hit["id"] for hit in sx.search(tmp_path / "docs", "fox", method="bm25")["hits"]] == ["3"]
 
 
 def test_hits_are_written_and_printed_as_text(tmp_path, capsys):
@@ -143,7 +161,7 @@ def test_hits_are_written_and_printed_as_text(tmp_path, capsys):
     assert (tmp_path / "hits.trec").read_text().split()[:4] == ["7", "Q0", "a_b", "1"]
     assert main(words) == 0
     out, err = capsys.readouterr()
-    assert "fox [2J den" in out and "No document was found for 1 of" in err
+    assert "fox [2J den" in out and "no document matches 'whale' (1 query in all)" in err
     assert "would be lost" in refusal(capsys, *words, "--out", queries, "--overwrite")
 
 
@@ -155,6 +173,7 @@ def test_hits_are_written_and_printed_as_text(tmp_path, capsys):
         ({"query": " "}, "is empty"),
         ({"queries": rows("a")}, "either --query"),
         ({"method": "hybrid"}, "needs an embedder"),
+        ({"query": (), "queries": "how big is it"}, "no such file.*as --query"),
         ({"top": 0}, "at least 1"),
         ({"rerank_depth": 5}, "it is for --rerank"),
     ],

@@ -6,14 +6,14 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from structxl_jax.data.labelled.document_files import read_files
+from structxl_jax.data.labelled.document_files import files_of, read_files
 from structxl_jax.data.labelled.examples import Document
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.records import Reading, Record, read_records, visible_entries
 from structxl_jax.data.labelled.schema import as_text, field
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
-from structxl_jax.files.sources import TFDS_PREFIX, AnyPath, documents_under, locate
+from structxl_jax.files.sources import TFDS_PREFIX, AnyPath, locate
 
 logger = logging.getLogger(__name__)
 
@@ -102,9 +102,7 @@ class Collection:
     def _texts(self, stem: str) -> Iterator[Document]:
         file = part_of(self._folder, stem)
         if file.is_dir():
-            yield from read_files(
-                str(file), documents_under(str(file)), self._encoding, quiet=stem in self._read
-            )
+            yield from read_files(file, files_of(str(file)), self._encoding, quiet=stem in self._read)
             self._read.add(stem)
             return
         seen = set()

@@ -1,10 +1,11 @@
 """Reads what a search needs: documents with their ids and titles, and queries."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 
 from structxl_jax.config.schema import LabelledDataConfig
 from structxl_jax.data.labelled.beir import JUDGMENTS, PASSAGE_IDS, QUERY_IDS, part_of
-from structxl_jax.data.labelled.document_files import read_files, suffixes_of
+from structxl_jax.data.labelled.document_files import PROSE, files_of, holds_records, read_files
 from structxl_jax.data.labelled.examples import Document, Example
 from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.reader import Unlabelled, read_unlabelled
@@ -12,11 +13,10 @@ from structxl_jax.data.labelled.records import Record, ShardedFiles
 from structxl_jax.data.labelled.schema import SINGLE_TEXTS, TITLES
 from structxl_jax.errors import InputError
 from structxl_jax.files.names import find_name
-from structxl_jax.files.sources import NOT_TEXT, TFDS_PREFIX, documents_under, locate
+from structxl_jax.files.paths import is_remote
+from structxl_jax.files.sources import NOT_TEXT, STANDARD_INPUT, TFDS_PREFIX, AnyPath, locate
 
 Flag = Callable[[str], str]
-
-_RECORDS = {".jsonl", ".ndjson", ".parquet", ".csv", ".tsv"}
 
 
 def _only_ids(names: Iterable[str]) -> tuple[str, ...]:
@@ -45,24 +45,31 @@ class _Queries(Unlabelled):
 
 
 def read_queries(name: str, data: LabelledDataConfig, flag: Flag) -> list[Document]:
+    _path_of(name, " To search for those words, give them as --query.")
     return list(_documents(read_unlabelled(name, data, flag, _Queries()), flag))
 
 
 def read_corpus(name: str, data: LabelledDataConfig, flag: Flag) -> Iterator[Document]:
     """A table's rows, a file's lines, a BEIR folder's corpus, or each file under a folder."""
-    if _is_folder(name) and (locate(name) / JUDGMENTS).is_dir():
-        name = str(part_of(locate(name), "corpus"))
-    if _is_folder(name):
-        files = documents_under(name)
+    if (path := _path_of(name)) and path.is_dir() and (path / JUDGMENTS).is_dir():
+        name = str(path := part_of(path, "corpus"))
+    if path and path.is_dir():
+        files = files_of(name)
         shards = [file for file in files if not NOT_TEXT.fullmatch(file.name)]
-        if not shards or any(_RECORDS.isdisjoint(suffixes_of(file)) for file in shards):
-            return read_files(name, files, data.encoding, flag)
+        if not shards or not all(holds_records(file, data.encoding) for file in shards):
+            return read_files(path, files, data.encoding, flag)
         name = ShardedFiles(name, list(map(str, shards)))
+    elif path and path.suffix.lower() in PROSE and data.format == "auto":
+        return read_files(path.parent, [path], data.encoding, flag)
     return _documents(read_unlabelled(name, data, flag, _Documents()), flag)
 
 
-def _is_folder(name: str) -> bool:
-    return not isinstance(name, InMemory) and not name.startswith(TFDS_PREFIX) and locate(name).is_dir()
+def _path_of(name: str, hint: str = "") -> AnyPath | None:
+    if isinstance(name, InMemory) or name.startswith(TFDS_PREFIX) or name == STANDARD_INPUT:
+        return None
+    if not is_remote(name) and not os.path.lexists(name):
+        raise InputError(f"{name}: no such file or folder. Check the path.{hint}")
+    return locate(name)
 
 
 def _documents(examples: Iterable[Example], flag: Flag) -> Iterator[Document]:

@@ -56,7 +56,11 @@ def score_methods(
     own = _means(by_query["truncated"])
     for name in [f"{_BASELINE}bm25", *(() if has_long else ("truncated", f"{_BASELINE}truncated"))]:
         by_query.pop(name, None)
-    compared = [*_COMPARED, *((method, _BASELINE + method) for method in METHODS)]
+    compared = [
+        *_COMPARED,
+        *((method, _BASELINE + method) for method in METHODS),
+        ("hybrid", f"{_BASELINE}dense"),
+    ]
     differences = {
         f"{first} - {second}": _differences(by_query[first] - by_query[second])
         for first, second in compared
