@@ -459,7 +459,7 @@ class DocumentsConfig:
 
 @dataclass(frozen=True)
 class LexicalConfig:
-    weight: Annotated[float, Interval(ge=0.01, le=10)] = 0.5  # beside the encoder's vector
+    weight: Annotated[float, Interval(ge=0.01, le=10)] = 0.65  # see tasks/lexical.py
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
 
 

@@ -50,13 +50,14 @@ def adapt(source: ConfigSource[AdaptConfig], data: str, init: str, workdir: str)
         "model_fingerprint": model.fingerprint,
         "documents": len(corpus),
         "documents_fingerprint": corpus.fingerprint,
+        "weight": config.adapt.weight,
     }
     if is_finished:
-        fitted = _finished(workdir, origin, config.adapt.weight)
+        fitted = _finished(workdir, origin)
     else:
         require_exportable(model)
         dense = DenseModel(model, None, config.adapt.dtype, Placement(config.execution))
-        fitted = _fitted(model, dense, corpus, config.adapt.weight, origin)
+        fitted = _fitted(model, dense, corpus, origin)
         embedder = dataclasses.replace(dense.embedder, lexical=fitted)
         hosts.on_first_host(lambda: export(dataclasses.replace(model, embedder=embedder), workdir))
     counts = {name: fitted.origin[name] for name in ("documents", "passages")}
@@ -79,7 +80,7 @@ def _as_embedder(model: LoadedModel) -> LoadedModel:
 
 
 def _fitted(
-    model: LoadedModel, dense: DenseModel, corpus: Corpus, weight: float, origin: dict[str, Any]
+    model: LoadedModel, dense: DenseModel, corpus: Corpus, origin: dict[str, Any]
 ) -> lexical.LexicalVectors:
     index, embedder = dense.index(corpus), dense.embedder
     texts = itertools.chain.from_iterable(
@@ -89,22 +90,21 @@ def _fitted(
     is_left_out_V = model.tokenizer.is_special.copy()
     is_left_out_V[model.tokenizer.encode([embedder.prepared(embedder.queries.prompt, "")])[0]] = True
     passages = len(index.vector_PD)
-    token_K, vector_KD = lexical.fit(
-        index.vector_PD, dense.encoder.read_ids(texts, embedder.documents), is_left_out_V
-    )
-    if passages < _LEAST_PASSAGES or not len(token_K):
+    ids = dense.encoder.read_ids(texts, embedder.documents)
+    fitted = lexical.fit(index.vector_PD, ids, is_left_out_V, origin["weight"])
+    if passages < _LEAST_PASSAGES or not len(fitted.token_K):
         raise InputError(
             f"{corpus.name} has {plural(passages, 'passage')}, in which {model.name} finds "
-            f"{plural(len(token_K), 'piece')} to tell them apart. Give at least {_LEAST_PASSAGES} different "
-            "passages, in a language that the model reads."
+            f"{plural(len(fitted.token_K), 'piece')} to tell them apart. Give at least {_LEAST_PASSAGES} "
+            "different passages, in a language that the model reads."
         )
-    return lexical.LexicalVectors(token_K, vector_KD, weight, origin | {"passages": passages})
+    return dataclasses.replace(fitted, origin=origin | {"passages": passages})
 
 
-def _finished(workdir: str, origin: dict[str, Any], weight: float) -> lexical.LexicalVectors:
+def _finished(workdir: str, origin: dict[str, Any]) -> lexical.LexicalVectors:
     embedder = load_model(workdir).embedder
-    fitted, compared = embedder and embedder.lexical, ("model_fingerprint", "documents_fingerprint")
-    if not fitted or fitted.weight != weight or any(fitted.origin.get(k) != origin[k] for k in compared):
+    fitted, compared = embedder and embedder.lexical, ("model_fingerprint", "documents_fingerprint", "weight")
+    if not fitted or any(fitted.origin.get(k) != origin[k] for k in compared):
         raise InputError(
             f"{workdir} holds another model, or one that was adapted to other documents or with other "
             "settings. Give a new or empty --workdir."

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-# These were chosen on SciFact's training queries.
+# docs/results.md says how these were chosen.
 _RIDGE = 0.05  # of the mean variance
 _IDF_POWER = 1.5
+_FULL_PASSAGE = 100  # distinct pieces. A shorter text's words say less of what it answers.
 _ROWS_AT_A_TIME = 4096
 
 
@@ -41,12 +42,14 @@ class LexicalVectors:
 
 
 def fit(
-    vector_PD: np.ndarray, passages: Iterable[np.ndarray], is_left_out_V: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pieces and their vectors, from the passages' vectors and ids.
+    vector_PD: np.ndarray, passages: Iterable[np.ndarray], is_left_out_V: np.ndarray, weight: float
+) -> LexicalVectors:
+    """From the passages' vectors and ids.
 
     A piece's direction is the ridge regression of its presence on the vectors: the query that best tells
     the passages with it from those without. Its length grows with its rarity.
+
+    `weight` is relative to how far the vectors spread, since some models keep all of theirs close together.
     """
     count, width = vector_PD.shape
     parts = np.array_split(vector_PD, -(-count // _ROWS_AT_A_TIME))
@@ -60,7 +63,9 @@ def fit(
     penalty_DD = max(_RIDGE * np.trace(scatter_DD) / width, 1e-12) * np.eye(width)
     direction_KD = _unit(total_VD[token_K] @ np.linalg.inv(scatter_DD + penalty_DD))
     idf_K1 = np.log((count + 1) / (count_V[token_K, None] + 0.5))
-    return token_K.astype(np.int32), (idf_K1**_IDF_POWER * direction_KD).astype(np.float16)
+    weight *= np.sqrt(np.trace(scatter_DD) / count) * min(1, count_V.sum() / count / _FULL_PASSAGE)
+    vector_KD = (idf_K1**_IDF_POWER * direction_KD).astype(np.float16)
+    return LexicalVectors(token_K.astype(np.int32), vector_KD, float(weight))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -25,11 +25,12 @@ def test_a_pieces_vector_is_the_ridge_regression_of_its_presence():
     vector_PD, has_PV = unit(random.normal(size=(50, 8))).astype(np.float32), random.random((50, 6)) < 0.3
     has_PV[:, 1], has_PV[:, 2] = False, True
     passages = [np.repeat(np.flatnonzero(has_V), 2) for has_V in has_PV]
-    token_K, vector_KD = lexical.fit(vector_PD, passages, np.arange(6) == 0)
-    assert token_K.tolist() == [3, 4, 5]
+    fitted = lexical.fit(vector_PD, passages, np.arange(6) == 0, 2.0)
+    assert fitted.token_K.tolist() == [3, 4, 5]
+    assert fitted.weight == pytest.approx(2 * vector_PD.var(axis=0).sum() ** 0.5 * has_PV.sum() / 50 / 100)
     ridge = Ridge(0.05 * 50 * vector_PD.var(axis=0).mean()).fit(vector_PD, has_PV[:, 3:])
     idf_K1 = np.log(51 / (has_PV[:, 3:].sum(axis=0)[:, None] + 0.5))
-    np.testing.assert_allclose(vector_KD, idf_K1**1.5 * unit(ridge.coef_), atol=2e-3)
+    np.testing.assert_allclose(fitted.vector_KD, idf_K1**1.5 * unit(ridge.coef_), atol=2e-3)
 
 
 def test_adapting_lifts_dense_search_leaves_the_hybrid_and_embeds_nothing_twice(
@@ -37,6 +38,7 @@ def test_adapting_lifts_dense_search_leaves_the_hybrid_and_embeds_nothing_twice(
 ):
     folder, adapted = collection(tmp_path / "set"), tmp_path / "adapted"
     words = ["finetune", "--config", "adapt", "--data", folder, "--init", model, "--workdir", adapted]
+    words.insert(3, "--config.adapt.weight=10")  # these texts are very short
     _, result, printed = command(capsys, *words)
     assert result["documents"] == len(embedded) == 40 and "ndcg" not in printed
     gains = sx.evaluate("retrieve", folder, adapted, baseline=model)["differences"]
@@ -57,7 +59,7 @@ def test_load_search_and_an_export_give_the_same_vectors(model, tmp_path):
     table = dict(zip(fitted.token_K.tolist(), fitted.vector_KD.astype(float), strict=True))
     query_D = encoder.embed(["w7 w9 w7"], prompt="query")[0]
     plain_D = sx.load(model).embed(["w7 w9 w7"], prompt="query")[0]
-    np.testing.assert_allclose(query_D, unit(plain_D + 0.5 * unit(table[7] + table[9])), atol=1e-5)
+    np.testing.assert_allclose(query_D, unit(plain_D + fitted.weight * unit(table[7] + table[9])), atol=1e-5)
     found = sx.search(rows(TEXTS), "w7 w9 w7", adapted, method="truncated", top=30)
     np.testing.assert_allclose(scores_of(found), encoder.embed(TEXTS) @ query_D, atol=1e-5)
     assert "adapted from `model` to 30 documents" in (tmp_path / "exported/README.md").read_text()
@@ -96,7 +98,7 @@ def test_what_cannot_be_adapted_is_refused_and_nothing_is_written(model, tmp_pat
 def test_sentence_transformers_gives_our_vectors_and_saves_them_again(model, tmp_path):
     from sentence_transformers import SentenceTransformer
 
-    sx.finetune("adapt", rows(TEXTS), model, adapted := tmp_path / "adapted")
+    sx.finetune("adapt", rows(TEXTS), model, adapted := tmp_path / "adapted", overrides={"adapt.weight": 10})
     texts, theirs = [*TEXTS, "", "unknown"], SentenceTransformer(str(adapted), trust_remote_code=True)
     ours = sx.load(adapted).embed(texts)
     np.testing.assert_allclose(theirs.encode(texts), ours, atol=1e-4)
