@@ -69,12 +69,38 @@ def banking(data: Path, workdir: Path) -> tuple[Path, Path]:
     return _write_lines(workdir / "pairs.jsonl", pairs), workdir / "test"
 
 
+def wikiqa(data: Path, workdir: Path) -> tuple[Path, Path]:
+    """Questions that people typed, among the sentences of all answered questions' articles."""
+    header, *lines = (data / "wikiqa/WikiQA-dev.tsv").read_text("utf-8").strip().split("\n")
+    rows = [dict(zip(header.split("\t"), line.split("\t"), strict=True)) for line in lines]
+    answered = {row["QuestionID"] for row in rows if row["Label"] == "1"}
+    pairs = (
+        {
+            "query": row["Question"],
+            "passage": f"{row['DocumentTitle']} {row['Sentence']}",
+            "label": row["Label"],
+        }
+        for row in rows
+        if row["QuestionID"] in answered
+    )
+    return (file := _write_lines(workdir / "test.jsonl", pairs)), file
+
+
+def afqmc(data: Path, workdir: Path) -> tuple[Path, Path]:
+    """Chinese questions, each with one that means the same."""
+    rows = map(json.loads, (data / "clue/afqmc/dev.json").read_text("utf-8").splitlines())
+    pairs = ({"query": row["sentence1"], "passage": row["sentence2"]} for row in rows if row["label"] == "1")
+    return (file := _write_lines(workdir / "test.jsonl", pairs)), file
+
+
 def _beir(name: str) -> Callable[[Path, Path], tuple[Path, Path]]:
     return lambda data, workdir: (data / name, data / name)
 
 
 # What is trained on, and what is scored.
-SETS = {"squad": squad, "banking": banking, "scifact": _beir("scifact"), "cranfield": _beir("cranfield")}
+SETS: dict[str, Callable[[Path, Path], tuple[Path, Path]]]
+SETS = {each.__name__: each for each in (squad, banking, wikiqa, afqmc)}
+SETS |= {"scifact": _beir("scifact"), "cranfield": _beir("cranfield")}
 
 
 def _table(scores: Result) -> Result:
@@ -84,27 +110,27 @@ def _table(scores: Result) -> Result:
     return {name: each["ndcg@10"] for name, each in scores["methods"].items()} | gains
 
 
-def methods(train: Path, test: Path, workdir: Path, seeds: int) -> Result:
-    return _table(sx.evaluate("retrieve", test, MINILM, rerank=RERANKER))
+def methods(train: Path, test: Path, workdir: Path, model: str, seeds: int) -> Result:
+    return _table(sx.evaluate("retrieve", test, model, rerank=RERANKER))
 
 
-def adapting(train: Path, test: Path, workdir: Path, seeds: int) -> Result:
+def adapting(train: Path, test: Path, workdir: Path, model: str, seeds: int) -> Result:
     documents: Any = test
     if test.is_file():
         passages = dict.fromkeys(json.loads(line)["passage"] for line in test.read_text().splitlines())
         documents = [{"text": text} for text in passages]
     began = time.perf_counter()
-    sx.finetune("adapt", documents, MINILM, workdir / "adapted")
+    sx.finetune("adapt", documents, model, workdir / "adapted")
     seconds = time.perf_counter() - began
-    return {"seconds": seconds} | _table(sx.evaluate("retrieve", test, workdir / "adapted", baseline=MINILM))
+    return {"seconds": seconds} | _table(sx.evaluate("retrieve", test, workdir / "adapted", baseline=model))
 
 
-def negatives(train: Path, test: Path, workdir: Path, seeds: int) -> Result:
+def negatives(train: Path, test: Path, workdir: Path, model: str, seeds: int) -> Result:
     tables = []
     for seed in range(seeds):
         plain, mined = runs = [workdir / f"mined{count}-seed{seed}" for count in (0, 1)]
         for count, run in enumerate(runs):
-            sx.finetune("embed", train, MINILM, run, overrides={"seed": seed, "task.mined_negatives": count})
+            sx.finetune("embed", train, model, run, overrides={"seed": seed, "task.mined_negatives": count})
         tables.append(_table(sx.evaluate("retrieve", test, mined, baseline=plain)))
     return {
         name: [table[name] for table in tables] for name in tables[0] if "dense" in name or "hybrid" in name
@@ -112,9 +138,8 @@ def negatives(train: Path, test: Path, workdir: Path, seeds: int) -> Result:
 
 
 CASES = {case.__name__: case for case in (methods, adapting, negatives)}
-USUAL = (
-    "methods:cranfield methods:scifact adapting:cranfield adapting:scifact adapting:squad adapting:banking"
-)
+USUAL = ["methods:cranfield", "methods:scifact", "negatives:squad", "negatives:banking"]
+USUAL += [f"adapting:{name}" for name in SETS if name != "afqmc"]
 
 
 def main() -> None:
@@ -122,12 +147,15 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="the public data")
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("cases", nargs="*", default=[*USUAL.split(), "negatives:squad", "negatives:banking"])
+    parser.add_argument("--model", default=MINILM)
+    parser.add_argument("cases", nargs="*", default=USUAL)
     arguments = parser.parse_args()
     for name in arguments.cases:
         case, _, chosen = name.partition(":")
-        workdir = arguments.workdir / chosen
-        result = CASES[case](*SETS[chosen](arguments.data, workdir), workdir, arguments.seeds)
+        workdir = arguments.workdir / Path(arguments.model).name / chosen
+        result = CASES[case](
+            *SETS[chosen](arguments.data, workdir), workdir, arguments.model, arguments.seeds
+        )
         print(json.dumps({"case": name} | result), flush=True)
 
 

@@ -46,6 +46,7 @@ class BM25:
         self._numbers = {term: n for n, term in enumerate(arrays["terms"].tobytes().decode().split("\n"))}
         # Each term's documents and its weights in them, one term after another.
         self._start_T, self._places, self._weights = (arrays[name] for name in _POSTINGS)
+        self.mean_terms = len(self._places) / len(corpus)  # distinct ones, of a document
 
     def _index(self) -> Arrays:
         import bm25s

@@ -15,6 +15,7 @@ from structxl_jax.tasks.search import best_of
 from structxl_jax.text.sentences import cut_to_length
 
 _SCORES_AT_A_TIME, _MOST_QUERIES = 1 << 22, 256
+_FULL_DOCUMENT = 50  # distinct terms. Among shorter texts, shared words are more often chance.
 _PASSAGE_CHARACTERS = 1000  # where there is no model to count tokens
 
 
@@ -89,9 +90,10 @@ class Queries:
     def dense(self) -> np.ndarray:
         return self._best_passages(self._dense_BP)
 
-    def hybrid(self) -> np.ndarray:
+    def hybrid(self, word_weight: float | None = None) -> np.ndarray:
         """Lexical vectors stand in for BM25, so with them this would count the words twice."""
-        return _min_max(self._bm25_BN) + _min_max(self._best_passages(self._plain_BP))
+        word_weight = word_weight or min(1, self._searcher.bm25.mean_terms / _FULL_DOCUMENT)
+        return word_weight * _min_max(self._bm25_BN) + _min_max(self._best_passages(self._plain_BP))
 
     def rankings(self, method: str, depth: int, excluded: Sequence[int | None] = ()) -> list[Ranking]:
         """`excluded` has for each query the place of a document that it may not find, or None."""

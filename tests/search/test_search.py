@@ -30,9 +30,14 @@ def test_dense_is_the_cosine_and_the_hybrid_the_sum_of_two_min_max_scores(model)
     cosines = encoder.embed(TEXTS) @ encoder.embed([QUERY])[0]
     for hit in scores("bm25")["hits"]:
         bm25[int(hit["id"])] = hit["score"]
+    word_weight = np.mean([len({*text.split()}) for text in TEXTS]) / 50
     np.testing.assert_allclose(scores_of(scores("dense")), cosines, atol=1e-5)
-    np.testing.assert_allclose(scores_of(scores("hybrid")), min_max(cosines) + min_max(bm25), atol=1e-3)
+    np.testing.assert_allclose(
+        scores_of(scores("hybrid")), min_max(cosines) + word_weight * min_max(bm25), atol=1e-3
+    )
     assert [hit["rank"] for hit in scores("hybrid")["hits"]] == list(range(1, 13))
+    long = " ".join(f"x{n}" for n in range(200))
+    assert sx.search([f"{QUERY} {long}", "w6"], QUERY, model)["hits"][0]["score"] == 2
 
 
 @pytest.mark.parametrize("method", ["dense", "hybrid", "bm25"])

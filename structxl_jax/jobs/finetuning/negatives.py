@@ -82,4 +82,4 @@ def mine(
 
 def _scores(searcher: Searcher, queries: Sequence[str]) -> Iterator[np.ndarray]:
     for block in searcher.blocks(queries, warns=False):
-        yield from block.hybrid()
+        yield from block.hybrid(word_weight=1)  # shared words are what makes a negative hard
