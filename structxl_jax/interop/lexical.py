@@ -13,13 +13,14 @@ from structxl_jax.tasks.lexical import LexicalVectors
 
 MODULE = "structxl_lexical.LexicalVectors"  # a file of the folder, and its class
 FORMAT_VERSION = 1
+_CODE = Path(__file__).parent / "exported/structxl_lexical.py"
 
 
 def files(lexical: LexicalVectors, path: str) -> dict[str, bytes]:
     settings = {"format_version": FORMAT_VERSION, "weight": lexical.weight, "origin": lexical.origin}
     tensors = {"tokens": lexical.token_K, "vectors": lexical.vector_KD}
     return {
-        f"{MODULE.partition('.')[0]}.py": Path(__file__).with_name("lexical_module.py").read_bytes(),
+        _CODE.name: _CODE.read_bytes(),
         f"{path}/config.json": (json.dumps(settings, indent=2) + "\n").encode(),
         f"{path}/model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
     }

@@ -39,7 +39,7 @@ def adapt(source: ConfigSource[AdaptConfig], data: str, init: str, workdir: str)
     """Writes a model's folder. A run that was stopped goes on from the vectors that were kept."""
     config = resolve(source)
     refuse_unused(source.meant_to_apply, [(TRAINING_KEYS, False, "training by steps")])
-    if not (is_finished := (open_path(workdir) / "modules.json").exists()):
+    if not (is_finished := (open_path(workdir) / "config.json").exists()):  # an export writes it last
         require_empty(workdir, "--workdir")
     corpus = Corpus(data, read_corpus(data, build(LabelledDataConfig, dotted(config.data)), config_flag))
     hosts.start_jax()

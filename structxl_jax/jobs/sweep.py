@@ -16,9 +16,11 @@ from structxl_jax.config.schema import (
     may_change_on_resume,
 )
 from structxl_jax.config_files import read_config
+from structxl_jax.errors import InputError
 from structxl_jax.files.paths import open_path
 from structxl_jax.interop.load import kept_checkpoints, load_model
 from structxl_jax.interop.runs import stored_sets
+from structxl_jax.jobs.adapt import is_adapting
 from structxl_jax.jobs.arguments import Name, Overrides, Result, Table, as_keys, as_name
 from structxl_jax.jobs.evaluations.test_set import score_test_set
 from structxl_jax.jobs.finetune import checked_input, train
@@ -90,6 +92,8 @@ class Grid:
     @classmethod
     def load(cls, name: str, overrides: Values, workdir: str | None = None) -> "Grid":
         source = read_config(SweepConfig, "finetune", name, overrides)
+        if is_adapting(source):
+            raise InputError(f"--config {name} takes no steps, so there is nothing to sweep. Use finetune.")
         stored = stored_trials_config(workdir, "sweep", source, upgrade.sweep_config) if workdir else None
         grid, setup = (
             resolve_part(source, stored, GridConfig, "sweep."),

@@ -5,10 +5,11 @@ import shutil
 import pytest
 
 from structxl_jax.config.resolve import resolve
-from structxl_jax.config.schema import FinetuneConfig, PretrainConfig
+from structxl_jax.config.schema import AdaptConfig, FinetuneConfig, PretrainConfig
 from structxl_jax.config.unused_keys import refuse_unused_in_pretraining
 from structxl_jax.config_files import read_config
 from structxl_jax.errors import InputError
+from structxl_jax.jobs.adapt import is_adapting
 from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.used_keys import refuse_unused_in_training
 from tests.finetuning.small import CONFIGS, TASK_FLAGS, records, write_lines
@@ -119,6 +120,9 @@ def test_a_copy_of_a_shipped_config_asks_for_nothing_in_vain(tmp_path):
     for file in CHECKOUT.glob("configs/finetune/*.py"):
         name = f"{shutil.copy(file, tmp_path)}{ {'glue': ':cola', 'squad': ':v1.1'}.get(file.stem, '') }"
         settings = read_config(FinetuneConfig, "finetune", name, {})
+        if is_adapting(settings):
+            assert not read_config(AdaptConfig, "finetune", name, {}).meant_to_apply
+            continue
         refuse_unused_in_training(
             settings, resolve(settings), task_for(resolve(settings).task), makes_dev_set=False
         )
