@@ -1,6 +1,7 @@
 """The failures that a command reports in one message, each with an exit code of its own."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -45,7 +46,8 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    several = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + "s"
+    return f"{count:,} {noun if count == 1 else several}"
 
 
 def first_line(error: BaseException) -> str:

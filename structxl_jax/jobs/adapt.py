@@ -71,10 +71,9 @@ def _as_embedder(model: LoadedModel) -> LoadedModel:
             f"{model.name} has a head for {head.name}. Give an embedder or a pretrained encoder."
         )
     embedder = model.embedder or Embedder(length=model.trained_length)
-    settings = {**embedder.settings, "similarity_fn_name": "cosine"}
     return dataclasses.replace(
         model,
-        embedder=dataclasses.replace(embedder, normalize=True, settings=settings, lexical=None),
+        embedder=dataclasses.replace(embedder.with_cosine(), lexical=None),
         history=model.history and dataclasses.replace(model.history, heldout={}),
     )
 

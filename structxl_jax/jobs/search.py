@@ -70,7 +70,7 @@ def search(
     _require_settings(method, model is not None, top)
     require_depth(rerank_depth, rerank is not None)
     require_language(language)
-    for name in (data, source or data) if file else ():
+    for name in filter(None, (data, source)) if file else ():
         require_writable(file, name, list(_WRITERS), overwrite)
     asked = _asked(query, source, query_columns, encoding)
     columns = {"text_columns": text_columns, "id_column": id_column, "ignore_columns": ignore_columns}
@@ -95,14 +95,10 @@ def search(
     if hosts.is_first_host():
         with output_file(file) as stream:
             stream.writelines(line.encode(errors="replace") for line in lines)
-        logger.info("Wrote the hits of %s to %s.", _queries(len(asked)), file)
+        logger.info("Wrote the hits of %s to %s.", plural(len(asked), "query"), file)
     else:
         list(lines)  # its devices do their share
     return result | {"out": str(file)}
-
-
-def _queries(count: int) -> str:
-    return plural(count, "query").replace("ys", "ies")
 
 
 def _require_settings(method: str, has_model: bool, top: int | None) -> None:
@@ -173,7 +169,9 @@ def _hits(
                     hit |= {"title": document.title, "snippet": snippet, "passage": passage}
                 yield hit
     if unanswered:
-        logger.warning("no document matches %.80r (%s in all).", unanswered[0], _queries(len(unanswered)))
+        logger.warning(
+            "no document matches %.80r (%s in all).", unanswered[0], plural(len(unanswered), "query")
+        )
 
 
 def _snippet(passage: str, title: str, query: str, bm25: BM25) -> str:

@@ -21,7 +21,13 @@ _KEY_BYTES = 16
 
 
 class TooLarge(InputError):
-    pass
+    def __init__(self, name: str) -> None:
+        self.cause = (
+            f"{name} is more than an exact search holds, which is {MAX_DOCUMENTS:,} documents and "
+            f"{MAX_BYTES >> 20:,} MiB of text."
+        )
+        cure = "Write the vectors with `structxl embed`, and search them in a vector database."
+        super().__init__(f"{self.cause} {cure}")
 
 
 class Corpus:
@@ -44,11 +50,7 @@ class Corpus:
     def _add(self, document: Document) -> None:
         content = json.dumps([document.title, document.text], ensure_ascii=False).encode(errors="replace")
         if len(self) == MAX_DOCUMENTS or self._ends[-1] + len(content) > MAX_BYTES:
-            raise TooLarge(
-                f"{self.name} is more than an exact search holds, which is {MAX_DOCUMENTS:,} documents and "
-                f"{MAX_BYTES >> 20:,} MiB of text. Write the vectors with `structxl embed`, and search them "
-                "in a vector database."
-            )
+            raise TooLarge(self.name)
         if not document.text:
             self.blank_places.append(len(self))
         self.ids.append(document.id)

@@ -71,6 +71,10 @@ class Queries:
         return index.compare(self._vector_BD, index.vector_PD).astype(np.float32, copy=False)
 
     @functools.cached_property
+    def _scaled_BP(self) -> np.ndarray:
+        return _min_max(self._plain_BP)
+
+    @functools.cached_property
     def _dense_BP(self) -> np.ndarray:
         if not (model := self._searcher.model).lexical:
             return self._plain_BP
@@ -113,11 +117,7 @@ class Queries:
             span_P2, score_P = np.stack([ends[:-1], ends[1:]], axis=1), np.zeros(len(ends) - 1)
         else:
             rows = searcher.plain_index.rows(place)
-            low, spread = self._plain_BP[row].min(), np.ptp(self._plain_BP[row])
-            span_P2, score_P = (
-                searcher.plain_index.span_P2[rows],
-                (self._plain_BP[row, rows] - low) / (spread or 1),
-            )
+            span_P2, score_P = searcher.plain_index.span_P2[rows], self._scaled_BP[row, rows]
         if len(span_P2) > 1:
             score_P = score_P + searcher.bm25.coverage(self.texts[row], [text[a:b] for a, b in span_P2])
         start, stop = span_P2[score_P.argmax()].tolist()

@@ -59,6 +59,10 @@ class Embedder:
     def similarity(self) -> str:
         return self.settings.get("similarity_fn_name") or "cosine"
 
+    def with_cosine(self) -> "Embedder":
+        """Its vectors have length 1, and are compared by cosine."""
+        return replace(self, normalize=True, settings={**self.settings, "similarity_fn_name": "cosine"})
+
     @property
     def truncate_dim(self) -> int | None:
         return self.settings.get("truncate_dim")

@@ -171,7 +171,7 @@ class Embedding(FinetuningTask):
             example._replace(id=judgment.passage, group=judgment.query)
             for example, (judgment, _) in zip(examples.rows, collection.matches(), strict=True)
         ]
-        corpus = [Example(examples.name, key, ("", text)) for key, text in sorted(collection.passages())]
+        corpus = [Example(examples.name, key, ("", text)) for key, _, text in sorted(collection.documents())]
         return examples._replace(rows=judged + corpus)
 
     # Features and batches
@@ -355,9 +355,7 @@ class Embedding(FinetuningTask):
         embedder = self.embedder
         if self.data.length > (embedder.longest or 0):
             embedder = replace(embedder, length=self.data.length, document_length=None)
-        return replace(
-            embedder, normalize=True, settings={**embedder.settings, "similarity_fn_name": "cosine"}
-        )
+        return embedder.with_cosine()
 
 
 def pooling_of(embedder: Embedder) -> Pooling:

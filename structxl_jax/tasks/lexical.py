@@ -38,7 +38,7 @@ class LexicalVectors:
             id_L = np.unique(id_L)
             row_L = np.searchsorted(self.token_K, id_L).clip(max=len(self.token_K) - 1)
             self.vector_KD[row_L[self.token_K[row_L] == id_L]].sum(axis=0, dtype=np.float32, out=sum_D)
-        return _unit(_unit(vector_BD) + self.weight * _unit(sum_BD))
+        return unit(unit(vector_BD) + self.weight * unit(sum_BD))
 
 
 def fit(
@@ -53,20 +53,20 @@ def fit(
     """
     count, width = vector_PD.shape
     parts = np.array_split(vector_PD, -(-count // _ROWS_AT_A_TIME))
-    mean_D = sum(_unit(part).sum(axis=0, dtype=np.float64) for part in parts) / count
-    scatter_DD = sum((centred := _unit(part) - mean_D).T @ centred for part in parts)
+    mean_D = sum(unit(part).sum(axis=0, dtype=np.float64) for part in parts) / count
+    scatter_DD = sum((centred := unit(part) - mean_D).T @ centred for part in parts)
     total_VD, count_V = np.zeros((len(is_left_out_V), width), np.float32), np.zeros(len(is_left_out_V))
     for vector_D, id_L in zip(vector_PD, map(np.unique, passages), strict=True):
-        total_VD[id_L] += (_unit(vector_D) - mean_D).astype(np.float32)
+        total_VD[id_L] += (unit(vector_D) - mean_D).astype(np.float32)
         count_V[id_L] += 1
     token_K = np.flatnonzero((count_V > 0) & (count_V < count) & ~is_left_out_V)
     penalty_DD = max(_RIDGE * np.trace(scatter_DD) / width, 1e-12) * np.eye(width)
-    direction_KD = _unit(total_VD[token_K] @ np.linalg.inv(scatter_DD + penalty_DD))
+    direction_KD = unit(total_VD[token_K] @ np.linalg.inv(scatter_DD + penalty_DD))
     idf_K1 = np.log((count + 1) / (count_V[token_K, None] + 0.5))
     weight *= np.sqrt(np.trace(scatter_DD) / count) * min(1, count_V.sum() / count / _FULL_PASSAGE)
     vector_KD = (idf_K1**_IDF_POWER * direction_KD).astype(np.float16)
     return LexicalVectors(token_K.astype(np.int32), vector_KD, float(weight))
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)

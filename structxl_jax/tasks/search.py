@@ -65,7 +65,7 @@ class SearchSet(NamedTuple):
 
     @classmethod
     def of_folder(cls, collection: Collection, queries: Sequence[str]) -> "SearchSet":
-        ids = [key for key, _ in collection.passages()]
+        ids = [document.id for document in collection.documents()]
         return cls(
             collection.name,
             [collection.queries[key] for key in queries],
@@ -103,7 +103,7 @@ def score_search(encoder: FrozenEncoder, embedder: Embedder, search: SearchSet) 
 
 def score_hits(name: str, collection: Collection) -> dict[str, Any]:
     """As `trec_eval -c` does: a judged query with no hit scores 0, so leaving out hard ones cannot pay."""
-    hits, ids = read_hits(name, metrics.SEARCH_DEPTH), [key for key, _ in collection.passages()]
+    hits, ids = read_hits(name, metrics.SEARCH_DEPTH), [document.id for document in collection.documents()]
     found = {query: hits.get(query, {}) for query in collection.grades}
     if set(ids).isdisjoint(passage for of_query in found.values() for passage in of_query):
         raise InputError(

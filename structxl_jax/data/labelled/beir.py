@@ -69,9 +69,6 @@ class Collection:
         for judgment in self.judgments:
             self.grades.setdefault(judgment.query, {})[judgment.passage] = judgment.grade
 
-    def passages(self) -> Iterator[tuple[str, str]]:
-        return ((key, text) for key, _, text in self.documents())
-
     def documents(self) -> Iterator[Document]:
         return self._texts("corpus")
 
@@ -91,7 +88,7 @@ class Collection:
     def matches(self) -> Iterator[tuple[Judgment, str]]:
         """Each judgment that a passage answers a query, with that passage's text."""
         judged = {judgment.passage for judgment in self.judgments}
-        passages = {key: text for key, text in self.passages() if key in judged}
+        passages = {key: text for key, _, text in self.documents() if key in judged}
         self._count_absent(self.judgments, "passage", passages, "corpus", "left out")
         return (
             (judgment, passages[judgment.passage])

@@ -41,7 +41,7 @@ def score_methods(
     except TooLarge as error:
         if options != SearchOptions():
             raise
-        logger.info("%s So only the model's own vectors are scored.", str(error).partition(" Write")[0])
+        logger.info("%s So only the model's own vectors are scored.", error.cause)
         encoder = TextEncoder(models[0], window, None, dtype, placement)
         return score_search(encoder, models[0].embedder or Embedder(), asked)
     reranker = None

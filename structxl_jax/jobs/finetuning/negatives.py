@@ -13,6 +13,7 @@ from structxl_jax.interop.model import LoadedModel
 from structxl_jax.retrieval.corpus import Corpus
 from structxl_jax.retrieval.dense import DenseModel
 from structxl_jax.retrieval.searcher import Searcher
+from structxl_jax.tasks.lexical import unit
 from structxl_jax.tasks.search import best_of
 from structxl_jax.training.devices import hosts
 from structxl_jax.training.devices.placement import Placement
@@ -67,8 +68,7 @@ def mine(
         )
         members = [n for n, (_, passage) in enumerate(pairs) if places[passage] % pools == pool]
         searcher = Searcher(corpus, dense)
-        vector_ND = searcher.plain_index.vector_PD[searcher.plain_index.start_N[:-1]]
-        vector_ND /= np.maximum(np.linalg.norm(vector_ND, axis=1, keepdims=True), 1e-12)
+        vector_ND = unit(searcher.plain_index.vector_PD[searcher.plain_index.start_N[:-1]])
         for member, score_N in zip(members, _scores(searcher, [pairs[n][0] for n in members]), strict=True):
             query, passage = pairs[member]
             right_R = [place // pools for place in answers[query] if place % pools == pool]
