@@ -22,6 +22,7 @@ class Backbone:
     averages_by_layer: bool = False  # transformers cannot pool its mean, but one more layer computes it
     patterns_layers: bool = False  # it reads model.layer_pattern
     stock_kernels: bool = False  # its scores are plain dot products, as cuDNN and Splash need
+    packs: bool = False  # a text gets the same states wherever it lies in a packed row
 
     @property
     def streams_long_texts(self) -> bool:
@@ -37,6 +38,7 @@ BACKBONES = {
         embeds_segments=True,
         averages_by_layer=True,
         stock_kernels=True,
+        packs=True,
     ),
     "relative": Backbone(
         "structxl_jax.models.backbones.relative:Relative",
@@ -50,6 +52,7 @@ BACKBONES = {
         paired="width",
         released_permuted=True,
         averages_by_layer=True,
+        packs=True,
     ),
     "rotary": Backbone(
         "structxl_jax.models.backbones.rotary:Rotary",
@@ -61,6 +64,7 @@ BACKBONES = {
         paired="head_width",
         patterns_layers=True,
         stock_kernels=True,
+        packs=True,
     ),
 }
 

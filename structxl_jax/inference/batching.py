@@ -15,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 from structxl_jax.config.schema import ExecutionConfig
 from structxl_jax.data import heartbeat
 from structxl_jax.data.prefetch import Batch
+from structxl_jax.models.encoder import with_layers_apart
 from structxl_jax.training.devices.placement import AXES, Placement, memory_limit, put_whole
 from structxl_jax.training.runs.state import Params
 
@@ -30,10 +31,13 @@ _UNTOLD_BYTES = 8 << 30  # assumed of a device that does not tell its memory
 _FEW_ROWS = [16 * 4**power for power in range(16)]
 _SHORTEST = 16
 _MANY_BATCHES = 32  # from here on, less padding pays for compiling another length
+# YNNPACK rearranges a weight matrix in every product. For a few tokens that takes longer than the product.
+_FEW_TOKENS, _WITHOUT_YNNPACK = 64, {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Forward = Callable[[Any, Params, Batch], Any]  # pure; its first argument is static, and hashes by value
+Planned = tuple[list[int], int, int]  # a batch's items, its row count and its length
 
 
 def ladder_length(length: int, window: int) -> int:
@@ -44,14 +48,34 @@ def ladder_length(length: int, window: int) -> int:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(forward: Forward, model: Hashable, execution: ExecutionConfig | None) -> Callable[..., Any]:
+def _compiled(
+    forward: Forward, model: Hashable, execution: ExecutionConfig | None, is_small: bool
+) -> Callable[..., Any]:
     """Cached, so that loading the same architecture again, or evaluating again, does not trace again."""
-    function = functools.partial(forward, model)
+    function, options = functools.partial(forward, model), _small_options() if is_small else None
     if execution is None:
-        return jax.jit(function)
+        return jax.jit(function, compiler_options=options)
     placement = Placement(execution)
     # The rows are divided among the devices, and every host gets all results.
-    return jax.jit(placement.shard_map(function, (P(), P(AXES)), P(AXES)), out_shardings=placement.replicated)
+    mapped = placement.shard_map(function, (P(), P(AXES)), P(AXES))
+    return jax.jit(mapped, out_shardings=placement.replicated, compiler_options=options)
+
+
+@functools.cache
+def _small_options() -> dict[str, str] | None:
+    """XLA calls the option experimental, and refuses one that it does not know."""
+    try:
+        jax.jit(lambda: 0, compiler_options=_WITHOUT_YNNPACK).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return _WITHOUT_YNNPACK
+
+
+def for_inference(params: Params, placement: Placement | None) -> Params:
+    """As `on_devices`, for a model's weights that will only be applied."""
+    is_on_cpu = (placement.platform if placement else jax.default_backend()) == "cpu"
+    is_on_host = all(isinstance(stack, np.ndarray) for stack in params["encoder"]["layers"].values())
+    return on_devices(with_layers_apart(params) if is_on_cpu and is_on_host else params, placement)
 
 
 def on_devices(params: Params, placement: Placement | None) -> Params:
@@ -73,8 +97,8 @@ class Batcher:
     placement: Placement | None = None  # None: the default device
     texts_per_item: int = 1
 
-    def plan(self, lengths: Sequence[int]) -> Iterator[tuple[list[int], int, int]]:
-        """Each batch's items, row count and length. The longest items come first."""
+    def plan(self, lengths: Sequence[int]) -> Iterator[Planned]:
+        """One item a row. The longest come first."""
         order, done = np.argsort(np.negative(lengths), kind="stable").tolist(), 0
         while done < len(order):
             length = ladder_length(lengths[order[done]], self.window)
@@ -83,13 +107,24 @@ class Batcher:
                 length = length * 3 // 4
             full = self._full_rows(length)
             # A few items do not pay for a full batch.
-            if self._memory_bytes is None:
+            if self.is_on_cpu:
                 rows = full if 2 * len(order) >= full else 1
             else:
                 rows = min(full, next(few for few in _FEW_ROWS if few >= min(full, len(order) - done)))
-            rows = self.placement.whole_rows(rows) if self.placement else rows
+            rows = self.whole_rows(rows)
             yield order[done : done + rows], rows, length
             done += rows
+
+    @property
+    def devices(self) -> int:
+        return self.placement.device_count if self.placement else 1
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return self._memory_bytes is None
+
+    def whole_rows(self, rows: int) -> int:
+        return self.placement.whole_rows(rows) if self.placement else rows
 
     @functools.cached_property
     def _memory_bytes(self) -> int | None:
@@ -97,18 +132,17 @@ class Batcher:
         return self.placement.memory_limit if self.placement else memory_limit(jax.local_devices()[:1])
 
     def _full_rows(self, length: int) -> int:
-        devices = self.placement.device_count if self.placement else 1
-        if self._memory_bytes is None:
-            return max(1, min(self.most_rows, _CPU_TOKENS * devices // length))
+        if self.is_on_cpu:
+            return max(1, min(self.most_rows, _CPU_TOKENS * self.devices // length))
         token_bytes = _TOKEN_BYTES * max(1, length // _TOKEN_BYTES_LENGTH)
         fitting = (self._memory_bytes or _UNTOLD_BYTES) // token_bytes
         # A power of two, so that devices whose free memory differs a little round alike.
         tokens = min(_MOST_TOKENS, 1 << max(1, fitting).bit_length() - 1)
-        return devices * max(1, tokens // (length * self.texts_per_item))
+        return self.devices * max(1, tokens // (length * self.texts_per_item))
 
     def overlapped(self, function: Callable[[Item], Result], blocks: Iterable[Item]) -> Iterator[Result]:
         """As `map`. An accelerator works on one block while the caller's thread makes the next."""
-        if self._memory_bytes is None:
+        if self.is_on_cpu:
             yield from map(function, blocks)
             return
         device = jax.config.jax_default_device  # type: ignore[attr-defined]  # each thread has its own
@@ -138,10 +172,22 @@ class Batcher:
 
         `collate` pads items to a length. It gets None for a row that only fills the batch.
         """
+        return self.run(forward, model, params, items, self.plan(lengths), collate)
+
+    def run(
+        self,
+        forward: Forward,
+        model: Hashable,
+        params: Params,
+        items: Sequence[Any],
+        plan: Iterable[Planned],
+        collate: Callable[[Sequence[Any], int], Batch],
+    ) -> Iterator[tuple[int, Any]]:
         placement, running = self.placement, iter(())
-        compiled = _compiled(forward, model, placement and placement.execution)
         done, reported_at = 0, time.monotonic()
-        for chosen, rows, length in self.plan(lengths):
+        for chosen, rows, length in plan:
+            is_small = self.is_on_cpu and rows * length * self.texts_per_item <= _FEW_TOKENS * self.devices
+            compiled = _compiled(forward, model, placement and placement.execution, is_small)
             local = placement.local_rows(rows) if placement else range(rows)
             batch = collate([items[chosen[row]] if row < len(chosen) else None for row in local], length)
             started = compiled(params, placement.put_rows(batch) if placement else batch)

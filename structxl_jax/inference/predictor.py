@@ -15,7 +15,7 @@ from structxl_jax.data.labelled.features import Cuts, Feature, FeatureSet
 from structxl_jax.data.labelled.reader import read_blocks, to_examples
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.errors import InputError
-from structxl_jax.inference.batching import Batcher, on_devices
+from structxl_jax.inference.batching import Batcher, for_inference
 from structxl_jax.interop.families.family import TASK_HEADS
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import head_of
@@ -59,7 +59,7 @@ class Predictor:
         params = {
             name: tree for name, tree in model.params.items() if name in ("encoder", "pooler", *TASK_HEADS)
         }
-        return cls(task, model.tokenizer, placement, config.train.batch_size, on_devices(params, placement))
+        return cls(task, model.tokenizer, placement, config.train.batch_size, for_inference(params, placement))
 
     def encode(self, examples: Examples, warn: bool = True) -> FeatureSet:
         encoded = self.task.features(examples, self.tokenizer)

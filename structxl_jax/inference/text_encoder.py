@@ -15,8 +15,8 @@ from jax import Array
 from structxl_jax.config.model_defaults import warn_of_untrained_length
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
-from structxl_jax.inference import windows
-from structxl_jax.inference.batching import Batcher, on_devices
+from structxl_jax.inference import packing, windows
+from structxl_jax.inference.batching import Batcher, for_inference, on_devices
 from structxl_jax.inference.configs import tuned_config
 from structxl_jax.inference.predictor import Predictor
 from structxl_jax.inference.texts import (
@@ -31,7 +31,7 @@ from structxl_jax.inference.windows import MARKERS, Window
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.functional import take_positions
-from structxl_jax.models.pooling import DENSE, MODES, EmbeddingModel, Pooling, TextBatch, embed, pool, project
+from structxl_jax.models.pooling import DENSE, MODES, EmbeddingModel, Pooling, TextBatch, embed_packed, pool, project
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Memory
 from structxl_jax.tasks.embedder import Embedder, Role
@@ -69,7 +69,7 @@ class TextEncoder:
         self._batcher = Batcher(
             self._window, _MOST_ROWS * (placement.device_count if placement else 1), placement
         )
-        self._params = on_devices(model.params, placement)
+        self._params = for_inference(model.params, placement)
         self._dense = on_devices(model.embedder.dense_params if model.embedder else {}, placement)
         # The same model without the host's copy of the weights.
         self._model = dataclasses.replace(model, params=self._params, unused_tensors={}, redundant_tensors={})
@@ -175,12 +175,21 @@ class TextEncoder:
         is_max_D = np.repeat([mode == "max" for mode in pooling.modes], width)
         last = self._dense[str(len(self._dense) - 1)]["kernel"].shape[1] if self._dense else len(is_max_D)
         vector_ND = np.zeros((len(texts), min(last, pooling.width or last)), np.float32)
-        collate, long_texts = functools.partial(windows.pad, first=first), dict[int, np.ndarray]()
+        long_texts, packs = dict[int, np.ndarray](), self._batcher.is_on_cpu and self._config.traits.packs
+
+        def collate(rows: Sequence[Any], length: int) -> Any:
+            return windows.pad_packed(rows, length, packing.slots(length) if packs else 1, first)
 
         def embedded(model: EmbeddingModel, group: list[Window]) -> Iterator[tuple[Window, np.ndarray]]:
             lengths = [len(window.token_L) for window in group]
-            for index, vector_D in self._batcher(embed, model, params, group, lengths, collate):
-                yield group[index], vector_D
+            indices, plan = (
+                packing.pack(lengths, self._config, self._batcher)
+                if packs
+                else ([[index] for index in range(len(group))], self._batcher.plan(lengths))
+            )
+            rows = [[group[index] for index in row] for row in indices]
+            for row, vector_SD in self._batcher.run(embed_packed, model, params, rows, plan, collate):
+                yield from zip(rows[row], vector_SD, strict=False)
 
         def add(window: Window, share_D: np.ndarray) -> None:
             if (so_far_D := long_texts.get(window.text)) is not None:
@@ -189,7 +198,8 @@ class TextEncoder:
 
         for group, _, state_BLD in self._groups(texts, on_parts):
             if state_BLD is not None:
-                add(group[0], np.asarray(pool(pooling.modes, state_BLD, collate(group, self._window)))[0])
+                batch = windows.pad(group, self._window, first)
+                add(group[0], np.asarray(pool(pooling.modes, state_BLD, batch))[0])
                 continue
             for window, vector_D in embedded(model, [window for window in group if window.is_whole_text]):
                 vector_ND[window.text] = vector_D

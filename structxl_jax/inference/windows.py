@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structxl_jax.models.pooling import TextBatch
+from structxl_jax.models.pooling import PackedBatch, TextBatch
 from structxl_jax.text.templates import Row, SpecialIds, Template
 
 MARKERS = 2  # one SEP and one CLS a text
@@ -79,4 +79,25 @@ def pad(windows: Sequence[Window | Row | None], length: int, first: int = 0) -> 
             kept = window.kept
             batch.position_BL[row, kept.start : kept.stop] = window.offset + np.arange(len(kept))
             batch.stop_B[row] = window.total
+    return batch
+
+
+def pad_packed(rows: Sequence[Sequence[Window] | None], length: int, slots: int, first: int) -> PackedBatch:
+    shape = (len(rows), length)
+    batch = PackedBatch(
+        token_BL=np.zeros(shape, np.int32),
+        segment_BL=np.zeros(shape, np.int32),
+        slot_BL=np.full(shape, slots, np.int32),
+        position_BL=np.full(shape, -1, np.int32),
+        first_B=np.full(len(rows), first, np.int32),
+        stop_BS=np.zeros((len(rows), slots), np.int32),
+    )
+    for row, windows in enumerate(rows):
+        start = 0
+        for slot, window in enumerate(windows or ()):
+            cells, kept = (row, slice(start, start + len(window.token_L))), window.kept
+            batch.token_BL[cells], batch.segment_BL[cells] = window.token_L, window.segment_L
+            batch.slot_BL[cells], batch.stop_BS[row, slot] = slot, window.total
+            batch.position_BL[cells][kept.start : kept.stop] = window.offset + np.arange(len(kept))
+            start += len(window.token_L)
     return batch

@@ -46,11 +46,21 @@ class Weighted(nn.Module):
     def weight(self, name: str, *shape: int) -> Array:
         given: Any = self.get_variable("params", name)
         # `param` would trace the initializer only to check this shape, and would refuse a shard.
-        if given is not None and (is_shard(given) or given.shape == shape):
+        if given is not None and (is_shard(given) or _is_apart(given) or given.shape == shape):
             return given
         constants = {"scale": nn.initializers.ones, "bias": nn.initializers.zeros}
         normal = nn.initializers.normal(self.config.init_deviation)
         return self.param(name, constants.get(name.rpartition("_")[2], normal), shape, jnp.float32)
+
+
+def with_layers_apart(params: Any) -> Any:
+    """For inference on a CPU, where taking a layer out of its stack would copy all weights in every call."""
+    layers = {name: list(stack) for name, stack in params["encoder"]["layers"].items()}
+    return {**params, "encoder": {**params["encoder"], "layers": layers}}
+
+
+def _is_apart(weight: Any) -> bool:
+    return isinstance(weight, list)
 
 
 class _StackedLayers(Weighted):
@@ -198,7 +208,8 @@ def _run_layers(
     """The last layer's outputs, and what is kept of each layer's input, stacked on the second axis."""
     count, period = len(stacked.site), len(cycle)
     # One turn of the scan runs the whole cycle. The layers that are left over are unrolled.
-    turns = (count - bool(last)) // period if compute.scan_layers else 0
+    scans = compute.scan_layers and not any(map(_is_apart, stacked.weights.values()))
+    turns = (count - bool(last)) // period if scans else 0
 
     def with_remat(step: _Step, in_scan: bool = False) -> _Step:
         return jax.checkpoint(step, prevent_cse=not in_scan) if compute.remat == "layer" else step
@@ -227,9 +238,9 @@ def _run_layers(
 
 def _unstack(stacked: _PerLayer) -> list[_PerLayer]:
     # Not by indexing, whose gradient would add up a zero-padded copy of all weights for each layer.
-    return _cut(stacked, jnp.unstack)
+    return _cut(stacked, lambda leaf: leaf if _is_apart(leaf) else jnp.unstack(leaf))
 
 
 def _cut(stacked: _PerLayer, cut: Callable[[Array], Any]) -> list[_PerLayer]:
-    leaves, structure = jax.tree.flatten(stacked)
+    leaves, structure = jax.tree.flatten(stacked, _is_apart)
     return [jax.tree.unflatten(structure, parts) for parts in zip(*map(cut, leaves), strict=True)]

@@ -1,4 +1,4 @@
-"""From a batch of texts to one vector each. Training and inference share `embed`."""
+"""From a batch of texts to one vector each. Training uses `embed`, and inference `embed_packed`."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -13,6 +13,7 @@ from jax import Array
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder
+from structxl_jax.models.functional import product, take_positions
 from structxl_jax.models.streams import Rows
 
 DENSE = "dense"  # the key of the dense layers among the params
@@ -75,6 +76,17 @@ class TextBatch(NamedTuple):
         return Rows(*map(jnp.asarray, self[:3]))  # type: ignore[arg-type]
 
 
+class PackedBatch(NamedTuple):
+    """Each row holds up to S texts, or windows of long texts, which do not see one another."""
+
+    token_BL: Any
+    segment_BL: Any
+    slot_BL: Any  # which of the row's texts a token belongs to; S on padding
+    position_BL: Any  # as in `TextBatch`
+    first_B: Any
+    stop_BS: Any
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def embed(
     model: EmbeddingModel, params: Mapping[str, Any], batch: TextBatch, dropout: Dropout | None = None
@@ -85,6 +97,29 @@ def embed(
     return project(
         model.pooling, params.get(DENSE, {}), pool(model.pooling.modes, encoded.content_BRD, batch)
     )
+
+
+def embed_packed(model: EmbeddingModel, params: Mapping[str, Any], batch: PackedBatch) -> Array:
+    """What `embed` gives each text alone, as [B, S, D]."""
+    slot_BL, position_BL, first_B1 = batch.slot_BL, batch.position_BL, batch.first_B[:, None]
+    slots = batch.stop_BS.shape[1]
+    rows = Rows(batch.token_BL, batch.segment_BL, slot_BL < slots, document_BL=slot_BL if slots > 1 else None)
+    encoded: Any = Encoder(model.config, model.vocab_size, model.compute).apply(
+        {"params": params["encoder"]}, rows
+    )
+    state_BLD = encoded.content_BRD.astype(jnp.float32)
+    stop_BL = jnp.maximum(take_positions(batch.stop_BS, slot_BL), first_B1 + 1)
+    inside_BSL = (slot_BL[:, None] == jnp.arange(slots)[:, None]) & (position_BL >= first_B1)[:, None]
+
+    def pooled(mode: str) -> Array:
+        if mode == "max":
+            return jnp.where(inside_BSL[..., None], state_BLD[:, None], -jnp.inf).max(axis=2)
+        weight_BSL = jnp.where(inside_BSL, _WEIGHTS[mode](position_BL, first_B1, stop_BL)[:, None], 0)
+        return product("bsl,bld->bsd", weight_BSL.astype(jnp.float32), state_BLD)
+
+    vector_BSD = jnp.concatenate([pooled(mode) for mode in model.pooling.modes], axis=2)
+    vector_ND = project(model.pooling, params.get(DENSE, {}), jax.lax.collapse(vector_BSD, 0, 2))
+    return vector_ND.reshape(*vector_BSD.shape[:2], -1)
 
 
 @functools.partial(jax.jit, static_argnums=0)
