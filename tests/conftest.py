@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-# Set before JAX loads: eight CPU devices, and no probe of a cloud metadata server.
+# Set before JAX loads: eight CPU devices, no probe of a cloud metadata server, and no telemetry.
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="8",
     TPU_SKIP_MDS_QUERY="1",
     NO_GCE_CHECK="true",
+    ORT_DISABLE_TELEMETRY="1",
     CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
 )
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle threads would spin on the other workers' cores
