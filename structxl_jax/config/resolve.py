@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from structxl_jax.config.backbones import BACKBONES
-from structxl_jax.config.keys import Values, assemble, checked_values, dotted
+from structxl_jax.config.keys import Values, assemble, checked_values, dotted, is_among
 from structxl_jax.config.model_defaults import MODEL_DEFAULTS, ModelDefaults, TrainedModel
 from structxl_jax.config.schema import ModelConfig
 from structxl_jax.errors import InputError
@@ -19,6 +19,7 @@ Part = TypeVar("Part")
 SIZED = "sized_config:"  # how the recipe's name begins in a file that builds on `sized_config`
 _SIZE_KEYS = ("model.layers", "model.width")
 _FREE_KEYS = ("model.dropout", "model.init_deviation")  # loaded weights give the same outputs with any
+_OF_ONE_START = "execution.* train.report_to"  # a resume takes these from its own command
 # A key that is given turns off what would take its place.
 _IMPLIED: dict[str, tuple[str, Any]] = {
     "task.threshold": ("task.fit_threshold", False),
@@ -130,7 +131,7 @@ def kept_values(source: ConfigSource[Any], stored: StoredConfig | None) -> Value
     """Under another recipe's name nothing is kept, so that every value that differs is a conflict."""
     if stored is None or stored.recipe != source.recipe:
         return {}
-    return {key: value for key, value in stored.values.items() if not key.startswith("execution.")}
+    return {key: value for key, value in stored.values.items() if not is_among(key, _OF_ONE_START)}
 
 
 def _log_differences(heading: str, values: Values, others: Values) -> None:

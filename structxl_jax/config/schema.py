@@ -205,6 +205,7 @@ class TrainConfig:
     rolling_count: Annotated[int, Ge(2)] = 2
     max_skipped_streak: Positive = 10
     stall_minutes: Amount = 60.0  # 0: wait for ever
+    report_to: str = ""  # names in training/runs/trackers.py, with commas between them
 
 
 @dataclass(frozen=True)

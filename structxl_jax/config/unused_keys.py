@@ -12,7 +12,7 @@ TRAINING_KEYS = (
     "task.head task.span_head task.best_by task.class_weights task.fit_threshold task.threshold_slack "
     "task.scale task.negatives task.train_dense data.dev_share data.buckets execution.data_workers "
     "task.new_head task.learn_names task.calibrate data.folds data.token_dropout train.fit_to_data "
-    "task.mined_negatives"
+    "task.mined_negatives train.report_to"
 )
 
 

@@ -59,6 +59,7 @@ from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.runs import run
 from structxl_jax.training.runs.state import Params
 from structxl_jax.training.runs.stored_config import run_description, stored_config
+from structxl_jax.training.runs.trackers import load_trackers
 from structxl_jax.training.trainer import make_trainer
 
 logger = logging.getLogger(__name__)
@@ -117,6 +118,7 @@ def checked_input(
 ) -> tuple[TaskSetup, TrainingSets]:
     """The keys and the examples of a run or a sweep, as far as they can be checked without a model."""
     setup = resolve_part(source, stored, TaskSetup)
+    load_trackers(setup.train.report_to)
     dev_set = None if dev is None else as_examples("dev", dev)
     sets = read_training_sets(as_examples("data", data), dev_set, setup.task, setup.data, stored_data)
     if not kept_values(source, stored):  # the command that began a run must still resume it

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 from etils import epath
 
+from structxl_jax.config.keys import dotted
 from structxl_jax.data.prefetch import Batch, Batches, Prefetcher
 from structxl_jax.errors import Diverged, InputError, StoppedBySignal
 from structxl_jax.training.devices import hosts
@@ -26,10 +27,12 @@ from structxl_jax.training.runs.logs import (
     finite_or_none,
     without_tables,
 )
+from structxl_jax.training.runs.reporting import TRACKER_ID, Reporter, tracker_id
 from structxl_jax.training.runs.restoring import Restored, restore_newest
 from structxl_jax.training.runs.run import Claim, RunSpec, changed_keys, claim_run
 from structxl_jax.training.runs.saving import Saver
 from structxl_jax.training.runs.state import Params, TrainState
+from structxl_jax.training.runs.trackers import TrackedRun, Tracker, load_trackers
 from structxl_jax.training.step import Requests, StepMetrics
 from structxl_jax.training.stopping import StopSignal, Watchdog
 from structxl_jax.training.tally import Speedometer, Tally
@@ -63,6 +66,7 @@ def train(
 ) -> dict[str, Any]:
     """Runs to the last step, from wherever the directory stands. Returns the last or best evaluation."""
     trainer = job.trainer
+    trackers = load_trackers(trainer.train.report_to)
     with (
         Watchdog(trainer.train.stall_minutes) as watchdog,
         StopSignal() as stop,
@@ -80,7 +84,7 @@ def train(
             loop.require_same_frozen(restored)
         elif job.first_state:
             restored = job.first_state(trainer.abstract_state)
-        loop.begin(restored)
+        loop.begin(restored, trackers)
         del restored  # under pmap it is a second copy of the state
         return loop.finish(watchdog)
 
@@ -113,7 +117,7 @@ class _Loop:
                 "Give the same models to resume it, or another --workdir for a new run."
             )
 
-    def begin(self, restored: Restored | None) -> None:
+    def begin(self, restored: Restored | None, trackers: Mapping[str, type[Tracker]]) -> None:
         self.step = self.first_step = restored.step if restored else 0
         steps, workers = range(self.step, self.config.steps), self.trainer.placement.data_workers
         self.batches = self.stack.enter_context(
@@ -134,16 +138,22 @@ class _Loop:
                 self.job.initial_params() if self.job.initial_params else None
             )
         if hosts.is_first_host():
-            first_new_line, notes = (self.step + 1, restored.notes) if restored else (0, {})
-            self.logs = self.stack.enter_context(
-                Logs(self.claim.run.path, first_new_line, self._start_line(restored), notes.get(UNLOGGED, []))
-            )
+            self._open_logs(restored, trackers)
         self.observer.started(self.step, self.config.steps, self.job.tokens_per_step)
         if not restored:
             heldout = self._evaluate()
             self._log({"step": 0, "loss": self.evaluation.get("loss"), "tokens": 0, **heldout})
             if self.best and self.config.steps:
                 self._save()
+
+    def _open_logs(self, restored: Restored | None, trackers: Mapping[str, type[Tracker]]) -> None:
+        run = self.claim.run
+        first_new_line, notes = (self.step + 1, restored.notes) if restored else (0, {})
+        start = self._start_line(restored) | ({TRACKER_ID: tracker_id(run.path)} if trackers else {})
+        self.logs = self.stack.enter_context(Logs(run.path, first_new_line, start, notes.get(UNLOGGED, [])))
+        for name, tracker in trackers.items():
+            tracked = TrackedRun(start[TRACKER_ID], run.path.name, run.kind, dotted(self.claim.config))
+            self.stack.enter_context(Reporter(name, tracker, tracked, self.logs.lines))
 
     def finish(self, watchdog: Watchdog) -> dict[str, Any]:
         """Metrics are read a step late, so that the devices have work while the host reads them."""

@@ -81,7 +81,7 @@ _ADDED_KEYS = flatten(
             "frozen_layers": 0,
         },
         "new_weights": {"rate_factor": 1.0, "alone_share": 0.0},
-        "train": {"stall_minutes": 60.0, "fit_to_data": False},
+        "train": {"stall_minutes": 60.0, "fit_to_data": False, "report_to": ""},
         "execution": {"deterministic": False, "fit": False},
     }
 )

@@ -107,7 +107,9 @@ class Logs(contextlib.AbstractContextManager["Logs"]):
     def write(self, line: Line) -> None:
         self.lines.append(finite_or_none(line))
         self._metrics.entries += _encoded([line])
-        scalars = {_tag(key): value for key, value in line.items() if key != "step" and value is not None}
+        scalars = {
+            chart_name(key): value for key, value in line.items() if key != "step" and value is not None
+        }
         self._events.add_scalars(line["step"], scalars)
         if not self._is_remote:
             self._store()
@@ -176,5 +178,5 @@ def finite_or_none(values: dict[str, Any]) -> dict[str, Any]:
     return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in values.items()}
 
 
-def _tag(key: str) -> str:
+def chart_name(key: str) -> str:
     return key.replace("heldout_", "heldout/", 1) if key.startswith("heldout_") else f"train/{key}"
