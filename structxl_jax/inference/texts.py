@@ -1,13 +1,12 @@
 """From a caller's texts to token ids, a bounded amount at a time. No JAX."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from structxl_jax.data.labelled.in_memory import InMemory
+from structxl_jax.data.labelled.in_memory import InMemory, cells_of, is_missing, is_table
 from structxl_jax.errors import InputError
 from structxl_jax.text.tokenizer import Tokenizer
 
@@ -24,14 +23,14 @@ def checked_texts(texts: Any) -> Iterator[str]:
     """The collection is checked at once, and each text when it is reached."""
     if isinstance(texts, str):
         raise InputError("texts is one string. Give a list of them, as [text].")
-    if isinstance(texts, Mapping) or hasattr(texts, "columns") or hasattr(texts, "column_names"):
+    if isinstance(texts, Mapping) or is_table(texts):
         raise InputError(f'texts is a {type(texts).__name__}. Give a list of strings, such as texts["text"].')
     if isinstance(texts, Set) and not hasattr(texts, "mapping"):  # a dict's keys have an order
         raise InputError("texts is a set, whose order would not tell which result is whose. Give a list.")
     is_scalar = isinstance(texts, bytes | bytearray) or getattr(texts, "ndim", 1) == 0
     if is_scalar or not (isinstance(texts, Iterable) or hasattr(texts, "__getitem__")):
         raise InputError(f"texts is {texts!r:.40}. Give a list of strings.")
-    return (checked_text(text, f"texts[{index}]") for index, text in enumerate(texts))
+    return (checked_text(text, f"texts[{index}]") for index, text in enumerate(cells_of(texts)))
 
 
 def checked_text(text: Any, place: str) -> str:
@@ -48,9 +47,9 @@ def checked_text(text: Any, place: str) -> str:
 def checked_examples(examples: Any, text_columns: Sequence[str]) -> list[Any]:
     """The rows of a list of dicts, a DataFrame or a Dataset."""
     # A dict of lists may be columns, or one example's words.
-    if isinstance(examples, Mapping | str):
+    if isinstance(examples, Mapping | str) and not InMemory("examples", examples).holds_tables:
         raise InputError("examples is one example. Give a list of them, as [example].")
-    if not isinstance(examples, Iterable) or isinstance(examples, bytes):
+    if not (isinstance(examples, Iterable) or is_table(examples)) or isinstance(examples, bytes):
         raise InputError(f"examples is {examples!r:.40}. Give a list of dicts, a DataFrame or a Dataset.")
     rows = list(InMemory("examples", examples).rows(lambda *_: True))
     for index, row in enumerate(rows):
@@ -64,7 +63,7 @@ def checked_examples(examples: Any, text_columns: Sequence[str]) -> list[Any]:
 def _check_cells(row: Mapping[str, Any], text_columns: Sequence[str], place: str) -> None:
     """One of several texts may be missing, as a title often is."""
     texts = [row[column] for column in text_columns if column in row] or list(row.values())
-    if texts and all(text is None or (isinstance(text, float) and math.isnan(text)) for text in texts):
+    if texts and all(map(is_missing, texts)):
         raise InputError(f"{place} has {texts[0]} for its text. Give a string, or leave the example out.")
     for column, cell in row.items():
         for value in cell if isinstance(cell, list) else [cell]:

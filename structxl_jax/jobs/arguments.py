@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from structxl_jax.config.keys import flatten
-from structxl_jax.data.labelled.in_memory import InMemory
+from structxl_jax.data.labelled.in_memory import InMemory, cells_of, is_missing, is_table
 from structxl_jax.errors import InputError
 
 Name: TypeAlias = str | os.PathLike[str]
@@ -26,10 +26,15 @@ def as_examples(argument: str, value: Any) -> str:
 
 def as_texts(argument: str, value: Any) -> str:
     """As `as_examples`, or from plain strings."""
-    is_table = isinstance(value, str | os.PathLike | Mapping) or hasattr(value, "columns")
-    if is_table or hasattr(value, "features") or not isinstance(value, Iterable) or isinstance(value, bytes):
+    if (
+        isinstance(value, str | bytes | os.PathLike | Mapping)
+        or is_table(value)
+        or not isinstance(value, Iterable)
+    ):
         return as_examples(argument, value)
-    return InMemory(argument, [{"text": row} if isinstance(row, str) else row for row in value])
+    # A missing text keeps its row, as it does in a table.
+    rows = [{"text": row} if isinstance(row, str) or is_missing(row) else row for row in cells_of(value)]
+    return InMemory(argument, rows)
 
 
 def as_names(argument: str, value: Any) -> list[str]:

@@ -1,13 +1,14 @@
 """`search`: finds the documents that answer queries."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from structxl_jax.config.keys import build
 from structxl_jax.config.schema import ExecutionConfig, LabelledDataConfig
 from structxl_jax.data.labelled.documents import read_corpus, read_queries
 from structxl_jax.data.labelled.examples import Document
+from structxl_jax.data.labelled.in_memory import cells_of, is_table
 from structxl_jax.data.labelled.prediction_files import TREC, as_word
 from structxl_jax.data.labelled.writers import json_line, require_writable, trec_line
 from structxl_jax.errors import InputError, plural, suggest
@@ -114,7 +115,11 @@ def _require_settings(method: str, has_model: bool, top: int | None) -> None:
 
 
 def _asked(query: str | Sequence[str], source: str | None, columns: str, encoding: str) -> list[Document]:
-    texts = [query] if isinstance(query, str) else list(query)
+    if is_table(query) or isinstance(query, Mapping):
+        raise InputError(
+            f"query is a {type(query).__name__}. Give one of its columns, or pass it as queries."
+        )
+    texts = [query] if isinstance(query, str) else list(cells_of(query))
     if bool(texts) == (source is not None):
         raise InputError("there is one thing to search for. Give either --query TEXT or --queries FILE.")
     if source is None:

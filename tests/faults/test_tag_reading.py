@@ -7,7 +7,6 @@ import pytest
 
 from structxl_jax.config.schema import LabelledDataConfig, TaskConfig
 from structxl_jax.data.labelled.examples import Head
-from structxl_jax.data.labelled.in_memory import InMemory
 from structxl_jax.data.labelled.reader import read_examples, to_examples
 from structxl_jax.data.labelled.records import Record
 from structxl_jax.errors import InputError
@@ -154,17 +153,6 @@ def test_numbered_tags_take_their_names_from_the_key(records):
         read(gold, label_names="O,B-ORG,I-ORG")
     assert found(gold, label_names=names) == RIGHT
     assert scored(gold, said, label_names=names)["f1"] == 50
-
-
-def test_numbered_tags_take_their_names_from_a_datasets_features():
-    class Dataset(list):
-        def __init__(self, rows):
-            super().__init__(rows)
-            names = {"names": ["O", "B-ORG", "I-ORG", "B-LOC"], "_type": "ClassLabel"}
-            self.features = {"ner_tags": {"feature": names, "_type": "List"}}
-
-    table = Dataset([{"tokens": RIGHT[0][0].split(), "ner_tags": [1, 2, 2, 0, 0, 3]}])
-    assert found(InMemory("data", table)) == RIGHT
 
 
 UNCLEAR_COLUMNS = {

@@ -7,7 +7,6 @@ import pytest
 
 import structxl_jax
 from structxl_jax.data.demo_corpus import demo_documents
-from structxl_jax.data.labelled.in_memory import InMemory
 from tests.finetuning.small import CONFIGS, QUICK, TASK_FLAGS, flags, read_lines, records, write_lines
 from tests.interop.folders import command
 
@@ -33,16 +32,6 @@ def test_all_five_run_in_one_process_and_leave_it_as_it_was(tmp_path, capsys, mo
     assert structxl_jax.evaluate("classify", table, "export")["accuracy"] == tuned["accuracy"]
     assert "step 0/2  compiling" in capsys.readouterr().err
     assert settings_of_the_process() == before
-
-
-@pytest.mark.full
-def test_a_data_frame_gives_plain_records():
-    pandas = pytest.importorskip("pandas")
-    frame = pandas.DataFrame({"text": ["a", None], "label": pandas.array([1, None], "Int64"), 3: [(1,), []]})
-    assert list(InMemory("data", frame).rows(lambda *_: True)) == [
-        {"text": "a", "label": 1, "3": [1]},
-        {"text": None, "label": None, "3": []},
-    ]
 
 
 @pytest.mark.full

@@ -89,11 +89,9 @@ def _words(name: str) -> set[str]:
 def _parts(data: str, benchmark: Benchmark) -> dict[str, str]:
     """By their own names, the parts that are named after a split."""
     if isinstance(data, InMemory):
-        return (
-            data.parts
-            if any(_words(name) == {"train"} or _words(name) == {"test"} for name in data.parts)
-            else {}
-        )
+        # A column may well be called "val".
+        telling = _SPLITS if data.holds_tables else {"train", "test"}
+        return data.parts if any(_words(name) == {split} for name in data.parts for split in telling) else {}
     if data.startswith(TFDS_PREFIX):
         name = data.removeprefix(TFDS_PREFIX)
         splits = [] if "@" in name else tfds_builder(name, Faults(data, skip=False)).info.splits
