@@ -49,7 +49,10 @@ def __getattr__(name: str) -> Any:
     """Each function is imported when it is first used, so that `import structxl_jax` loads no JAX."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.jobs.{name}"), name)
+    from structxl_jax.jobs.messages import root_kept
+
+    with root_kept():  # orbax logs while it is imported
+        return getattr(importlib.import_module(f"{__name__}.jobs.{name}"), name)
 
 
 def __dir__() -> list[str]:
