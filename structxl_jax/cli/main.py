@@ -29,7 +29,7 @@ COMMANDS = {
     "predict": "write a fine-tuned model's predictions",
     "embed": "write a vector for each text of a file",
     "search": "find the documents that answer a query",
-    "export": "write a folder that transformers loads",
+    "export": "write a folder that transformers loads, with ONNX and int8 files on request",
     "plan": "compile the training step for TPUs or GPUs, and say whether it fits",
     "check": "test this machine's devices: gradients, learning, resuming, speed and memory",
     "report": "write an HTML page that shows one run, or several side by side",

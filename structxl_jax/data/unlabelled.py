@@ -74,13 +74,17 @@ def _hash(row: Texts) -> bytes:
     return hashlib.sha256("\0".join(" ".join(text.casefold().split()) for text in row).encode()).digest()
 
 
-def split(texts: Sequence[Texts], name: str) -> tuple[Sequence[Texts], Sequence[Texts]]:
-    """A sample's training and held-out part."""
+def require_enough(texts: Sequence[Texts], name: str) -> None:
     if len(texts) < LEAST_TEXTS:
         raise InputError(
             f"{name} has {plural(len(texts), 'distinct text')}. Give at least {LEAST_TEXTS}, and better "
             "thousands, like those that the model will read."
         )
+
+
+def split(texts: Sequence[Texts], name: str) -> tuple[Sequence[Texts], Sequence[Texts]]:
+    """A sample's training and held-out part."""
+    require_enough(texts, name)
     count = min(round(_HELDOUT_SHARE * len(texts)), _MOST_HELDOUT)
     return texts[count:], texts[:count]
 

@@ -41,7 +41,9 @@ def pack(
         tighter = _rounded_up(max(waiting[-1][0], _LEAST_LENGTH))
         if tighter < length and wasted * config.layers * config.width**2 > _COMPILE_COST * batcher.devices:
             length, wasted = tighter, 0.0
-        count = batcher.whole_rows(max(1, batch_tokens // length) if total >= _FEW_BATCHES * batch_tokens else 1)
+        count = batcher.whole_rows(
+            max(1, batch_tokens // length) if total >= _FEW_BATCHES * batch_tokens else 1
+        )
         first = len(rows)
         while waiting and len(rows) < first + count:
             rows.append(_filled_row(waiting, length))

@@ -59,7 +59,9 @@ class Predictor:
         params = {
             name: tree for name, tree in model.params.items() if name in ("encoder", "pooler", *TASK_HEADS)
         }
-        return cls(task, model.tokenizer, placement, config.train.batch_size, for_inference(params, placement))
+        return cls(
+            task, model.tokenizer, placement, config.train.batch_size, for_inference(params, placement)
+        )
 
     def encode(self, examples: Examples, warn: bool = True) -> FeatureSet:
         encoded = self.task.features(examples, self.tokenizer)

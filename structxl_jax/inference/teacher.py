@@ -40,7 +40,7 @@ _MOST_ROWS = 32  # of a batch, a CPU device
 _TIMED_TEXTS, _TIMED_ROUNDS = 128, 5
 
 
-def _task_of(model: LoadedModel) -> FinetuningTask | None:
+def predicting_task(model: LoadedModel) -> FinetuningTask | None:
     """None for a model whose job is vectors or hidden tokens."""
     if not (head := trained_head(model)):
         return None
@@ -51,7 +51,7 @@ def _task_of(model: LoadedModel) -> FinetuningTask | None:
 
 def reads_pairs(model: LoadedModel, data: UnlabelledDataConfig) -> bool:
     """A released classifier does not say, so it reads pairs if two columns are named."""
-    if not (task := _task_of(model)):
+    if not (task := predicting_task(model)):
         return False
     if columns := task.head.text_columns:
         return len(columns) > 1
@@ -60,7 +60,7 @@ def reads_pairs(model: LoadedModel, data: UnlabelledDataConfig) -> bool:
 
 
 def _job_of(model: LoadedModel, compute: Compute) -> distillation.Job:
-    if task := _task_of(model):
+    if task := predicting_task(model):
         return distillation.Predictions(dataclasses.replace(task, compute=compute))
     if model.embedder:
         model.embedder.require_supported()

@@ -31,7 +31,16 @@ from structxl_jax.inference.windows import MARKERS, Window
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.functional import take_positions
-from structxl_jax.models.pooling import DENSE, MODES, EmbeddingModel, Pooling, TextBatch, embed_packed, pool, project
+from structxl_jax.models.pooling import (
+    DENSE,
+    MODES,
+    EmbeddingModel,
+    Pooling,
+    TextBatch,
+    embed_packed,
+    pool,
+    project,
+)
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Memory
 from structxl_jax.tasks.embedder import Embedder, Role

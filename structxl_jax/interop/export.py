@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,11 @@ _DROPPED_KEYS = {"auto_map", "custom_pipelines", "tokenizer_class", "n_token", "
 _DROPPED_KEYS |= {"transformers_version", "torch_dtype", "dtype"}
 
 
-def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
+# Writes further files into the folder, whose final name it gets. Returns a section of the card, and a report.
+Addition = Callable[[Path, str], tuple[str, dict[str, Any]]]
+
+
+def export(model: LoadedModel, out: epath.PathLike, addition: Addition | None = None) -> dict[str, Any]:
     """The folder appears whole or not at all. Returns what was written."""
     folder = require_empty(out)
     standard = as_standard(model)
@@ -67,7 +71,12 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
     files |= {EXAMPLE_HASHES: model.example_hashes} if model.example_hashes else {}
     try:
         with staged(folder, last=_CONFIG_FILE) as staging:  # without a config, nothing loads
+            section, report = addition(staging, folder.name) if addition else ("", {})
+            files["README.md"] += f"\n{section}".encode() if section else b""
             _write(staging, weights, files)
+            names = sorted(
+                file.relative_to(staging).as_posix() for file in staging.rglob("*") if file.is_file()
+            )
     except (OSError, safetensors.SafetensorError) as error:
         raise StructXLError(
             f"could not write {out}: {first_line(error)}. Free some space or give another --out."
@@ -77,7 +86,8 @@ def export(model: LoadedModel, out: epath.PathLike) -> dict[str, Any]:
         "step": model.step,
         "architecture": config["architectures"][0],
         "tensors": len(tensors) + len(aside),
-        "files": sorted([*weights, *files]),
+        "files": names,
+        **report,
     }
 
 

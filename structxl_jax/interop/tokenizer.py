@@ -194,8 +194,7 @@ def tokenizer_files(tokenizer: Tokenizer, config: ModelConfig, length: int | Non
     special = [token["content"] for token in file["added_tokens"] if token["special"]]
     if additional := [name for name in special if name not in names.values()]:
         settings["additional_special_tokens"] = additional
-    has_segments = traits.pools_last or (traits.embeds_segments and config.segment_types >= 2)
-    settings["model_input_names"] = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
+    settings["model_input_names"] = input_names(config)
     if template.cls_last:  # the heads read the last position
         settings["padding_side"] = "left"
     if length or not traits.any_length:
@@ -205,6 +204,12 @@ def tokenizer_files(tokenizer: Tokenizer, config: ModelConfig, length: int | Non
         "tokenizer.json": json.dumps(file, ensure_ascii=False).encode(),
         "tokenizer_config.json": (json.dumps(settings, indent=2) + "\n").encode(),
     }
+
+
+def input_names(config: ModelConfig) -> list[str]:
+    """Of the arrays that the model takes from its tokenizer."""
+    has_segments = config.traits.pools_last or (config.traits.embeds_segments and config.segment_types >= 2)
+    return ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
 
 
 def _tokenizer_json(tokenizer: Tokenizer, template: Template, special: list[str]) -> TokenizerJson:

@@ -24,8 +24,8 @@ from structxl_jax.tasks.registry import task_for
 from structxl_jax.tasks.span import Span
 from structxl_jax.tasks.tags import Tags
 
-_PASSAGE = "The Amazon flows through Peru and Brazil."
-_QUESTION = "Where does the Amazon flow?"
+PASSAGE = "The Amazon flows through Peru and Brazil."
+QUESTION = "Where does the Amazon flow?"
 
 
 class Usage(NamedTuple):
@@ -58,7 +58,7 @@ def _encoding(name: str) -> Usage:
 
 tokenizer = AutoTokenizer.from_pretrained({name})
 model = AutoModel.from_pretrained({name})
-text = "{_PASSAGE}"
+text = "{PASSAGE}"
 result = model(**tokenizer(text, truncation=True, return_tensors="pt")).last_hidden_state"""
     return Usage("A text encoder", "feature-extraction", program)
 
@@ -73,8 +73,8 @@ def _embedding(embedder: Embedder, name: str) -> Usage:
     program = f"""from sentence_transformers import SentenceTransformer
 
 model = SentenceTransformer({name}{", trust_remote_code=True" * bool(embedder.lexical)})
-queries = ["{_QUESTION}"]
-documents = ["{_PASSAGE}", "Bread needs flour."]
+queries = ["{QUESTION}"]
+documents = ["{PASSAGE}", "Bread needs flour."]
 query_vectors = model.encode_query(queries{query})
 document_vectors = model.encode_document(documents{document})
 result = model.similarity(query_vectors, document_vectors)"""
@@ -93,7 +93,7 @@ def _task_keys(model: LoadedModel) -> Mapping[str, Any]:
 
 def _classifying(task: FinetuningTask, name: str, options: str, result: str) -> str:
     texts = len(task.head.text_columns)
-    example = json.dumps(_PASSAGE if texts < 2 else {"text": _QUESTION, "text_pair": _PASSAGE})
+    example = json.dumps(PASSAGE if texts < 2 else {"text": QUESTION, "text_pair": PASSAGE})
     return f"""from transformers import pipeline
 
 classify = pipeline("text-classification", model={name})
@@ -128,8 +128,8 @@ def _ranking(task: FinetuningTask, model: LoadedModel, name: str) -> Usage:
     program = f"""from sentence_transformers import CrossEncoder
 
 model = CrossEncoder({name})
-query = "{_QUESTION}"
-candidates = ["{_PASSAGE}", "Bread needs flour."]
+query = "{QUESTION}"
+candidates = ["{PASSAGE}", "Bread needs flour."]
 result = model.rank(query, candidates)"""
     return Usage("A reranker", "text-ranking", program, "sentence-transformers")
 
@@ -143,7 +143,7 @@ from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained({name})
 model = AutoModelForTokenClassification.from_pretrained({name})
-text = "{_PASSAGE}"
+text = "{PASSAGE}"
 pieces = tokenizer(text, return_tensors="pt")
 tags = [model.config.id2label[number] for number in model(**pieces).logits[0].argmax(-1).tolist()]
 result = [(word[0], tags[pieces.char_to_token(word.start())]) for word in re.finditer(r"\\w+|\\S", text)]"""
@@ -153,7 +153,7 @@ result = [(word[0], tags[pieces.char_to_token(word.start())]) for word in re.fin
     program = f"""from transformers import pipeline
 
 tag = pipeline("token-classification", model={name}, aggregation_strategy="{strategy}")
-text = "{_PASSAGE}"
+text = "{PASSAGE}"
 result = tag(text)"""
     return Usage("A tagger", "token-classification", program)
 
@@ -164,7 +164,7 @@ def _choice(task: Choice, model: LoadedModel, name: str) -> Usage:
 
 tokenizer = AutoTokenizer.from_pretrained({name})
 model = AutoModelForMultipleChoice.from_pretrained({name})
-passage, question = "{_PASSAGE}", "{_QUESTION}"
+passage, question = "{PASSAGE}", "{QUESTION}"
 options = ["Through Brazil.", "Through Spain."]
 endings = [f"{{question}} {{option}}" for option in options]
 inputs = tokenizer([passage] * len(options), endings, padding=True, truncation=True, return_tensors="pt")
@@ -185,7 +185,7 @@ def _span(task: Span, model: LoadedModel, name: str) -> Usage:
 
 tokenizer = AutoTokenizer.from_pretrained({name})
 model = {loader}.from_pretrained({name})
-passage, question = "{_PASSAGE}", "{_QUESTION}"
+passage, question = "{PASSAGE}", "{QUESTION}"
 inputs = tokenizer({texts}, truncation=True, return_tensors="pt")
 inside = [at for at, part in enumerate(inputs.sequence_ids()) if part == {part}]
 """

@@ -99,7 +99,7 @@ def scaled_query(query_BHQE: Array, bias_HE: Array | None = None) -> Array:
 
 def _scores(query_BHQE: Array, bias_HE: Array | None, key_BHKE: Array) -> Array:
     query_BHQE = scaled_query(query_BHQE, bias_HE).astype(key_BHKE.dtype)
-    return _dot_products(query_BHQE, jnp.broadcast_to(key_BHKE, (len(query_BHQE), *key_BHKE.shape[1:])))
+    return _dot_products(query_BHQE, jnp.broadcast_to(key_BHKE, (query_BHQE.shape[0], *key_BHKE.shape[1:])))
 
 
 @jax.custom_vjp

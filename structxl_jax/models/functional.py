@@ -127,8 +127,13 @@ def _activated(inputs: Array, name: str) -> Array:
     wide = inputs.astype(jnp.float32)
     if name == "gelu_tanh":
         return jax.nn.gelu(wide, approximate=True).astype(inputs.dtype)
-    # jax.nn.gelu goes through erfc, which costs several times as much as erf.
-    return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(inputs.dtype)
+    return _exact_gelu(wide).astype(inputs.dtype)
+
+
+@jax.jit  # so that an ONNX export finds it by its name
+def _exact_gelu(wide: Array) -> Array:
+    """jax.nn.gelu goes through erfc, which costs several times as much as erf."""
+    return 0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))
 
 
 def take_positions(values_BL: Array, position_BR: Array) -> Array:

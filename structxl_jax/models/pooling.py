@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from structxl_jax.config.schema import ModelConfig
@@ -68,7 +67,8 @@ class TextBatch(NamedTuple):
     def of_whole_texts(cls, token_BL: Any, segment_BL: Any, present_BL: Any, first_B: Any = 0) -> "TextBatch":
         """From NumPy's arrays or JAX's, padded on the right."""
         length_B = present_BL.sum(axis=1, dtype=token_BL.dtype)
-        position_BL = 0 * token_BL + np.arange(token_BL.shape[1], dtype=token_BL.dtype)
+        place_L = token_BL.__array_namespace__().arange(token_BL.shape[1], dtype=token_BL.dtype)
+        position_BL = 0 * token_BL + place_L
         return cls(token_BL, segment_BL, present_BL, position_BL, 0 * length_B + first_B, length_B)
 
     @property
@@ -146,6 +146,8 @@ def project(pooling: Pooling, dense: Mapping[str, Any], vector_BD: Array) -> Arr
         vector_BD = jnp.matmul(vector_BD, layer["kernel"], precision="highest") + layer.get("bias", 0)
         vector_BD = _ACTIVATIONS[activation](vector_BD)
     vector_BD = vector_BD[:, : pooling.width]
-    if pooling.normalize:
-        vector_BD *= jax.lax.rsqrt(jnp.maximum(jnp.square(vector_BD).sum(axis=1, keepdims=True), 1e-24))
-    return vector_BD
+    return unit(vector_BD) if pooling.normalize else vector_BD
+
+
+def unit(vector_BD: Array) -> Array:
+    return vector_BD * jax.lax.rsqrt(jnp.maximum(jnp.square(vector_BD).sum(axis=1, keepdims=True), 1e-24))

@@ -28,7 +28,7 @@ def project_distances(sinusoid_TD: Array, kernel: Array, backward_B: Array | Non
     """The position keys, as [B, H, T, E], with B = 1 when no row is reversed."""
 
     def by_head(table_TD: Array) -> Array:
-        return table_TD.reshape(len(table_TD), heads, -1).swapaxes(0, 1)[None]
+        return table_TD.reshape(table_TD.shape[0], heads, -1).swapaxes(0, 1)[None]
 
     if backward_B is None:
         return by_head(dense(sinusoid_TD, kernel))

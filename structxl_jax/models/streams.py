@@ -98,6 +98,7 @@ class Visibility:
     def __init__(self, rows: Rows, memory: Memory | None = None) -> None:
         self._rows = rows
         self._memory_length = memory.length if memory else 0
+        self._is_unordered = rows.rank_BL is None and not rows.reuse_length and not self._memory_length
         batch, length = rows.token_BL.shape
         rank_BL = jnp.zeros((batch, length), jnp.int32) if rows.rank_BL is None else rows.rank_BL
         # Whatever the ranks say, the tokens that go to the memory come before all others.
@@ -115,10 +116,9 @@ class Visibility:
     def content(self) -> list[Block]:
         """The content stream at every position. The reused tokens form a block with fewer keys."""
         length, split = self._marks_BL3.shape[1], self._rows.reuse_length
-        is_unordered = self._rows.rank_BL is None and not split and not self._memory_length
         return [
             self._block(self._marks_BL3[:, start:stop], stop, None).replace(
-                first_position=start, is_unordered=is_unordered
+                first_position=start, is_unordered=self._is_unordered
             )
             for start, stop in [(0, split), (split, length)]
             if start < stop
@@ -133,12 +133,19 @@ class Visibility:
             is_strict_BQ &= ~self._rows.masked_B[:, None]
         marks_BQ3 = take_positions(self._marks_BL3, position_BQ)
         marks_BQ3 = _with_ranks(marks_BQ3, marks_BQ3[..., 0] - is_strict_BQ)
-        return self._block(marks_BQ3, self._marks_BL3.shape[1], position_BQ)
+        return self._block(marks_BQ3, self._marks_BL3.shape[1], position_BQ, bool(target_BP.shape[1]))
 
-    def _block(self, marks_BQ3: Array, stop: int, position_BQ: Array | None) -> Block:
+    def _block(
+        self, marks_BQ3: Array, stop: int, position_BQ: Array | None, has_targets: bool = False
+    ) -> Block:
         marks_BK3 = self._marks_BK3[:, : self._memory_length + stop]
         other_segment_BQK = marks_BK3[:, None, :, 1] != marks_BQ3[:, :, None, 1]
-        return Block(sees(marks_BQ3, marks_BK3), other_segment_BQK, marks_BQ3, marks_BK3, position_BQ)
+        rows, visible_BQK = self._rows, sees(marks_BQ3, marks_BK3)
+        if (
+            self._is_unordered and rows.document_BL is None and not has_targets
+        ):  # one row of the mask tells all
+            visible_BQK = jnp.broadcast_to(jnp.asarray(rows.present_BL, bool)[:, None], visible_BQK.shape)
+        return Block(visible_BQK, other_segment_BQK, marks_BQ3, marks_BK3, position_BQ)
 
 
 def _with_ranks(marks_BL3: Array, rank_BL: Array) -> Array:

@@ -3,6 +3,8 @@
 Here N counts tiles, T the queries of a tile, and W the keys that a tile reads.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -16,11 +18,16 @@ _SHORT_ROW = 128  # up to here, one masked product is faster than many small one
 
 
 def pays_to_tile(reach: int, length: int) -> bool:
-    return length > max(3 * reach, _SHORT_ROW)
+    return _exceeds(length, max(3 * reach, _SHORT_ROW))
 
 
 def needs_strips(block: Block) -> bool:
-    return block.visible_BQK[0].size > _MOST_SCORES
+    return _exceeds(math.prod(block.visible_BQK.shape[1:]), _MOST_SCORES)
+
+
+def _exceeds(size: int, limit: int) -> bool:
+    """An ONNX file has one form for rows of every length."""
+    return not jax.export.is_symbolic_dim(size) and size > limit
 
 
 def attend_nearby(

@@ -74,6 +74,7 @@ class FinetuningTask(Schema, abc.ABC):
     needs_whole_set: ClassVar[bool] = False  # whether an example's prediction depends on the others
     calibrates: ClassVar[bool] = False  # whether it has `calibrated`
     reads_words: ClassVar[bool] = False  # whether its head gives an output for each word
+    ends_in_logits: ClassVar[bool] = True  # whether `head_logits` is all that a prediction is made from
     usually_pairs: ClassVar[bool] = False  # whether a released model of this task reads two texts a row
     # With train.fit_to_data: the steps that it needs to learn, and the most that its rate is multiplied by.
     least_steps: ClassVar[int] = 140
@@ -268,8 +269,8 @@ class FinetuningTask(Schema, abc.ABC):
 
     # As a teacher or a student
 
-    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array) -> Array:
-        """What the head makes of these states, as [B, 1 or L, C]."""
+    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array | None) -> Array:
+        """What the head makes of these states, or else of its encoder's, as [B, 1 or L, C]."""
         raise NotImplementedError
 
     @property

@@ -92,7 +92,7 @@ class SequenceTask(FinetuningTask):
             logits_BC = jnp.where(tokens.length_BC > 0, logits_BC, MASKED)
         return {"label_loss": self.loss(logits_BC, jnp.asarray(batch.target_BT)), "logits": logits_BC}
 
-    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array) -> Array:
+    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array | None) -> Array:
         return apply_network(self.network, params, rows, Dropout.off(), hidden_BLD)[:, None]
 
     @abc.abstractmethod

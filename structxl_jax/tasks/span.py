@@ -70,6 +70,7 @@ class Span(FinetuningTask):
     config_keys = "task.span_head task.max_answer_tokens task.beam data.stride data.question_length"
     usual_texts, usual_labels, pair = ABOUT_A_PASSAGE, ("answers", "answer"), "passage,question"
     reads_words = usually_pairs = True
+    ends_in_logits = False
     writers = dict.fromkeys([".json"], _squad_file)
     advice_for_cuts = (
         "Only questions are cut. Raise data.question_length, and data.length to over twice that."
@@ -169,9 +170,9 @@ class Span(FinetuningTask):
             losses["answerability_loss"] = optax.sigmoid_binary_cross_entropy(scores.no_answer_B, has_none_B)
         return losses | self._best_span(scores, in_passage_BL) if predicting else losses
 
-    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array) -> Array:
+    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array | None) -> Array:
         """Of the start and the end. A conditional end is that of an answer that starts the row."""
-        first_B = jnp.zeros(len(hidden_BLD), jnp.int32)
+        first_B = jnp.zeros(len(rows.token_BL), jnp.int32)
         scores = apply_network(
             self.network, params, rows, rows.present_BL, first_B, _Beam(0), Dropout.off(), hidden_BLD
         )

@@ -247,7 +247,7 @@ class Tags(FinetuningTask):
         predicted = map(entities_in, read_tagged_predictions(name, examples, self.data))
         return self.score(examples.rows, [_as_prediction(entities) for entities in predicted])
 
-    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array) -> Array:
+    def head_logits(self, params: Params, rows: Rows, hidden_BLD: Array | None) -> Array:
         return apply_network(self.network, params, rows, Dropout.off(), hidden_BLD)
 
     @property

@@ -84,10 +84,10 @@ class Absolute(Network):
 def _distance_bias(embedding_TH: Array, position_BQ: Array, length: int) -> Array:
     """MPNet's relative position bias, as [B, H, Q, K]. Buckets widen logarithmically with the distance."""
     side, exact = len(embedding_TH) // 2, len(embedding_TH) // 4
-    distances = np.arange(length)
+    distances = np.arange(_FARTHEST_BUCKET + 1)
     widened = exact * np.log2(np.maximum(distances, exact) / exact) / np.log2(_FARTHEST_BUCKET / exact)
     buckets = np.where(distances < exact, distances, np.minimum(exact + widened.astype(int), side - 1))
     ahead_BQK = jnp.arange(length) - position_BQ[:, :, None]
-    bucket_BQK = jnp.asarray(buckets)[abs(ahead_BQK)] + side * (ahead_BQK > 0)
+    bucket_BQK = jnp.asarray(buckets)[jnp.minimum(abs(ahead_BQK), _FARTHEST_BUCKET)] + side * (ahead_BQK > 0)
     # A product, since the gradient of a gather is a scatter.
     return product("bqkt,th->bhqk", jax.nn.one_hot(bucket_BQK, len(embedding_TH)), embedding_TH)

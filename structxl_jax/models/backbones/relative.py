@@ -23,7 +23,7 @@ class Relative(Network):
     def embed(self, weights: Weights, rows: Rows, targets: int, dropout: Dropout) -> Array:
         content_BLD = weights["token_embedding"][rows.token_BL]
         query_BPD = jnp.broadcast_to(
-            weights["query_embedding"], (len(content_BLD), targets, self.config.width)
+            weights["query_embedding"], (content_BLD.shape[0], targets, self.config.width)
         )
         hidden = jnp.concatenate([content_BLD, query_BPD], axis=1)
         return dropout.at(DropoutSite.EMBEDDINGS)(hidden.astype(self.compute.dtype))

@@ -155,8 +155,7 @@ class Rotary(Network):
         kernel, whole = self.compute.kernel, attention_for(self.compute)
         if reach is None:
             return attend_in_strips if needs_strips(block) and not kernel else whole
-        tiles_are_better = block.position_BQ is None and block.visible_BQK.shape[2] > _MOST_MASKED_KEYS
-        if kernel and (not tiles_are_better or (kernel.skips_far_keys and block.is_unordered)):
+        if kernel and (not _tiles_beat_kernel(block) or (kernel.skips_far_keys and block.is_unordered)):
             near = block.within(reach, memory_length)
             return lambda query, key, value, _, dropout: whole(query, key, value, near, dropout)
         nearby = functools.partial(attend_nearby, reach, memory_length)
@@ -164,6 +163,10 @@ class Rotary(Network):
 
     def _norm(self, inputs: Array, scale: Array) -> Array:
         return layer_norm(inputs, scale, None, self.config.norm_epsilon, self.compute.dtype)
+
+
+def _tiles_beat_kernel(block: Block) -> bool:
+    return block.position_BQ is None and block.visible_BQK.shape[2] > _MOST_MASKED_KEYS
 
 
 def _rotated(vector_BHLE: Array, position_BL: Array, base: float) -> Array:

@@ -1,0 +1,1 @@
+"""ONNX files: the model's one definition, translated, quantized and tried in ONNX Runtime."""
