@@ -39,7 +39,7 @@ JAX_VERSIONS = 0.11.2 newest
 test-jax: $(addprefix test-jax-,$(JAX_VERSIONS))
 test-jax-%: .venv/installed
 	PYENV_VERSION=3.12 .venv/bin/uv venv --quiet --clear --python 3.12 .venv-jax/$*
-	$(UV_INSTALL) .venv-jax/$* --upgrade --requirement pyproject.toml \
+	$(UV_INSTALL) .venv-jax/$* --upgrade --requirement pyproject.toml --extra onnx \
 		pytest hypothesis psutil $(if $(filter newest,$*),,jax==$*)
 	.venv-jax/$*/bin/python -m pytest tests/versions tests/models/test_fused_attention.py
 
@@ -58,9 +58,10 @@ test-jax-%: .venv/installed
 
 # Apart from .venv, so that libtpu stays out of that: wherever libtpu is installed, JAX looks for a TPU.
 # PyTorch comes through pip, whose settings may name a build for CPUs, which uv would not find.
-.venv-full/installed: .venv/installed requirements-full.txt requirements-tpu.txt
+.venv-full/installed: .venv/installed requirements-full.txt requirements-optimum.txt requirements-tpu.txt
 	$(PYTHON) -m venv .venv-full
 	.venv-full/bin/pip install --quiet --no-compile --no-deps --constraint requirements-full.txt torch
 	$(UV_INSTALL) .venv-full --requirement requirements.txt --requirement requirements-full.txt --editable .
+	$(UV_INSTALL) .venv-full --no-deps --target .venv-full/optimum --requirement requirements-optimum.txt
 	$(UV_INSTALL) .venv-full --requirement requirements-tpu.txt || $(WARN_NO_LIBTPU)
 	touch $@

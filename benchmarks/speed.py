@@ -29,13 +29,13 @@ RACES: dict[str, dict[str, Side]] = {
         "modernbert", {"model.layers": 3, "data.length": 4096, "train.batch_size": 1}
     ),
     "finetune": {"ours": finetuning.side(finetuning.ours), "transformers": finetuning.side(finetuning.peer)},
-    "embed": {
-        "ours": reading.side(reading.our_embedder),
-        "sentence-transformers": reading.side(reading.peer_embedder),
+    "embed": {name: reading.side(make, reading.as_mixed_texts) for name, make in reading.EMBEDDERS.items()},
+    "query": {
+        name: reading.side(make, reading.as_single_queries) for name, make in reading.EMBEDDERS.items()
     },
     "predict": {
-        "ours": reading.side(reading.our_ranker),
-        "sentence-transformers": reading.side(reading.peer_ranker),
+        "ours": reading.side(reading.our_ranker, reading.as_pairs),
+        "sentence-transformers": reading.side(reading.peer_ranker, reading.as_pairs),
     },
     "batches": {"ours": feeding.batches},
     "prepare": {"ours": feeding.prepare, "SentencePiece alone": feeding.encode},
@@ -63,7 +63,7 @@ def run(race: str, on_cpu: bool) -> str:
     groups = [list(RACES[race])] if on_cpu else [[name] for name in RACES[race]]
     seconds = {name: times for group in groups for name, times in take_turns(race, group).items()}
     ours = seconds.pop("ours")
-    ratios = (f"{name} {np.median(np.divide(times, ours)):.2f}" for name, times in seconds.items())
+    ratios = (f"{name} {np.median(np.divide(times, ours)):.3f}" for name, times in seconds.items())
     return f"{race:16}{np.median(ours):7.3f} s   {', '.join(ratios)}"
 
 

@@ -39,7 +39,8 @@ def pack(
 
     while waiting:
         tighter = _rounded_up(max(waiting[-1][0], _LEAST_LENGTH))
-        if tighter < length and wasted * config.layers * config.width**2 > _COMPILE_COST * batcher.devices:
+        foreseen = wasted + cost(length) - cost(tighter) * length / tighter  # in the next row's attention
+        if tighter < length and foreseen * config.layers * config.width**2 > _COMPILE_COST * batcher.devices:
             length, wasted = tighter, 0.0
         count = batcher.whole_rows(
             max(1, batch_tokens // length) if total >= _FEW_BATCHES * batch_tokens else 1

@@ -58,23 +58,23 @@ def write_files(
     }
     if not with_int8:
         return report
-    # One scale for a batch is the faster form. It has several times the error, and would flip close classes.
-    if not program.task and tried(int8.quantized(graph), INT8_FILE).unexplained <= _MOST_FOR_VECTORS:
-        return report | {"int8_scales": "batch"}
-    verdict = tried(int8.quantized(graph, _peaks(graph, trial, folder)), INT8_FILE)
-    most, agreement = _MOST_FOR_LOGITS if program.task else _MOST_FOR_VECTORS, verdict.agreement
     counts = are_own and len(trial.features) >= _DECIDING_TEXTS
-    if not verdict.unexplained <= most:
-        finding = (
-            f"its squared error is {verdict.unexplained:.2g}% of the variance, and the limit is {most:g}%"
-        )
-    elif counts and agreement is not None and agreement < _LEAST_AGREEMENT:
-        finding = f"{agreement:.1f}% {meaning}, and the limit is {_LEAST_AGREEMENT:g}%"
-    else:
-        return report | {"int8_scales": "token"}
+    # One scale for a batch is the faster form. It has several times the error, and would flip close classes.
+    for scales in ["token"] if program.task else ["batch", "token"]:
+        peaks = _peaks(graph, trial, folder) if scales == "token" else None
+        verdict = tried(int8.quantized(graph, peaks), INT8_FILE)
+        most, agreement = _MOST_FOR_LOGITS if program.task else _MOST_FOR_VECTORS, verdict.agreement
+        if not verdict.unexplained <= most:
+            finding = (
+                f"its squared error is {verdict.unexplained:.2g}% of the variance, and the limit is {most:g}%"
+            )
+        elif counts and agreement is not None and agreement < _LEAST_AGREEMENT:
+            finding = f"{agreement:.1f}% {meaning}, and the limit is {_LEAST_AGREEMENT:g}%"
+        else:
+            return report | {"int8_scales": scales}
     other_cure = "" if are_own else ", or try it on texts like yours with --data"
     raise StructXLError(
-        f"in int8, {name} disagrees with itself: {finding}. Nothing was written. "
+        f"the int8 form of {name} disagrees with it: {finding}. Nothing was written. "
         f"Give --onnx in the place of --int8{other_cure}."
     )
 

@@ -148,4 +148,7 @@ def write(graph: Graph, file: Path) -> list[Path]:
     weights = file.with_name(f"{file.name}_data")
     weights.unlink(missing_ok=True)  # onnx would append to it
     onnx.save(model, file, save_as_external_data=is_large, location=weights.name)
-    return [file, *[weights] * is_large]
+    if not is_large:
+        return [file]
+    weights.chmod(file.stat().st_mode)  # onnx lets only the owner read it
+    return [file, weights]

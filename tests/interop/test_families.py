@@ -19,8 +19,12 @@ from structxl_jax.models import tiled_attention
 from structxl_jax.models.dropout import Dropout
 from structxl_jax.models.encoder import Compute, Encoder
 from structxl_jax.models.finetuning import SequenceModel, SpanModel
+from structxl_jax.models.pooling import TextBatch
 from structxl_jax.models.pretraining import PretrainingModel
 from structxl_jax.models.streams import Rows
+from structxl_jax.serving.graph import write
+from structxl_jax.serving.program import Program
+from structxl_jax.serving.runtime import Session
 from tests.interop.folders import assert_same_bits
 from tests.text.vocabularies import numbered_tokenizer
 
@@ -172,3 +176,15 @@ def test_both_spellings_of_a_modernbert_config_mean_the_same(saved):
     assert (older.layer_pattern, older.rotary_base, older.local_rotary_base) == ("GL", 5e4, 7e3)
     with pytest.raises(InputError, match=r"config\.json: its rotary positions are scaled by yarn"):
         config_with(rope_parameters={FULL: {"rope_type": "yarn"}})
+
+
+@pytest.mark.parametrize("head", ["", "ForSequenceClassification", "ForTokenClassification"])
+@pytest.mark.parametrize("name", DISTINCT)
+def test_the_onnx_graph_gives_transformers_outputs(saved, inputs, tmp_path, name, head):
+    (rows, theirs), (folder, reference) = inputs, saved(name, head)
+    write(Program.of(load_model(folder)).graph(), tmp_path / "model.onnx")
+    outputs = Session(tmp_path / "model.onnx")(
+        TextBatch.of_whole_texts(rows.token_BL, rows.segment_BL, rows.present_BL)
+    )
+    key = "logits" if head else "last_hidden_state"
+    assert_close(outputs[key], reference(**theirs)[key], rows.present_BL if outputs[key].ndim == 3 else ...)

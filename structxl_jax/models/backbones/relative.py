@@ -1,5 +1,6 @@
 """XLNet's backbone, Transformer-XL: distances and segments are terms of the attention score."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -37,6 +38,10 @@ class Relative(Network):
         )
         table_TD = dropout.at(DropoutSite.DISTANCES).shared()(table_TD[None])[0].astype(compute.dtype)
         return [PostNormLayer(config, compute, table_TD, rows.backward_B)]
+
+    def reads_sparsely(self, length: int) -> bool:
+        """The shift of scattered queries needs a known length, which an ONNX graph lacks."""
+        return not jax.export.is_symbolic_dim(length)
 
     def finish(self, weights: Weights, hidden_BQD: Array, dropout: Dropout) -> Array:
         return dropout.at(DropoutSite.OUTPUT)(hidden_BQD)
