@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from structxl_jax.data.preparing.encoding import available_cores
 
-_BATCH_TOKENS = 1024  # the fastest of 256 to 8,192
+_FLOAT_TOKENS, _INT8_TOKENS = 512, 1024  # of a batch: the fastest of 256 to 8,192
 
 Model = Callable[[Sequence[str]], np.ndarray]
 
@@ -24,6 +24,7 @@ def served(file: Path | str, tokenizer_file: Path | str, length: int) -> Model:
     tokenizer.no_padding()
     options.intra_op_num_threads = available_cores()
     session = onnxruntime.InferenceSession(file, options)
+    batch_tokens = _FLOAT_TOKENS if Path(file).name == "model.onnx" else _INT8_TOKENS
     output = session.get_outputs()[-1].name
 
     def of_batch(rows: Sequence[list[int]]) -> np.ndarray:
@@ -41,7 +42,7 @@ def served(file: Path | str, tokenizer_file: Path | str, length: int) -> Model:
         rows = [row.ids for row in tokenizer.encode_batch_fast(texts)]
         order, done, parts = np.argsort([-len(row) for row in rows]), 0, []
         while done < len(rows):
-            count = max(1, _BATCH_TOKENS // len(rows[order[done]]))
+            count = max(1, batch_tokens // len(rows[order[done]]))
             parts.append(of_batch([rows[index] for index in order[done : done + count]]))
             done += count
         return np.concatenate(parts)[np.argsort(order)]

@@ -151,7 +151,8 @@ def train(
     encoded = Predictor(task, tokenizer, placement, config.train.batch_size).encode(examples)
     resumed = run_description(workdir, "finetune")
     began_with = flatten(resumed.get("config", {}))
-    config = with_data_defaults(config, source.given, task, sets.train, encoded.features, began_with)
+    folds = 0 if sets.fold_N is None else config.data.folds
+    config = with_data_defaults(config, source.given, task, sets.train, encoded.features, folds, began_with)
     config = with_chosen_kernel(config, placement, resumed)
     task = initial.with_pooling(task.for_model(config, initial.vocab_size, embedder, placement.platform))
     suggest_bfloat16(config, placement.platform)

@@ -91,7 +91,9 @@ class Trial:
         return Verdict(
             largest_difference=float(abs(theirs_NC - ours_NC).max(initial=0)),
             unexplained=100 * float(both.error_BN.sum()) / max(1, len(ours_NC)),
-            agreement=100 * float(np.average(share_N1, weights=weight_N1)) if weight_N1.any() else None,
+            agreement=round(100 * float(np.average(share_N1, weights=weight_N1)), 4)
+            if weight_N1.any()
+            else None,
             texts_per_second=len(features) / sum(seconds),
             milliseconds=1000 * statistics.median(pauses),
         )

@@ -5,8 +5,11 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from structxl_jax.config.keys import Values, assemble, dotted
 from structxl_jax.config.schema import FinetuneConfig
+from structxl_jax.data.labelled.batches import fitted_lengths
 from structxl_jax.data.labelled.examples import Examples
 from structxl_jax.data.labelled.features import Feature
 from structxl_jax.tasks.base import FinetuningTask
@@ -18,6 +21,7 @@ _LEAST_TO_CHOOSE = 50  # dev examples, or queries
 _MOST_EPOCHS = 20
 _PLENTY_OF_STEPS = 600  # in three epochs. From here on, the task's rate holds
 _MOST_RATE = 2e-3
+_COMPILE_COST = 4e9  # on a CPU, compiling a step takes as long as so many tokens, over layers * width²
 _EPOCHS, _RATE, _FROZEN = "train.epochs", "optimizer.learning_rate", "optimizer.frozen_layers"
 
 
@@ -27,6 +31,7 @@ def with_data_defaults(
     task: FinetuningTask,
     train: Examples,
     features: Sequence[Feature],
+    folds: int,
     stored: Values,
 ) -> FinetuneConfig:
     """Changes no key that is given. A run that exists keeps the values that it has `stored`."""
@@ -45,10 +50,27 @@ def with_data_defaults(
     frozen = values[_FROZEN] if _FROZEN in given else fitted.get(_FROZEN, 0)
     gain *= config.model.layers / (config.model.layers - frozen)
     fitted[_RATE] = float(f"{min(gain * values[_RATE], max(_MOST_RATE, values[_RATE])):.2g}")
+    epochs = config.train.epochs if _EPOCHS in given else fitted.get(_EPOCHS, config.train.epochs)
+    fitted["data.buckets"] = _paying_buckets(
+        config, features, config.train.steps / steps_per_epoch or epochs, folds
+    )
     changes = {key: stored.get(key, value) for key, value in fitted.items() if key not in given}
     if shown := [f"{key}={value}" for key, value in changes.items() if value != values[key]]:
         logger.info("For %s examples, the defaults become: %s.", f"{len(train.rows):,}", ", ".join(shown))
     return assemble(FinetuneConfig, values | changes)
+
+
+def _paying_buckets(config: FinetuneConfig, features: Sequence[Feature], epochs: float, folds: int) -> int:
+    """As many batch lengths as save more padding than they cost to compile. Folds train with the same."""
+    length_N, rows = np.array([each.length for each in features]), max(len(each.rows) for each in features)
+    token_cost = epochs * max(1, folds) * rows * config.model.layers * config.model.width**2
+
+    def cost(count: int) -> float:
+        padded = fitted_lengths(length_N.tolist(), config.data.length, count)
+        return token_cost * int(padded[np.searchsorted(padded, length_N)].sum()) + _COMPILE_COST * len(padded)
+
+    costs = {count: cost(count) for count in range(config.data.buckets, 0, -1)}
+    return min(costs, key=costs.__getitem__)
 
 
 def is_small_dev_set(config: FinetuneConfig, scores: Mapping[str, Any]) -> bool:

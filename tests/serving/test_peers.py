@@ -23,7 +23,6 @@ from tests.serving.cards import onnx_outputs
 pytestmark = pytest.mark.full
 _BACK_END = """
 import json, sys
-sys.modules["datasets"] = None  # it needs the newer huggingface_hub
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 texts, results = json.loads(sys.argv[1]), []

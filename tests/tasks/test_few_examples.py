@@ -129,9 +129,10 @@ def test_token_dropout_keeps_the_markers_and_a_fold_keeps_the_shapes():
 def defaults(name, count, keys=None, stored=None):
     source = read_config(FinetuneConfig, "finetune", name, keys or {})
     config = resolve(source)
-    task, features = task_for(config.task).for_model(config, 0, None, "cpu"), [Feature(0, (), 0)] * count
+    task = task_for(config.task).for_model(config, 0, None, "cpu")
+    features = [Feature(n, (Row(*np.zeros((2, 5 + n % 60))),), 0) for n in range(count)]
     fitted = with_data_defaults(
-        config, source.given, task, examples_of(["a"] * count), features, stored or {}
+        config, source.given, task, examples_of(["a"] * count), features, 0, stored or {}
     )
     return {key: value for key, value in dotted(fitted).items() if value != dotted(config)[key]}
 
@@ -141,6 +142,11 @@ def test_a_small_set_gets_more_epochs_and_a_large_one_the_tasks_settings(name):
     assert defaults(name, 300)["train.epochs"] >= 10
     assert ("optimizer.learning_rate" in defaults(name, 300)) == (name != "embed")
     assert not defaults(name, 30_000)
+
+
+def test_a_short_run_compiles_fewer_lengths_unless_it_has_begun():
+    assert defaults("tag", 300, {"train.steps": 2})["data.buckets"] < 3
+    assert "data.buckets" not in defaults("tag", 300, {"train.steps": 2}, {"data.buckets": 6})
 
 
 def test_benchmarks_given_keys_and_stored_values_stay():
