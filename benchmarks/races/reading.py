@@ -4,6 +4,8 @@ import functools
 import json
 import logging
 import random
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -43,7 +45,9 @@ def published_file(name: str) -> Reader:
 
 def our_file(name: str) -> Reader:
     with tempfile.TemporaryDirectory() as folder:
-        sx.export(EMBEDDER, folder, onnx=True, int8="int8" in name)
+        # In another process, so that this one is as the published file's: without JAX's threads.
+        words = ["export", "--model", EMBEDDER, "--out", folder, "--int8" if "int8" in name else "--onnx"]
+        subprocess.run([Path(sys.executable).with_name("structxl"), *words], check=True)
         return onnx_peer.served(Path(folder, "onnx", name), Path(folder, "tokenizer.json"), _EMBEDDED_TOKENS)
 
 

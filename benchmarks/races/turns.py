@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ROUNDS = 7
+_PAUSE = 0.5  # seconds, in which the last side's idle threads stop spinning
 
 Step = Callable[[], object]  # returns when its work is done
 
@@ -44,6 +45,7 @@ def take_turns(race: str, names: Iterable[str]) -> dict[str, list[float]]:
     seconds: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(ROUNDS):
         for name, side in sides.items():
+            time.sleep(_PAUSE)
             print(file=side.stdin, flush=True)
             seconds[name].append(_next_seconds(side))
     for side in sides.values():

@@ -22,7 +22,7 @@ from structxl_jax.training.runs.state import Params
 logger = logging.getLogger(__name__)
 
 QUIET_SECONDS = 60.0
-_CPU_TOKENS = 2048  # of a batch, a device: with more, activations no longer fit in the cache
+CPU_TOKENS = 1024  # of a batch, a device: with more, activations no longer fit in the cache
 _MOST_TOKENS = 1 << 15  # of a batch, an accelerator: its matrix products gain nothing from more
 _TOKEN_BYTES = 512 << 10  # generous for Large
 _TOKEN_BYTES_LENGTH = 512  # a token of a longer row needs more, for its scores
@@ -133,7 +133,7 @@ class Batcher:
 
     def _full_rows(self, length: int) -> int:
         if self.is_on_cpu:
-            return max(1, min(self.most_rows, _CPU_TOKENS * self.devices // length))
+            return max(1, min(self.most_rows, CPU_TOKENS * self.devices // length))
         token_bytes = _TOKEN_BYTES * max(1, length // _TOKEN_BYTES_LENGTH)
         fitting = (self._memory_bytes or _UNTOLD_BYTES) // token_bytes
         # A power of two, so that devices whose free memory differs a little round alike.

@@ -1,17 +1,44 @@
 """Packs texts into rows for a CPU, on which a token of padding costs as much as any other."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
 
 from structxl_jax.config.schema import ModelConfig
-from structxl_jax.inference.batching import Batcher, Planned, ladder_length
+from structxl_jax.inference.batching import CPU_TOKENS, Batcher, Planned, ladder_length
+from structxl_jax.inference.windows import Window, pad_packed
+from structxl_jax.models.pooling import EmbeddingModel, embed_packed
+from structxl_jax.training.runs.state import Params
 
 _LEAST_LENGTH = 128  # of a row, if there is that much text: a shorter one is hard to fill
 _SHORTEST_TEXT = 4  # a row has a slot for each so many tokens
-_BATCH_TOKENS = 1024  # a device
 _FEW_BATCHES = 4  # below this, rows go one at a time, since the last batch would be much of the work
 _COMPILE_COST = 2.6e9  # compiling a shape takes as long as so many tokens, over layers * width²
 _ATTENTION_WIDTHS = 4.5  # in a row this many widths long, attention costs as much as all else
+
+
+def embedded(
+    batcher: Batcher, model: EmbeddingModel, params: Params, windows: Sequence[Window], first: int
+) -> Iterator[tuple[Window, np.ndarray]]:
+    """Each window with its vector, in no order. On an accelerator each has a row to itself."""
+    lengths, packs = (
+        [len(window.token_L) for window in windows],
+        batcher.is_on_cpu and model.config.traits.packs,
+    )
+    indices, plan = (
+        pack(lengths, model.config, batcher)
+        if packs
+        else ([[n] for n in range(len(windows))], batcher.plan(lengths))
+    )
+    rows = [[windows[index] for index in row] for row in indices]
+
+    def collate(chosen: Sequence[Any], length: int) -> Any:
+        return pad_packed(chosen, length, slots(length) if packs else 1, first)
+
+    for row, vector_SD in batcher.run(embed_packed, model, params, rows, plan, collate):
+        yield from zip(rows[row], vector_SD, strict=False)
 
 
 def slots(length: int) -> int:
@@ -32,7 +59,7 @@ def pack(
     length = ladder_length(max([*lengths, min(total, _LEAST_LENGTH)]), window)
     rows: list[list[int]] = []
     batches: list[Planned] = []
-    wasted, batch_tokens = 0.0, _BATCH_TOKENS * batcher.devices
+    wasted, batch_tokens = 0.0, CPU_TOKENS * batcher.devices
 
     def cost(tokens: int) -> float:
         return tokens * (1 + tokens / (_ATTENTION_WIDTHS * config.width))

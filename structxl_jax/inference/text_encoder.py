@@ -37,7 +37,6 @@ from structxl_jax.models.pooling import (
     EmbeddingModel,
     Pooling,
     TextBatch,
-    embed_packed,
     pool,
     project,
 )
@@ -184,21 +183,10 @@ class TextEncoder:
         is_max_D = np.repeat([mode == "max" for mode in pooling.modes], width)
         last = self._dense[str(len(self._dense) - 1)]["kernel"].shape[1] if self._dense else len(is_max_D)
         vector_ND = np.zeros((len(texts), min(last, pooling.width or last)), np.float32)
-        long_texts, packs = dict[int, np.ndarray](), self._batcher.is_on_cpu and self._config.traits.packs
-
-        def collate(rows: Sequence[Any], length: int) -> Any:
-            return windows.pad_packed(rows, length, packing.slots(length) if packs else 1, first)
+        long_texts = dict[int, np.ndarray]()
 
         def embedded(model: EmbeddingModel, group: list[Window]) -> Iterator[tuple[Window, np.ndarray]]:
-            lengths = [len(window.token_L) for window in group]
-            indices, plan = (
-                packing.pack(lengths, self._config, self._batcher)
-                if packs
-                else ([[index] for index in range(len(group))], self._batcher.plan(lengths))
-            )
-            rows = [[group[index] for index in row] for row in indices]
-            for row, vector_SD in self._batcher.run(embed_packed, model, params, rows, plan, collate):
-                yield from zip(rows[row], vector_SD, strict=False)
+            return packing.embedded(self._batcher, model, params, group, first)
 
         def add(window: Window, share_D: np.ndarray) -> None:
             if (so_far_D := long_texts.get(window.text)) is not None:

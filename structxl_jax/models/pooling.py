@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from structxl_jax.config.schema import ModelConfig
@@ -67,8 +68,7 @@ class TextBatch(NamedTuple):
     def of_whole_texts(cls, token_BL: Any, segment_BL: Any, present_BL: Any, first_B: Any = 0) -> "TextBatch":
         """From NumPy's arrays or JAX's, padded on the right."""
         length_B = present_BL.sum(axis=1, dtype=token_BL.dtype)
-        place_L = token_BL.__array_namespace__().arange(token_BL.shape[1], dtype=token_BL.dtype)
-        position_BL = 0 * token_BL + place_L
+        position_BL = 0 * token_BL + np.arange(token_BL.shape[1], dtype=token_BL.dtype)
         return cls(token_BL, segment_BL, present_BL, position_BL, 0 * length_B + first_B, length_B)
 
     @property
@@ -107,19 +107,26 @@ def embed_packed(model: EmbeddingModel, params: Mapping[str, Any], batch: Packed
     encoded: Any = Encoder(model.config, model.vocab_size, model.compute).apply(
         {"params": params["encoder"]}, rows
     )
-    state_BLD = encoded.content_BRD.astype(jnp.float32)
     stop_BL = jnp.maximum(take_positions(batch.stop_BS, slot_BL), first_B1 + 1)
     inside_BSL = (slot_BL[:, None] == jnp.arange(slots)[:, None]) & (position_BL >= first_B1)[:, None]
+    vector_BSD = pool_slots(
+        model.pooling.modes, encoded.content_BRD, inside_BSL, position_BL, first_B1, stop_BL
+    )
+    vector_ND = project(model.pooling, params.get(DENSE, {}), jax.lax.collapse(vector_BSD, 0, 2))
+    return vector_ND.reshape(*vector_BSD.shape[:2], -1)
+
+
+def pool_slots(modes: tuple[str, ...], state_BLD: Array, inside_BSL: Array, *places_BL: Any) -> Array:
+    """As `pool`, for several texts a row. `places_BL` are each token's position, first and stop."""
+    state_BLD = state_BLD.astype(jnp.float32)
 
     def pooled(mode: str) -> Array:
         if mode == "max":
             return jnp.where(inside_BSL[..., None], state_BLD[:, None], -jnp.inf).max(axis=2)
-        weight_BSL = jnp.where(inside_BSL, _WEIGHTS[mode](position_BL, first_B1, stop_BL)[:, None], 0)
+        weight_BSL = jnp.where(inside_BSL, _WEIGHTS[mode](*places_BL)[:, None], 0)
         return product("bsl,bld->bsd", weight_BSL.astype(jnp.float32), state_BLD)
 
-    vector_BSD = jnp.concatenate([pooled(mode) for mode in model.pooling.modes], axis=2)
-    vector_ND = project(model.pooling, params.get(DENSE, {}), jax.lax.collapse(vector_BSD, 0, 2))
-    return vector_ND.reshape(*vector_BSD.shape[:2], -1)
+    return jnp.concatenate([pooled(mode) for mode in modes], axis=2)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -149,5 +156,6 @@ def project(pooling: Pooling, dense: Mapping[str, Any], vector_BD: Array) -> Arr
     return unit(vector_BD) if pooling.normalize else vector_BD
 
 
+@jax.jit  # so that an ONNX export finds it by its name
 def unit(vector_BD: Array) -> Array:
     return vector_BD * jax.lax.rsqrt(jnp.maximum(jnp.square(vector_BD).sum(axis=1, keepdims=True), 1e-24))

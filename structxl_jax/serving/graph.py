@@ -47,10 +47,17 @@ class Graph:
         self.constants: dict[str, np.ndarray] = {}
         self._names: dict[Any, str] = {}
 
-    def add(self, operator: str, *inputs: Operand, **attributes: Any) -> str:
+    def node(self, operator: str, *inputs: Operand, **attributes: Any) -> Node:
         names = tuple(each if isinstance(each, str) else self.constant(each) for each in inputs)
-        node = Node(operator, names, tuple(attributes.items()))
-        return self.nodes.setdefault(node, f"{operator}_{len(self.nodes)}")
+        return Node(operator, names, tuple(attributes.items()))
+
+    def add(self, operator: str, *inputs: Operand, **attributes: Any) -> str:
+        return self.nodes.setdefault(
+            self.node(operator, *inputs, **attributes), f"{operator}_{len(self.nodes)}"
+        )
+
+    def origin(self, value: Operand) -> Node | None:
+        return next((node for node, name in self.nodes.items() if name is value), None)
 
     def add_several(self, results: int, operator: str, *inputs: Operand) -> list[str]:
         """The first result stands for all in `used`."""

@@ -14,7 +14,7 @@ from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.tokenizer import input_names
 from structxl_jax.models.encoder import Compute, Encoder, with_layers_apart
 from structxl_jax.models.functional import take_positions
-from structxl_jax.models.pooling import DENSE, TextBatch, pool, project, unit
+from structxl_jax.models.pooling import DENSE, pool_slots, project, unit
 from structxl_jax.models.streams import Rows
 from structxl_jax.serving.graph import Graph, Untranslatable
 from structxl_jax.serving.translation import translate
@@ -96,15 +96,16 @@ class Program:
         states = {STATES: moved(encoded.content_BRD, -1)}
         if not self.pools:
             return states
-        texts = TextBatch.of_whole_texts(rows.token_BL, rows.segment_BL, present_BL)
-        return states | {VECTOR: self.vectors(params, texts, encoded.content_BRD)}
+        return states | {VECTOR: self._vectors(params, rows, encoded.content_BRD)}
 
-    def vectors(self, params: Params, texts: TextBatch, state_BLD: Any) -> Array:
-        pooling = pooling_of(self.embedder)
-        vector_BD = project(pooling, params[DENSE], pool(pooling.modes, state_BLD, texts))
+    def _vectors(self, params: Params, rows: Rows, state_BLD: Array) -> Array:
+        pooling, present_BL = pooling_of(self.embedder), rows.present_BL
+        places = jnp.arange(present_BL.shape[1])[None], 0, present_BL.sum(axis=1, keepdims=True)
+        pooled_B1D = pool_slots(pooling.modes, state_BLD, present_BL[:, None], *places)
+        vector_BD = project(pooling, params[DENSE], pooled_B1D.squeeze(1))
         if not (lexical := self.embedder.lexical):
             return vector_BD
-        row_BL = jnp.where(texts.present_BL, params["lexical"]["rows"][texts.token_BL], 0)
+        row_BL = jnp.where(present_BL, params["lexical"]["rows"][rows.token_BL], 0)
         count_BL = (row_BL[:, :, None] == row_BL[:, None]).sum(axis=2)  # a piece counts once
         sum_BD = (params["lexical"]["vectors"][row_BL] / count_BL[..., None]).sum(axis=1)
         return unit(unit(vector_BD) + lexical.weight * unit(sum_BD))

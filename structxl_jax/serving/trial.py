@@ -16,7 +16,7 @@ from structxl_jax.inference.batching import Batcher, for_inference
 from structxl_jax.interop.task_heads import read_length
 from structxl_jax.interop.tokenizer import trained_tokenizer
 from structxl_jax.models.encoder import Compute
-from structxl_jax.models.pooling import DENSE, TextBatch
+from structxl_jax.models.pooling import DENSE, TextBatch, pool, project
 from structxl_jax.serving.program import LOGITS, STATES, VECTOR, Program
 from structxl_jax.serving.runtime import Session
 from structxl_jax.tasks import distillation
@@ -71,7 +71,7 @@ class Trial:
         by_text = dict(batcher(_outputs, reader, params, self.features, lengths, collate))
         rows = [by_text[index] for index in range(len(lengths))]
         ours_NC = np.concatenate([output_NC[counts_N] for output_NC, counts_N in rows])
-        if embedder.lexical:
+        if embedder.lexical and self._program.pools:
             ours_NC = embedder.lexical.added_to(ours_NC, [each.rows[0].token_L for each in self.features])
         return ours_NC, [np.flatnonzero(counts_N) for _, counts_N in rows]
 
@@ -102,8 +102,11 @@ class Trial:
         """The seconds, and the outputs as [B, N, C]."""
         began, outputs = time.perf_counter(), session(texts)
         seconds, result = time.perf_counter() - began, outputs.get(LOGITS, outputs.get(VECTOR))
-        if result is None:
-            result = np.asarray(self._program.vectors(self._program.params, texts, outputs[STATES]))
+        if result is None:  # whoever runs this file pools its states
+            embedder, pooling = self._program.embedder, pooling_of(self._program.embedder)
+            result = np.asarray(
+                project(pooling, embedder.dense_params, pool(pooling.modes, outputs[STATES], texts))
+            )
         return seconds, result.reshape(len(result), -1, result.shape[-1])
 
 

@@ -59,5 +59,9 @@ def test_the_demo_learns_and_config_names_work_from_a_wheel_and_from_git(tmp_pat
     from_git = installed(tmp_path_factory.mktemp("git"), f"git+{CHECKOUT.as_uri()}")
     assert from_git(*demo) == scores
     for structxl in (from_wheel, from_git):
+        assert (
+            "onnx/model.onnx"
+            in structxl("export", "--model", f"{workdir}/run", "--out", "out", "--onnx")["files"]
+        )
         for name in ("bert:tiny", "structbert:small", "xlnet:base", "structxl:tiny"):
             assert structxl("inspect", "--config", name, "--data", f"{workdir}/store")["targets"]

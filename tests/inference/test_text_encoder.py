@@ -117,7 +117,7 @@ def test_a_long_text_on_the_absolute_backbone_is_read_whole_with_a_warning(load,
 
 
 def test_new_lengths_in_known_buckets_compile_nothing(load, caplog):
-    load("bert").embed([spelled(ids(5)), spelled(ids(20))])
+    load("bert").embed([spelled(ids(5)), spelled(ids(20))] * 5)
     with jax.log_compiles():
         load("bert").embed([spelled(ids(count)) for count in range(0, 23, 2)])
         assert not caplog.records

@@ -47,10 +47,10 @@ def write_corpus():
 def write_from_public_data(data):
     write_corpus()
     for name, source in [("tickets.csv", "train"), ("test-tickets.csv", "test")]:
-        with gzip.open(data / f"banking77/{source}.csv.gz", "rt") as file:
-            write_table(name, [("text", "label"), *(row for row in csv.reader(file) if row[1] in INTENTS)])
+        write_table(name, [("text", "label"), *(row for row in _banking(data, source) if row[1] in INTENTS)])
     tickets = [("I sent the rent to the wrong account, please stop it", "Ana"), ("How long to Spain?", "Ben")]
     write_table("new-tickets.csv", [("text", "sender"), *tickets])
+    write_bank(*(_banking(data, part) for part in ("train_10", "train", "test")))
     shutil.copy(data / "wnut17/wnut17train.conll", "train.conll")
     shutil.copy(data / "wnut17/emerging.test.annotated", "test.conll")
     shutil.copytree(data / "swahili", "swahili/text", ignore=shutil.ignore_patterns("ner"))
@@ -71,6 +71,20 @@ def write_from_public_data(data):
     ]
     judged = [line.split() for line in (data / "cranfield/qrels/test.tsv").read_text().splitlines()[1:]]
     write_reports(reports, queries, judged)
+
+
+def _banking(data, part):
+    with gzip.open(data / f"banking77/{part}.csv.gz", "rt") as file:
+        return list(csv.reader(file))[1:]
+
+
+def write_bank(labelled, unlabelled, test):
+    Path("bank").mkdir()
+    write_table("bank/labelled.csv", [("text", "label"), *labelled])
+    write_table("bank/test.csv", [("text", "label"), *test])
+    Path("bank/unlabelled.txt").write_text(
+        "".join(" ".join(text.split()) + "\n" for text, _ in unlabelled), "utf-8"
+    )
 
 
 def write_reports(reports, queries, judged):
@@ -97,8 +111,12 @@ def write_made_up():
     """With the same columns and labels, and so easy that a tiny model learns them."""
     write_corpus()
     cues = dict(zip(INTENTS, ["It works", "An error", "No file", "The list", "A module"], strict=True))
-    for name, words in [("tickets.csv", WORDS[:30]), ("test-tickets.csv", WORDS[30:])]:
-        write_table(name, [("text", "label"), *((f"{cues[i]} {word}", i) for word in words for i in INTENTS)])
+    train, test = (
+        [(f"{cues[i]} {word}", i) for word in words for i in INTENTS] for words in (WORDS[:30], WORDS[30:])
+    )
+    write_table("tickets.csv", [("text", "label"), *train])
+    write_table("test-tickets.csv", [("text", "label"), *test])
+    write_bank(train, train, test)
     write_table("new-tickets.csv", [("text", "sender"), *((f"{cue} here", "Ana") for cue in cues.values())])
     for name, words in [("train.conll", WORDS[:30]), ("test.conll", WORDS[30:])]:
         write_entities(name, words, ENTITY_TYPES)

@@ -29,7 +29,8 @@ BENCHMARKS = [words[1:] for words in commands("python") if not words[1].startswi
 
 
 def test_no_command_is_out_of_the_tests_sight():
-    assert {words[0] for words in commands()} == {*OUR_PROGRAMS, *OTHERS_PROGRAMS, "source", "zcat", "cat"}
+    unparsed = {"source", "zcat", "cat", "hf", "text-embeddings-router"}
+    assert {words[0] for words in commands()} == {*OUR_PROGRAMS, *OTHERS_PROGRAMS, *unparsed}
     assert {words[1] for words in commands("structxl")} >= COMMANDS.keys()
     for page in PAGES:
         text = page.read_text(encoding="utf-8")

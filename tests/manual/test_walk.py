@@ -18,7 +18,7 @@ DOCS = README.with_name("docs")
 # In this order, since a page may use what earlier ones have made.
 WALKED = [
     *(DOCS / f"{name}.md" for name in ["pretraining", "classifying", "tagging", "search", "embedders"]),
-    *(DOCS / f"{name}.md" for name in ["continuing", "your-language", "shrinking"]),
+    *(DOCS / f"{name}.md" for name in ["continuing", "your-language", "shrinking", "serving"]),
     *(
         DOCS / f"{name}.md"
         for name in ["models", "finetuning", "corpora", "configs", "training", "comparing"]
@@ -37,6 +37,7 @@ STAND_INS = {
     "runs/first/checkpoints/500": "runs/first/checkpoints/10",
     "recipes:tiny": "two_variants.py",
     "8000": "2000",  # pieces
+    "--config.model.layers=2": "--config.model.layers=1",
 }
 TINY = "model.layers=2 model.width=32 model.inner_width=32 heldout.windows=16 execution.devices=1"
 PROBES = "probes.sentences=16 probes.fit_pairs=16"
@@ -125,6 +126,10 @@ def test_the_commands_run_print_what_the_pages_show_and_do_their_jobs(tmp_path):
         (example,) = blocks(DOCS / "embedders.md", "python")
         exec(example, names)
         assert len(names["best"]) == 3
+
+        (example,) = blocks(DOCS / "serving.md", "python")
+        exec(example, names)
+        assert len(names["answers"]) == 2 and {*names["answers"]} <= {*INTENTS}
 
         Path("mine.py").write_text(*blocks(DOCS / "configs.md", "python"))
         inspect = "structxl inspect --config mine.py --data stores/mine --config.train.batch_size=2"

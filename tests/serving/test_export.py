@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import structxl_jax as sx
-from structxl_jax.serving import files, graph, int8, translation
+from structxl_jax.serving import files, graph, int8, rules
 from tests.interop.embedders import update_json, write_embedder, write_json
 from tests.interop.folders import PIECES, command, refusal
 from tests.serving.cards import onnx_outputs
@@ -65,7 +65,7 @@ def test_an_embedder_that_one_scale_spoils_gets_a_scale_for_each_token(words, ca
     ("patch", "message"),
     [
         ((int8, "_WEIGHT_LIMIT", 1), "Give --onnx in the place of --int8."),
-        ((translation, "MASKED", -1.0), "differs from it by up to"),
+        ((rules, "MASKED", -1.0), "differs from it by up to"),
     ],
 )
 def test_a_file_that_disagrees_leaves_no_export(words, tmp_path, capsys, monkeypatch, patch, message):

@@ -21,6 +21,7 @@ from structxl_jax.tasks.calibration import calibration_scores, fitted_temperatur
 from structxl_jax.tasks.data_defaults import with_data_defaults
 from structxl_jax.tasks.linear_heads import FrozenExamples
 from structxl_jax.tasks.registry import task_for
+from structxl_jax.tasks.sets import with_lengths
 from structxl_jax.text.templates import Row
 
 
@@ -128,9 +129,9 @@ def test_token_dropout_keeps_the_markers_and_a_fold_keeps_the_shapes():
 
 def defaults(name, count, keys=None, stored=None):
     source = read_config(FinetuneConfig, "finetune", name, keys or {})
-    config = resolve(source)
+    config = with_lengths(resolve(source), 512)
     task = task_for(config.task).for_model(config, 0, None, "cpu")
-    features = [Feature(n, (Row(*np.zeros((2, 5 + n % 60))),), 0) for n in range(count)]
+    features = [Feature(n, (Row(*np.zeros((2, 5 + n % 120))),), 0) for n in range(count)]
     fitted = with_data_defaults(
         config, source.given, task, examples_of(["a"] * count), features, 0, stored or {}
     )
@@ -151,7 +152,7 @@ def test_a_short_run_compiles_fewer_lengths_unless_it_has_begun():
 
 def test_benchmarks_given_keys_and_stored_values_stay():
     assert not defaults("glue:rte", 300)
-    assert not defaults("tag", 300, {"train.epochs": 2, "optimizer.learning_rate": 1e-5})
+    assert not defaults("tag", 300, {"train.epochs": 2, "optimizer.learning_rate": 1e-5, "data.buckets": 6})
     assert "optimizer.frozen_layers" in defaults("classify", 300)
     assert "optimizer.frozen_layers" not in defaults("classify", 300, {"optimizer.learning_rate": 1e-5})
     stored = {"train.epochs": 7.0, "optimizer.learning_rate": 0.5}
