@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -146,7 +145,6 @@ def write(graph: Graph, file: Path) -> list[Path]:
         opset_imports=[helper.make_opsetid(domain, 1 if domain else OPSET) for domain in domains],
         ir_version=_IR_VERSION,
         producer_name="structxl-jax",
-        producer_version=version("structxl-jax"),
     )
     constants = {name: array for name, array in graph.constants.items() if name in used}
     for name, array in constants.items():
