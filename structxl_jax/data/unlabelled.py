@@ -4,10 +4,12 @@ import hashlib
 import heapq
 import itertools
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from structxl_jax.config.keys import build, dotted, key_types
 from structxl_jax.config.schema import LabelledDataConfig, UnlabelledDataConfig
+from structxl_jax.data.labelled.examples import Example
 from structxl_jax.data.labelled.reader import read_unlabelled
 from structxl_jax.data.mixture import open_sources, sampled_ranges
 from structxl_jax.data.store import MANIFEST, UNFINISHED
@@ -18,6 +20,8 @@ from structxl_jax.text.sentences import cut_to_length
 from structxl_jax.text.tokenizer import Tokenizer
 
 Texts = tuple[str, ...]  # of one row
+# Reads a file, with these keys, as a model's task does. None if it is no file for that task.
+OwnReader = Callable[[str, dict[str, Any]], Iterable[Example] | None]
 
 LEAST_TEXTS = 20
 _HELDOUT_SHARE, _MOST_HELDOUT = 0.1, 1000
@@ -26,15 +30,17 @@ _SENTENCES_A_TEXT = (1, 1, 1, 2, 8)  # in turn, so that a student meets short ro
 _QUERY_CHARACTERS = (20, 80)
 
 
-def read_texts(names: Sequence[str], data: UnlabelledDataConfig, tokenizer: Tokenizer) -> Iterator[Texts]:
+def read_texts(
+    names: Sequence[str], data: UnlabelledDataConfig, tokenizer: Tokenizer, own: OwnReader | None = None
+) -> Iterator[Texts]:
     """The cells of each row. `tokenizer` is that of the model that will read them."""
     shared = {key: value for key, value in dotted(data).items() if key in key_types(LabelledDataConfig)}
-    reading = build(LabelledDataConfig, shared)
     for name in names:
         if any((open_path(name) / entry).exists() for entry in (MANIFEST, UNFINISHED)):
             yield from ((text,) for text in _store_texts(name, tokenizer))
         else:
-            yield from (tuple(example.texts) for example in read_unlabelled(name, reading))
+            examples = (own and own(name, shared)) or read_unlabelled(name, build(LabelledDataConfig, shared))
+            yield from (tuple(example.texts) for example in examples)
 
 
 def _store_texts(name: str, reader: Tokenizer) -> Iterator[str]:

@@ -15,48 +15,25 @@ from structxl_jax.config.schema import (
     FinetuneConfig,
     LabelledDataConfig,
     ShrinkConfig,
-    UnlabelledDataConfig,
 )
 from structxl_jax.data.labelled.features import Feature
 from structxl_jax.inference.batching import Batcher, on_devices
-from structxl_jax.inference.configs import tuned_config
+from structxl_jax.inference.unlabelled import predicting_task
 from structxl_jax.interop.model import LoadedModel
-from structxl_jax.interop.task_heads import trained_head
 from structxl_jax.models.encoder import Compute
 from structxl_jax.models.pooling import DENSE
 from structxl_jax.tasks import distillation
-from structxl_jax.tasks.base import FinetuningTask
 from structxl_jax.tasks.compute import compute_for, suggest_bfloat16
 from structxl_jax.tasks.distillation import Distillation, Reader, Shown, UnlabelledBatch
 from structxl_jax.tasks.embedder import Embedder
 from structxl_jax.tasks.embedding import pooling_of
 from structxl_jax.tasks.kernel_trial import with_chosen_kernel
-from structxl_jax.tasks.registry import task_for
 from structxl_jax.training.devices.placement import Placement
 from structxl_jax.training.runs.state import Params
 from structxl_jax.training.task import Term
 
 _MOST_ROWS = 32  # of a batch, a CPU device
 _TIMED_TEXTS, _TIMED_ROUNDS = 128, 5
-
-
-def predicting_task(model: LoadedModel) -> FinetuningTask | None:
-    """None for a model whose job is vectors or hidden tokens."""
-    if not (head := trained_head(model)):
-        return None
-    config = tuned_config(model, {})
-    task = task_for(config.task, head, config.data)
-    return task.for_model(config, model.vocab_size, model.embedder, "cpu") if task.has_head else None
-
-
-def reads_pairs(model: LoadedModel, data: UnlabelledDataConfig) -> bool:
-    """A released classifier does not say, so it reads pairs if two columns are named."""
-    if not (task := predicting_task(model)):
-        return False
-    if columns := task.head.text_columns:
-        return len(columns) > 1
-    is_cross_encoder = task.predicts_one_number and bool(model.score_activation)
-    return task.usually_pairs or is_cross_encoder or data.text_columns.count(",") == 1
 
 
 def _job_of(model: LoadedModel, compute: Compute) -> distillation.Job:

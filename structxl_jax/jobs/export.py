@@ -11,7 +11,7 @@ from structxl_jax.data import unlabelled
 from structxl_jax.data.demo_corpus import demo_documents
 from structxl_jax.data.unlabelled import Texts
 from structxl_jax.errors import InputError
-from structxl_jax.inference.teacher import reads_pairs
+from structxl_jax.inference.unlabelled import reads_pairs, texts_for
 from structxl_jax.interop import export as folders
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import LoadedModel
@@ -83,7 +83,7 @@ def _texts(
 ) -> list[Texts]:
     rows: Iterable[Texts]
     if names:
-        rows = itertools.islice(unlabelled.read_texts(names, reading, model.tokenizer), _MOST_READ)
+        rows = itertools.islice(texts_for(model, names, reading), _MOST_READ)
     else:
         documents = itertools.islice(demo_documents(), _DEMO_DOCUMENTS)
         rows = ((paragraph,) for document in documents for paragraph in document.split("\n\n"))

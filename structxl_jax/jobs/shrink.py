@@ -21,7 +21,8 @@ from structxl_jax.data import unlabelled
 from structxl_jax.data.labelled.batches import TrainingBatches
 from structxl_jax.data.unlabelled import Texts
 from structxl_jax.errors import InputError
-from structxl_jax.inference.teacher import Teacher, reads_pairs
+from structxl_jax.inference.teacher import Teacher
+from structxl_jax.inference.unlabelled import reads_pairs, texts_for
 from structxl_jax.interop import student as students
 from structxl_jax.interop.load import load_model
 from structxl_jax.interop.model import EXAMPLE_HASHES, LoadedModel, Shrinking
@@ -85,7 +86,7 @@ def shrink(
     chosen = {*source.given, *(stored.values if stored else ())}
     config = _for_teacher(config, chosen, original, trim_vocabulary)
 
-    rows, counter = unlabelled.read_texts(names, config.data, original.tokenizer), None
+    rows, counter = texts_for(original, names, config.data), None
     if trim_vocabulary:
         counter = PieceCounter(original.tokenizer, original.config.first_position)
         rows = _counted(rows, counter, original.embedder or Embedder())

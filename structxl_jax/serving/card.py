@@ -1,40 +1,84 @@
 """The model card's section on the ONNX files, with a program that needs no other library of models."""
 
+import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import read_length
 from structxl_jax.interop.tokenizer import input_names
 from structxl_jax.interop.usage import PASSAGE, QUESTION
 from structxl_jax.serving.program import LOGITS, STATES, VECTOR, Program
+from structxl_jax.tasks.base import FinetuningTask
+from structxl_jax.tasks.classes import Classes
+from structxl_jax.tasks.labels import Labels
+from structxl_jax.tasks.tags import Tags
 
 _ATTRIBUTES = {"input_ids": "ids", "token_type_ids": "type_ids", "attention_mask": "attention_mask"}
 
 
 def section(program: Program, title: str, reads_pairs: bool, report: Mapping[str, Any]) -> str:
-    texts = "texts like its own" if report["own_texts"] else "paragraphs of Python's documentation"
+    texts = "of its maker's texts" if report["own_texts"] else "paragraphs of Python's documentation"
     lines = [
         f"- `{file}`: {found['agreement']:.1f}% {report['agreement_meaning']}."
         for file, found in report["files"].items()
         if found["agreement"] is not None
     ]
     code = _program(program, title, list(report["files"])[-1], reads_pairs)
-    parts = ["## ONNX", f"```python\n{code}\nprint(result)\n```", _meaning(program)]
+    ending = _answers(program.task, program.model, title) if program.task else "result = outputs"
+    imports = "".join(
+        f"import {name}\n" for name in ("json", "re", "numpy") if f" {name}." in ending.replace("(", " ")
+    )
+    parts = [
+        "## ONNX",
+        f"```python\n{imports}{code}\n\n{ending}\nprint(result)\n```",
+        *_notes(program, report),
+    ]
     return "\n\n".join([*parts, *[f"On {report['texts']:,} {texts}:", "\n".join(lines)] * bool(lines)]) + "\n"
 
 
-def _meaning(program: Program) -> str:
-    if program.task:
-        unit = "token" if program.task.reads_words else "text"
-        return (
-            f"These are the logits of each {unit}, as transformers gives them. `config.json` has any labels."
-        )
+def _notes(program: Program, report: Mapping[str, Any]) -> Iterator[str]:
     if not program.pools:
-        return "These are the tokens' states. The model pools them without those of the prompt."
-    prompt = program.embedder.queries.prompt
-    for_queries = " Queries have a prompt of their own, which `config_sentence_transformers.json` lists."
-    return "These are the texts' vectors." + for_queries * (prompt != program.embedder.documents.prompt)
+        yield "These are the tokens' states. The model pools them without those of the prompt."
+    if program.embedder.queries.prompt != program.embedder.documents.prompt:
+        yield "Queries have a prompt of their own, which `config_sentence_transformers.json` lists."
+    if report.get("int8_scales") == "batch":
+        yield "In int8, a vector depends on the other texts of its batch, most of all for a very short text."
+
+
+@functools.singledispatch
+def _answers(task: FinetuningTask, model: LoadedModel, title: str) -> str:
+    """The lines that make `result` of `outputs`."""
+    return "result = outputs[:, 0]"
+
+
+def _labels_line(title: str) -> str:
+    file = _quoted(f"{title}/config.json")
+    return f'with open({file}, encoding="utf-8") as file:\n    labels = json.load(file)["id2label"]\n'
+
+
+@_answers.register
+def _classes(task: Classes, model: LoadedModel, title: str) -> str:
+    return _labels_line(title) + "result = [labels[str(number)] for number in outputs.argmax(axis=1)]"
+
+
+@_answers.register
+def _labels(task: Labels, model: LoadedModel, title: str) -> str:
+    chosen = f"enumerate(row) if share >= {task.config.threshold}"
+    return (
+        f"{_labels_line(title)}shares = 1 / (1 + numpy.exp(-outputs))\n"
+        f"result = [[labels[str(number)] for number, share in {chosen}] for row in shares]"
+    )
+
+
+@_answers.register
+def _tags(task: Tags, model: LoadedModel, title: str) -> str:
+    return f"""{_labels_line(title)}result = []
+for text, row, numbers in zip(texts, rows, outputs.argmax(axis=2)):
+    # A word has the tag of its first piece. An I- that continues no entity begins one.
+    pieces = [(word[0], row.char_to_token(word.start())) for word in re.finditer(r"\\w+|\\S", text)]
+    result.append([(word, labels[str(numbers[at])]) for word, at in pieces if at is not None])"""
 
 
 def _program(program: Program, title: str, file: str, reads_pairs: bool) -> str:
@@ -61,7 +105,7 @@ texts = {texts}
 rows = tokenizer.encode_batch({prepared if role.prompt or embedder.lowercase else "texts"})
 inputs = {{
 {arrays}}}
-(result,) = session.run(["{output}"], inputs)"""
+(outputs,) = session.run(["{output}"], inputs)"""
 
 
 def _quoted(text: str) -> str:

@@ -72,10 +72,9 @@ def write_files(
             finding = f"{agreement:.1f}% {meaning}, and the limit is {_LEAST_AGREEMENT:g}%"
         else:
             return report | {"int8_scales": scales}
-    other_cure = "" if are_own else ", or try it on texts like yours with --data"
     raise StructXLError(
         f"the int8 form of {name} disagrees with it: {finding}. Nothing was written. "
-        f"Give --onnx in the place of --int8{other_cure}."
+        "Give --onnx in the place of --int8, or give --data with texts that are more like those it will read."
     )
 
 

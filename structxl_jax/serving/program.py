@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from structxl_jax.errors import InputError
-from structxl_jax.inference.teacher import predicting_task
+from structxl_jax.inference.unlabelled import predicting_task
 from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.tokenizer import input_names
 from structxl_jax.models.encoder import Compute, Encoder, with_layers_apart

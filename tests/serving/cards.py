@@ -5,7 +5,7 @@ import re
 
 
 def onnx_outputs(folder, texts, file="model.onnx", pads_left=False):
-    """The card's program on these texts. Returns its result, and the tokenizer's rows."""
+    """The card's program on these texts. Returns the file's outputs, and the program's result."""
     card = (folder / "README.md").read_text(encoding="utf-8").partition("## ONNX")[2]
     program = re.search(r"(?s)```python\n(.*?)print\(result\)", card)[1]
     program = re.sub(r"(?m)^texts = .*\n", "", re.sub(r"model(_int8)?\.onnx", file, program))
@@ -14,4 +14,4 @@ def onnx_outputs(folder, texts, file="model.onnx", pads_left=False):
     names = {"texts": texts}
     with contextlib.chdir(folder.parent):
         exec(program, names)
-    return names["result"], names["rows"]
+    return names["outputs"], names["result"]

@@ -64,7 +64,7 @@ def test_an_embedder_that_one_scale_spoils_gets_a_scale_for_each_token(words, ca
 @pytest.mark.parametrize(
     ("patch", "message"),
     [
-        ((int8, "_WEIGHT_LIMIT", 1), "Give --onnx in the place of --int8."),
+        ((int8, "_WEIGHT_LIMIT", 1), "Give --onnx in the place of --int8"),
         ((rules, "MASKED", -1.0), "differs from it by up to"),
     ],
 )

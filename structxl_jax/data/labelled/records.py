@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -33,6 +34,7 @@ MAX_CHARACTERS = 1 << 32
 MAX_CELL_CHARACTERS = 1 << 23
 MAX_SPARE_BLANK_LINES = 1 << 21  # A spreadsheet may save all of its million rows.
 _CUSTOM_FORMAT_LINES = 200
+_TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|parquet)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 _NOT_A_CLASS = "unsup"  # IMDB's reviews without a label
 
 
@@ -154,6 +156,12 @@ def _read_folder(folder: AnyPath, reading: Reading) -> Iterator[Record]:
             "%s: each subfolder is a class. These other entries are not read: %s.",
             folder,
             ", ".join(others[:10]),
+        )
+    tables = [entry for entry in visible if _TABLE_NAME.search(entry.name)]
+    if not classes and 2 * len(tables) > len(visible):
+        raise InputError(
+            f"{folder} holds tables, but each file of a folder would be read as one text. "
+            f"Give a table itself, such as {tables[-1]}."
         )
     for parent in classes or [folder]:
         for file in _files_under(parent):
