@@ -97,7 +97,8 @@ def walk_through(page):
 
 
 @pytest.mark.full
-def test_the_commands_run_print_what_the_pages_show_and_do_their_jobs(tmp_path):
+def test_the_commands_run_print_what_the_pages_show_and_do_their_jobs(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # an earlier test's vectors would be kept
     with contextlib.chdir(tmp_path):
         write_made_up()
         write_cross_encoder(Path("reranker"))
