@@ -30,7 +30,7 @@ from structxl_jax.interop.model import (
     LoadedModel,
     spelled_out,
 )
-from structxl_jax.interop.staging import require_empty, staged
+from structxl_jax.interop.staging import file_names, require_empty, staged
 from structxl_jax.interop.task_heads import activation_of, head_config, read_length
 from structxl_jax.interop.tensors import class_for, to_tensors
 from structxl_jax.interop.tokenizer import tokenizer_files, trained_tokenizer
@@ -74,9 +74,7 @@ def export(model: LoadedModel, out: epath.PathLike, addition: Addition | None = 
             section, report = addition(staging, folder.name) if addition else ("", {})
             files["README.md"] += f"\n{section}".encode() if section else b""
             _write(staging, weights, files)
-            names = sorted(
-                file.relative_to(staging).as_posix() for file in staging.rglob("*") if file.is_file()
-            )
+            names = sorted(file_names(staging, last=_CONFIG_FILE))
     except (OSError, safetensors.SafetensorError) as error:
         raise StructXLError(
             f"could not write {out}: {first_line(error)}. Free some space or give another --out."

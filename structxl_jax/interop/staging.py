@@ -66,7 +66,7 @@ def staged(folder: epath.Path, last: str) -> Iterator[Path]:
     if is_remote(folder):
         with tempfile.TemporaryDirectory() as temporary:
             yield (staging := Path(temporary))
-            _upload(staging, folder, _names(staging, last))
+            _upload(staging, folder, file_names(staging, last))
         return
     local = Path(folder)
     inside, beside = _scratch_folders(local)
@@ -91,7 +91,9 @@ def staged(folder: epath.Path, last: str) -> Iterator[Path]:
             staging.mkdir()
             yield staging
             flush_tree(staging)
-            write_json(scratch / _JOURNAL, {name: _stamp(staging / name) for name in _names(staging, last)})
+            write_json(
+                scratch / _JOURNAL, {name: _stamp(staging / name) for name in file_names(staging, last)}
+            )
         except BaseException:
             shutil.rmtree(scratch, ignore_errors=True)
             raise
@@ -128,7 +130,7 @@ def _stamp(file: Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns]
 
 
-def _names(staging: Path, last: str) -> list[str]:
+def file_names(staging: Path, last: str) -> list[str]:
     names = (file.relative_to(staging).as_posix() for file in staging.rglob("*") if file.is_file())
     return sorted(names, key=lambda name: (name == last, name))
 

@@ -140,11 +140,12 @@ class Visibility:
     ) -> Block:
         marks_BK3 = self._marks_BK3[:, : self._memory_length + stop]
         other_segment_BQK = marks_BK3[:, None, :, 1] != marks_BQ3[:, :, None, 1]
-        rows, visible_BQK = self._rows, sees(marks_BQ3, marks_BK3)
-        if (
-            self._is_unordered and rows.document_BL is None and not has_targets
-        ):  # one row of the mask tells all
-            visible_BQK = jnp.broadcast_to(jnp.asarray(rows.present_BL, bool)[:, None], visible_BQK.shape)
+        if self._is_unordered and self._rows.document_BL is None and not has_targets:
+            # Every query sees the same keys, so a runtime needs only one row of the mask.
+            present_B1K = jnp.asarray(self._rows.present_BL, bool)[:, None]
+            visible_BQK = jnp.broadcast_to(present_B1K, other_segment_BQK.shape)
+        else:
+            visible_BQK = sees(marks_BQ3, marks_BK3)
         return Block(visible_BQK, other_segment_BQK, marks_BQ3, marks_BK3, position_BQ)
 
 

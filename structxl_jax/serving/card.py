@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from structxl_jax.interop.model import LoadedModel
 from structxl_jax.interop.task_heads import read_length
 from structxl_jax.interop.tokenizer import input_names
 from structxl_jax.interop.usage import PASSAGE, QUESTION
@@ -26,7 +25,7 @@ def section(program: Program, title: str, reads_pairs: bool, report: Mapping[str
         if found["agreement"] is not None
     ]
     code = _program(program, title, list(report["files"])[-1], reads_pairs)
-    ending = _answers(program.task, program.model, title) if program.task else "result = outputs"
+    ending = _answers(program.task, title) if program.task else "result = outputs"
     imports = "".join(
         f"import {name}\n" for name in ("json", "re", "numpy") if f" {name}." in ending.replace("(", " ")
     )
@@ -48,7 +47,7 @@ def _notes(program: Program, report: Mapping[str, Any]) -> Iterator[str]:
 
 
 @functools.singledispatch
-def _answers(task: FinetuningTask, model: LoadedModel, title: str) -> str:
+def _answers(task: FinetuningTask, title: str) -> str:
     """The lines that make `result` of `outputs`."""
     return "result = outputs[:, 0]"
 
@@ -59,12 +58,12 @@ def _labels_line(title: str) -> str:
 
 
 @_answers.register
-def _classes(task: Classes, model: LoadedModel, title: str) -> str:
+def _classes(task: Classes, title: str) -> str:
     return _labels_line(title) + "result = [labels[str(number)] for number in outputs.argmax(axis=1)]"
 
 
 @_answers.register
-def _labels(task: Labels, model: LoadedModel, title: str) -> str:
+def _labels(task: Labels, title: str) -> str:
     chosen = f"enumerate(row) if share >= {task.config.threshold}"
     return (
         f"{_labels_line(title)}shares = 1 / (1 + numpy.exp(-outputs))\n"
@@ -73,7 +72,7 @@ def _labels(task: Labels, model: LoadedModel, title: str) -> str:
 
 
 @_answers.register
-def _tags(task: Tags, model: LoadedModel, title: str) -> str:
+def _tags(task: Tags, title: str) -> str:
     return f"""{_labels_line(title)}result = []
 for text, row, numbers in zip(texts, rows, outputs.argmax(axis=2)):
     # A word has the tag of its first piece. An I- that continues no entity begins one.

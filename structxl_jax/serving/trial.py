@@ -50,7 +50,7 @@ class Trial:
         )
         features = [features[index] for index in np.random.default_rng(0).permutation(len(features))]
         held = min(len(features) // _CALIBRATION_SHARE, _BATCH_ROWS)
-        self.calibration = [_batch([feature]).texts for feature in features[: max(1, held)]]
+        self.calibration = [_batch([feature]).texts for feature in features[:held]]
         totals = itertools.accumulate(feature.length for feature in features[held:])
         count = max(_LEAST_TEXTS, sum(total <= _TOKENS for total in totals))
         self.features = sorted(features[held : held + count], key=lambda feature: feature.length)
